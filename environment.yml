@@ -1,0 +1,56 @@
+name: kiln
+channels: [conda-forge, nodefaults]
+dependencies:
+  # Toolchain
+  - python=3.12
+  - pip
+  - cmake>=4
+  - ninja
+  - make
+  - ccache
+  - pkg-config
+  - gcc_linux-64=15
+  - gxx_linux-64=15
+  - sysroot_linux-64=2.28
+  - clang-tools=22
+  - clang-22
+  # C++ libraries
+  - libonnx=1.22
+  - libprotobuf=7.35
+  - onednn=3.13
+  - libhwy=1.4
+  - flatbuffers=25.12
+  - xxhash
+  - cli11
+  - fmt=12.1
+  - nlohmann_json
+  - indicators
+  - dlpack
+  - libpng
+  - libjpeg-turbo
+  # CUDA headers, NVRTC and the disassembler: neither a toolkit nor a GPU is needed
+  - cuda-version=13.0
+  - cuda-cudart-dev
+  - cuda-crt-dev_linux-64
+  - cuda-nvrtc-dev
+  - cuda-nvtx-dev
+  - cuda-cuobjdump
+  - cuda-nvdisasm
+  # Python module
+  - nanobind
+  - scikit-build-core
+  - numpy
+  # Tests and linters
+  - gtest=1.17
+  - gmock=1.17
+  - pytest
+  - ruff
+  - mypy
+  - pip:
+      - onnx==1.22.*
+      - onnxruntime
+      - pillow
+      - tokenizers
+      - huggingface_hub
+      - pytest-xdist
+      - scikit-image

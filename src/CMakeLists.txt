@@ -1,0 +1,24 @@
+find_package(fmt CONFIG REQUIRED)
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+
+# The private library that the public one and the loadable modules share.
+add_library(kiln_core SHARED)
+
+kiln_layer(base USES fmt::fmt PkgConfig::xxhash Threads::Threads ${CMAKE_DL_LIBS})
+target_include_directories(kiln_base PUBLIC ${PROJECT_SOURCE_DIR}/include)
+
+kiln_layer(ir USES kiln_base)
+
+kiln_layer(reference USES kiln_ir)
+
+kiln_layer(network USES kiln_reference)
+
+kiln_layer(passes USES kiln_reference)
+
+kiln_layer(compiler USES kiln_passes)
+
+kiln_layer(runtime USES kiln_compiler)
+
+kiln_layer(builder USES kiln_network kiln_runtime)

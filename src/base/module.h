@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string_view>
+
+namespace kiln {
+
+/// The address of `symbol` in the module libkiln_<name>.so, which lies beside the core library and stays
+/// loaded.
+void* module_symbol(std::string_view name, const char* symbol);
+
+}  // namespace kiln

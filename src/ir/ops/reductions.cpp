@@ -1,0 +1,63 @@
+#include <limits>
+
+#include "ir/ops/infer.h"
+
+namespace kiln {
+
+ScalarOp combiner_of(const Node& node) {
+  const std::string& name = node.attrs.text("combine");
+  for (const ScalarOp op : {ScalarOp::Add, ScalarOp::Mul, ScalarOp::Min, ScalarOp::Max}) {
+    if (op_of(op).name == name) return op;
+  }
+  require(name == "replace" && node.is(ops::kScatter), "{} cannot combine by '{}'", node.op->name, name);
+  return ScalarOp::None;
+}
+
+Tensor identity_of(ScalarOp combiner, DType dtype) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();  // integers saturate
+  switch (combiner) {
+    case ScalarOp::Mul: return Tensor::of(dtype, {}, {1});
+    case ScalarOp::Min: return Tensor::of(dtype, {}, {kInfinity});
+    case ScalarOp::Max: return Tensor::of(dtype, {}, {dtype == DType::Bool ? 0 : -kInfinity});
+    default: return Tensor::of(dtype, {}, {0});
+  }
+}
+
+namespace ops {
+namespace {
+
+Type combined_type(const Node& node) {
+  require_operands(node, 1);
+  const ScalarOp combiner = combiner_of(node);
+  require(node.inputs[0].dtype() != DType::Bool || combiner == ScalarOp::Min || combiner == ScalarOp::Max,
+          "bool combines only by min or max");
+  return node.inputs[0].type();
+}
+
+std::vector<Type> infer_reduce(const Node& node) {
+  Type type = combined_type(node);
+  for (const i64 axis : axes_attr(node, node.inputs[0].rank())) type.shape[axis] = 1;
+  return {type};
+}
+
+std::vector<Type> infer_scan(const Node& node) {
+  const Type type = combined_type(node);
+  axis_attr(node, node.inputs[0].rank());
+  return {type};
+}
+
+std::vector<Type> infer_argsort(const Node& node) {
+  require_operands(node, 1);
+  axis_attr(node, node.inputs[0].rank());
+  return {{DType::I64, node.inputs[0].shape()}};
+}
+
+}  // namespace
+
+const OpDef kReduce{"reduce", OpClass::Reduce, infer_reduce};
+const OpDef kScan{"scan", OpClass::Scan, infer_scan};
+const OpDef kArgsort{"argsort", OpClass::Sort, infer_argsort};
+const OpRegistration kReductions{&kReduce, &kScan, &kArgsort};
+
+}  // namespace ops
+}  // namespace kiln

@@ -1,0 +1,17 @@
+// A plain interpreter: the judge in tests, and the constant folder.
+#pragma once
+
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace kiln::reference {
+
+/// Runs `graph` on inputs in its order, rounding every value to its type. Throws Error for a failed check or
+/// an index out of range.
+std::vector<Tensor> interpret(const Graph& graph, const std::vector<Tensor>& inputs);
+
+/// Runs one node, which may read and define symbols.
+std::vector<Tensor> evaluate_node(const Node& node, const std::vector<Tensor>& operands, Bindings& bindings);
+
+}  // namespace kiln::reference

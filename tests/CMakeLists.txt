@@ -1,0 +1,20 @@
+find_package(GTest CONFIG REQUIRED)
+
+# One program for each folder of C++ tests: tests/<name>/*.cpp becomes <name>_tests.
+file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
+list(TRANSFORM test_sources REPLACE "/.*" "" OUTPUT_VARIABLE suites)
+list(REMOVE_DUPLICATES suites)
+
+add_compile_options(-O0)  # optimising assertions only costs build time
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(kiln_test_support STATIC ${support_sources} CMakeLists.txt)
+set_target_properties(kiln_test_support PROPERTIES LINKER_LANGUAGE CXX)
+target_include_directories(kiln_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(kiln_test_support PUBLIC kiln_core GTest::gmock)
+
+foreach(suite IN LISTS suites)
+  file(GLOB sources CONFIGURE_DEPENDS ${suite}/*.cpp)
+  add_executable(${suite}_tests ${sources})
+  target_link_libraries(${suite}_tests PRIVATE kiln_test_support GTest::gmock_main)
+  add_test(NAME ${suite} COMMAND ${suite}_tests)
+endforeach()
