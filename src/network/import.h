@@ -1,0 +1,17 @@
+// Reading ONNX files, by way of the loadable module that holds protobuf.
+#pragma once
+
+#include <filesystem>
+#include <string_view>
+
+#include "network/network.h"
+
+namespace kiln::network {
+
+/// Throws Error, naming the file, unless it is a whole ONNX model. Operators are not checked until lowering.
+Network import_onnx(const std::filesystem::path& path);
+
+/// The same for a model in memory, which may be freed afterwards. Its external data, if any, is in `folder`.
+Network import_onnx_bytes(std::string_view bytes, const std::filesystem::path& folder = {});
+
+}  // namespace kiln::network

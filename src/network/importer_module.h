@@ -1,0 +1,20 @@
+// What the ONNX module gives the core library.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+#include "network/network.h"
+
+namespace kiln::network {
+
+struct OnnxSource {
+  std::string_view bytes;
+  std::string name;              ///< for messages
+  std::filesystem::path folder;  ///< of external data; empty if there is none to look in
+};
+
+extern "C" void kiln_import_onnx(const OnnxSource& source, Network& network);
+
+}  // namespace kiln::network
