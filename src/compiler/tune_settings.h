@@ -1,0 +1,26 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "compiler/timing_cache.h"
+
+namespace kiln {
+
+inline constexpr int kHighestLevel = 5;
+
+struct TuneSettings {
+  /// 0 lets the cost model choose; each level above compiles and times more candidates.
+  int level = 3;
+  /// The most candidates to time for one region, and the measurements of each. 0 leaves it to the level.
+  int max_candidates = 0;
+  int timing_iterations = 0;
+  /// Wildcard patterns separated by commas. Where the names of some of a region's candidates match, only
+  /// those compete; a pattern that starts with ! rules out what it matches. Empty: the KILN_TACTICS variable.
+  std::string tactics;
+  /// Consulted before the disk cache, and given every choice.
+  std::shared_ptr<TimingCache> timing_cache;
+  bool use_disk_cache = true;
+};
+
+}  // namespace kiln

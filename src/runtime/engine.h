@@ -1,0 +1,94 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "compiler/progress.h"
+#include "compiler/tune_settings.h"
+#include "runtime/engine_file.h"
+
+namespace kiln {
+
+class Engine;
+struct Plan;
+using EnginePtr = std::shared_ptr<const Engine>;
+using NamedTensors = std::map<std::string, Tensor>;
+
+/// In a shape, a size that is not known yet.
+inline constexpr i64 kUnknownExtent = -1;
+
+/// An input or output.
+struct PortInfo {
+  std::string name;
+  DType dtype = DType::F32;
+  Extents shape;                        ///< kUnknownExtent where it varies
+  std::vector<std::string> size_names;  ///< for each axis, its size as text: "3", "batch", "4 * height"
+  /// An output whose shape is known only after a run.
+  bool data_dependent = false;
+};
+
+/// One kernel of the plan, or one thing that the host does, at the sizes that the engine is tuned for.
+struct LayerInfo {
+  std::string op;      ///< the anchor's op, "map", or a control op
+  std::string tactic;  ///< the chosen candidate's name; empty for a control op
+  std::vector<std::string> origins;
+  double flops = 0;
+  double bytes = 0;
+};
+
+/// Builds the engines that stand in for one with a deferred network. Thread-safe.
+class Specializer {
+ public:
+  virtual ~Specializer() = default;
+  /// As the network declares them.
+  virtual std::vector<PortInfo> inputs() const = 0;
+  virtual std::vector<PortInfo> outputs() const = 0;
+  /// It may lack those of the inputs whose values it assumes.
+  virtual EnginePtr engine_for(const NamedTensors& inputs) const = 0;
+};
+
+/// A network made ready for one device. It is immutable, and shared by contexts on any number of threads.
+class Engine {
+ public:
+  /// Uses the section of `contents` that suits the back end; what that lacks is tuned and compiled.
+  Engine(EngineContents contents, BackendPtr backend, const TuneSettings& tuning, const Phase& progress);
+  Engine(EngineContents contents, BackendPtr backend, std::shared_ptr<const Specializer> specializer);
+  ~Engine();
+
+  /// What a saved engine holds: the section for this device too.
+  const EngineContents& contents() const { return contents_; }
+  const Backend& backend() const { return *backend_; }
+  const DeviceInfo& device() const { return backend_->info(); }
+
+  const std::vector<PortInfo>& inputs() const { return inputs_; }
+  const std::vector<PortInfo>& outputs() const { return outputs_; }
+  /// Throw an Error that lists the names there are.
+  int input_index(std::string_view name) const;
+  int output_index(std::string_view name) const;
+
+  /// The shape that an input is tuned for: its `opt` in that profile, or else a guess that the graph accepts.
+  Extents typical_shape(int input, int profile = 0) const;
+  std::vector<LayerInfo> layers() const;
+  /// The bytes of weights that the graph holds.
+  std::size_t weight_bytes() const;
+  /// The arena that a context needs at a profile's largest shapes, or at the typical ones of an input that
+  /// has no range.
+  std::size_t arena_bytes(int profile = 0) const;
+
+  /// Null unless the network is deferred. Then only Context::run() works, and there is no plan.
+  const Specializer* specializer() const { return specializer_.get(); }
+  const Plan& plan() const;
+
+ private:
+  EngineContents contents_;
+  BackendPtr backend_;
+  std::shared_ptr<const Specializer> specializer_;
+  std::shared_ptr<const Plan> plan_;
+  std::vector<PortInfo> inputs_;
+  std::vector<PortInfo> outputs_;
+};
+
+}  // namespace kiln

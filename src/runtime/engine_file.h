@@ -1,0 +1,45 @@
+// What an engine file holds. docs/engine-file.md describes the bytes.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "compiler/device.h"
+#include "compiler/target_section.h"
+#include "ir/graph.h"
+#include "runtime/profile.h"
+
+namespace kiln {
+
+/// A network that can be lowered only once its inputs are known. Only the builder can read it.
+struct DeferredNetwork {
+  std::string bytes;
+  std::vector<Tensor> tensors;
+};
+
+struct EngineContents {
+  std::string name;
+  GraphPtr graph;  ///< the portable graph; null if the network is deferred
+  DeferredNetwork deferred;
+  std::vector<Profile> profiles;
+  /// How it was built: "precision", "level" and so on.
+  std::map<std::string, std::string> settings;
+  Knobs knobs;
+  std::vector<TargetSection> sections;
+};
+
+/// Equal contents give equal bytes.
+void write_engine_file(const EngineContents& contents, const std::filesystem::path& path);
+Tensor serialize_engine(const EngineContents& contents);
+
+/// The weights share the memory of `bytes`, which must be aligned as a new Tensor is. Throws an Error that
+/// starts with `source` and tells a damaged, a truncated, a newer and a foreign file apart.
+EngineContents parse_engine(const Tensor& bytes, std::string_view source);
+
+/// Whether the bytes start as an engine file does.
+bool looks_like_engine(std::string_view bytes);
+
+}  // namespace kiln
