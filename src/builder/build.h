@@ -9,7 +9,7 @@
 #include "network/network.h"
 #include "runtime/engine.h"
 
-namespace kiln {
+namespace kiln::builder {
 
 /// What decides the portable graph.
 struct GraphSettings {
@@ -20,7 +20,7 @@ struct GraphSettings {
   std::optional<DType> io_type;
   /// Wildcard patterns: source layers that stay in the model's own types.
   std::vector<std::string> keep_wide;
-  std::vector<Profile> profiles;
+  std::vector<runtime::Profile> profiles;
   /// Values of the network that become outputs too, after its own.
   std::vector<std::string> extra_outputs;
 };
@@ -28,9 +28,9 @@ struct GraphSettings {
 /// What decides the code for a device.
 struct DeviceSettings {
   std::string device = "auto";  ///< or "cpu", "cuda", "cuda:N"
-  Knobs knobs;
-  TuneSettings tuning;
-  ProgressMonitor progress;
+  compiler::Knobs knobs;
+  compiler::TuneSettings tuning;
+  compiler::ProgressMonitor progress;
 };
 
 struct BuildSettings : GraphSettings, DeviceSettings {
@@ -39,11 +39,11 @@ struct BuildSettings : GraphSettings, DeviceSettings {
   std::vector<std::string> architectures;
 };
 
-EnginePtr build_engine(const network::Network& network, const BuildSettings& settings);
+runtime::EnginePtr build_engine(const network::Network& network, const BuildSettings& settings);
 
 /// An engine is saved by write_engine_file() or serialize_engine() of its contents().
-EnginePtr load_engine(const std::filesystem::path& path, const DeviceSettings& settings);
+runtime::EnginePtr load_engine(const std::filesystem::path& path, const DeviceSettings& settings);
 /// The bytes may be freed afterwards.
-EnginePtr load_engine_bytes(std::string_view bytes, const DeviceSettings& settings);
+runtime::EnginePtr load_engine_bytes(std::string_view bytes, const DeviceSettings& settings);
 
-}  // namespace kiln
+}  // namespace kiln::builder

@@ -7,7 +7,7 @@
 
 #include "compiler/backend.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 using BackendPtr = std::shared_ptr<const Backend>;
 using Knobs = std::map<std::string, std::string>;
@@ -19,4 +19,4 @@ BackendPtr open_backend(const std::string& device, const Knobs& knobs = {});
 /// A back end that only compiles, for a GPU that need not be there: "sm_89", "89" or "8.9".
 BackendPtr open_offline_backend(const std::string& architecture, const Knobs& knobs = {});
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -9,7 +9,7 @@
 #include "base/elements.h"
 #include "kiln/error.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 struct ProgressEvent {
   enum class Kind : u8 { Start, Step, Finish };
@@ -52,4 +52,4 @@ class Phase {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
-}  // namespace kiln
+}  // namespace kiln::compiler

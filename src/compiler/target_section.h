@@ -6,7 +6,7 @@
 
 #include "compiler/backend.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 /// The outcome of tuning and compiling one graph for one target. It is only a cache: what is missing or stale
 /// is made again.
@@ -18,4 +18,4 @@ struct TargetSection {
   Binaries binaries;
 };
 
-}  // namespace kiln
+}  // namespace kiln::compiler

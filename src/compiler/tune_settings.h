@@ -5,7 +5,7 @@
 
 #include "compiler/timing_cache.h"
 
-namespace kiln {
+namespace kiln::compiler {
 
 inline constexpr int kHighestLevel = 5;
 
@@ -23,4 +23,4 @@ struct TuneSettings {
   bool use_disk_cache = true;
 };
 
-}  // namespace kiln
+}  // namespace kiln::compiler

@@ -7,7 +7,7 @@
 
 #include "runtime/engine.h"
 
-namespace kiln {
+namespace kiln::runtime {
 
 struct NamedTensor {
   std::string name;
@@ -89,4 +89,4 @@ class Context {
   std::unique_ptr<State> state_;
 };
 
-}  // namespace kiln
+}  // namespace kiln::runtime

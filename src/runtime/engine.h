@@ -10,10 +10,13 @@
 #include "compiler/tune_settings.h"
 #include "runtime/engine_file.h"
 
-namespace kiln {
+namespace kiln::compiler {
+struct Plan;
+}
+
+namespace kiln::runtime {
 
 class Engine;
-struct Plan;
 using EnginePtr = std::shared_ptr<const Engine>;
 using NamedTensors = std::map<std::string, Tensor>;
 
@@ -54,8 +57,10 @@ class Specializer {
 class Engine {
  public:
   /// Uses the section of `contents` that suits the back end; what that lacks is tuned and compiled.
-  Engine(EngineContents contents, BackendPtr backend, const TuneSettings& tuning, const Phase& progress);
-  Engine(EngineContents contents, BackendPtr backend, std::shared_ptr<const Specializer> specializer);
+  Engine(EngineContents contents, compiler::BackendPtr backend, const compiler::TuneSettings& tuning,
+         const compiler::Phase& progress);
+  Engine(EngineContents contents, compiler::BackendPtr backend,
+         std::shared_ptr<const Specializer> specializer);
   ~Engine();
 
   /// What a saved engine holds: the section for this device too.
@@ -80,15 +85,15 @@ class Engine {
 
   /// Null unless the network is deferred. Then only Context::run() works, and there is no plan.
   const Specializer* specializer() const { return specializer_.get(); }
-  const Plan& plan() const;
+  const compiler::Plan& plan() const;
 
  private:
   EngineContents contents_;
-  BackendPtr backend_;
+  compiler::BackendPtr backend_;
   std::shared_ptr<const Specializer> specializer_;
-  std::shared_ptr<const Plan> plan_;
+  std::shared_ptr<const compiler::Plan> plan_;
   std::vector<PortInfo> inputs_;
   std::vector<PortInfo> outputs_;
 };
 
-}  // namespace kiln
+}  // namespace kiln::runtime

@@ -12,7 +12,7 @@
 #include "ir/graph.h"
 #include "runtime/profile.h"
 
-namespace kiln {
+namespace kiln::runtime {
 
 /// A network that can be lowered only once its inputs are known. Only the builder can read it.
 struct DeferredNetwork {
@@ -27,8 +27,8 @@ struct EngineContents {
   std::vector<Profile> profiles;
   /// How it was built: "precision", "level" and so on.
   std::map<std::string, std::string> settings;
-  Knobs knobs;
-  std::vector<TargetSection> sections;
+  compiler::Knobs knobs;
+  std::vector<compiler::TargetSection> sections;
 };
 
 /// Equal contents give equal bytes.
@@ -42,4 +42,4 @@ EngineContents parse_engine(const Tensor& bytes, std::string_view source);
 /// Whether the bytes start as an engine file does.
 bool looks_like_engine(std::string_view bytes);
 
-}  // namespace kiln
+}  // namespace kiln::runtime

@@ -6,7 +6,7 @@
 
 #include "kiln/tensor.h"
 
-namespace kiln {
+namespace kiln::runtime {
 
 /// Inclusive limits and the usual case, for each axis of a shape or each element of a tensor.
 struct ExtentRange {
@@ -26,4 +26,4 @@ struct Profile {
   std::map<std::string, ExtentRange> values;
 };
 
-}  // namespace kiln
+}  // namespace kiln::runtime
