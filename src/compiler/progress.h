@@ -7,26 +7,13 @@
 #include <string_view>
 
 #include "base/elements.h"
-#include "kiln/error.h"
+#include "kiln/progress.h"
 
 namespace kiln::compiler {
 
-struct ProgressEvent {
-  enum class Kind : u8 { Start, Step, Finish };
-  Kind kind;
-  std::string_view phase;
-  std::string_view parent;  ///< empty for the outermost phase
-  i64 done = 0;
-  i64 total = 0;
-};
-
-/// Any thread may call it, but only one at a time. Returning false cancels the work.
-using ProgressMonitor = std::function<bool(const ProgressEvent&)>;
-
-class Cancelled : public Error {
- public:
-  Cancelled() : Error("the build was cancelled") {}
-};
+using kiln::Cancelled;
+using kiln::ProgressEvent;
+using kiln::ProgressMonitor;
 
 /// Reports a stretch of work from construction to destruction, and logs its wall time at debug level.
 class Phase {

@@ -9,18 +9,6 @@
 
 namespace kiln::runtime {
 
-struct NamedTensor {
-  std::string name;
-  Tensor tensor;
-};
-
-struct LayerTime {
-  LayerInfo layer;  ///< at the sizes of the run
-  double seconds = 0;
-  /// What the device's ceilings allow for its arithmetic and memory traffic.
-  double floor_seconds = 0;
-};
-
 /// Gives device memory for an output once its shape is known.
 using OutputAllocator = std::function<void*(std::size_t bytes, const Extents& shape)>;
 

@@ -8,6 +8,7 @@
 
 #include "compiler/progress.h"
 #include "compiler/tune_settings.h"
+#include "kiln/info.h"
 #include "runtime/engine_file.h"
 
 namespace kiln::compiler {
@@ -20,27 +21,9 @@ class Engine;
 using EnginePtr = std::shared_ptr<const Engine>;
 using NamedTensors = std::map<std::string, Tensor>;
 
-/// In a shape, a size that is not known yet.
-inline constexpr i64 kUnknownExtent = -1;
-
-/// An input or output.
-struct PortInfo {
-  std::string name;
-  DType dtype = DType::F32;
-  Extents shape;                        ///< kUnknownExtent where it varies
-  std::vector<std::string> size_names;  ///< for each axis, its size as text: "3", "batch", "4 * height"
-  /// An output whose shape is known only after a run.
-  bool data_dependent = false;
-};
-
-/// One kernel of the plan, or one thing that the host does, at the sizes that the engine is tuned for.
-struct LayerInfo {
-  std::string op;      ///< the anchor's op, "map", or a control op
-  std::string tactic;  ///< the chosen candidate's name; empty for a control op
-  std::vector<std::string> origins;
-  double flops = 0;
-  double bytes = 0;
-};
+using kiln::kUnknownExtent;
+using kiln::LayerInfo;
+using kiln::PortInfo;
 
 /// Builds the engines that stand in for one with a deferred network. Thread-safe.
 class Specializer {
