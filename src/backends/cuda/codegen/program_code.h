@@ -1,0 +1,62 @@
+// Prints a Program as a device struct that works on a vector: kWidth consecutive elements along one axis.
+//
+//   struct P {
+//     static constexpr int kWidth;
+//     using Index = ...;   // i32, or i64 if wide
+//     using Value = ...;   // the compute type of the result, if there is one
+//     struct Args;         // a kernel parameter
+//     struct Loaded;       // registers
+//
+//     // Issues every load that does not depend on the anchor, and uses none: call it early.
+//     static Loaded fetch(const Args&, Index i0, Index i1...);
+//     // Computes and stores. The anchor may be of any arithmetic type, or left out if the program has none.
+//     static void finish(const Args&, const Loaded&, Index i0, Index i1..., const float (&anchor)[kWidth]);
+//     // In place of finish, for a program with a result. The anchor comes last, as for finish.
+//     static void value(const Args&, const Loaded&, Index i0, Index i1..., Value (&result)[kWidth]);
+//   };
+//
+// There is one index for each axis, counted in elements. It must lie inside the program's shape, and along
+// the vector's axis be a multiple of kWidth. Lanes past the end of that axis touch no memory, and their
+// results are unspecified. Reshape the program first, with Program::regrouped or reindexed, to the axes that
+// the kernel has.
+#pragma once
+
+#include <string>
+
+#include "backends/cuda/launch.h"
+#include "compiler/region.h"
+
+namespace kiln::cuda {
+
+struct CodeOptions {
+  int axis = -1;  ///< of the vector; a negative one counts from the end
+  int width = 1;  ///< a power of two
+  /// 64-bit indices, which need no guard.
+  bool wide = false;
+  /// Guards on symbolic sizes being multiples of the width, wherever that saves a tail or widens an access.
+  bool assume_aligned = false;
+  /// Static sizes, strides and offsets beyond this are arguments, so that layers and resolutions share
+  /// binaries.
+  i64 largest_literal = 16;
+};
+
+struct ProgramCode {
+  std::string text;    ///< the struct's body, for KernelCall::types
+  Argument arguments;  ///< its Args
+  /// The code is right only where this is nonzero, so it belongs in the proposal's guard. With 32-bit indices
+  /// it also keeps the number of elements of the program's shape below kMaxNarrowIndex.
+  Dim guard = 1;
+  /// The most lanes that one load, and one store, reaches as consecutive elements; 0 if there is none.
+  int load_width = 0, store_width = 0;
+  int loaded_bytes = 0;  ///< sizeof(Loaded), roughly
+};
+
+/// Leaves room to round a 32-bit index up to a tile.
+inline constexpr i64 kMaxNarrowIndex = (i64{1} << 31) - (i64{1} << 24);
+
+ProgramCode print_program(const Program& program, const Region& region, const CodeOptions& options);
+
+/// The type that stores `dtype` in device code.
+std::string device_type(DType dtype);
+
+}  // namespace kiln::cuda

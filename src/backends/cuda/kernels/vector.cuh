@@ -1,0 +1,133 @@
+// Short vectors of stored elements, and moving them to and from memory in one access.
+#pragma once
+
+#include "backends/cuda/kernels/prelude.cuh"
+
+namespace kiln::device {
+
+/// N elements as they lie in memory. They are held as whole words, so that loading costs nothing but the
+/// load.
+template <class T, int N>
+struct alignas(least<int>(sizeof(T) * N, 16)) Vector {
+  using Bits = Unsigned<sizeof(T)>;
+  using Word = Unsigned<least<int>(sizeof(T) * N, greatest<int>(sizeof(T), 4))>;
+  static constexpr int kPerWord = sizeof(Word) / sizeof(T);
+  static constexpr int kWords = N / kPerWord;
+  Word words[kWords];
+
+  KILN_INLINE T operator[](int i) const {
+    return bit_cast<T>(Bits(words[i / kPerWord] >> (i % kPerWord * 8 * sizeof(T))));
+  }
+  /// The element must still be zero.
+  KILN_INLINE void set(int i, T value) {
+    words[i / kPerWord] |= Word(bit_cast<Bits>(value)) << (i % kPerWord * 8 * sizeof(T));
+  }
+};
+
+/// Rounds two floats to f16 or bf16; `low` lands in the low half.
+template <class T>
+KILN_INLINE u32 pack_pair(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  u32 pair;
+  if constexpr (kSame<T, f16>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  }
+  return pair;
+#else
+  return T::from(low).bits | u32{T::from(high).bits} << 16;
+#endif
+}
+
+template <class T>
+inline constexpr bool kIsHalf = kSame<T, f16> || kSame<T, bf16>;
+
+/// Converts N values to T, unless they are of that type already.
+template <class T, int N, class From>
+KILN_INLINE Vector<T, N> pack(const From* values) {
+  Vector<T, N> packed{};
+  if constexpr (kIsHalf<T> && kSame<From, float> && N > 1) {
+    KILN_UNROLL
+    for (int i = 0; i < N / 2; ++i) packed.words[i] = pack_pair<T>(values[2 * i], values[2 * i + 1]);
+  } else {
+    KILN_UNROLL
+    for (int i = 0; i < N; ++i) {
+      if constexpr (kSame<T, From>) {
+        packed.set(i, values[i]);
+      } else {
+        packed.set(i, convert<T>(values[i]));
+      }
+    }
+  }
+  return packed;
+}
+
+/// Reports any of N finite values that T cannot hold. It costs one instruction a value while none is near
+/// that.
+template <class T, int N>
+KILN_INLINE void check_overflow(const float* values, const FaultWord& fault) {
+  static_assert(kIsHalf<T>);
+  const float limit = kSame<T, f16> ? 65520.0f : bit_cast<float>(0x7f7f8000u);  // the least that rounds up
+  float largest = fabsf(values[0]);
+  KILN_UNROLL
+  for (int i = 1; i < N; ++i) largest = fmaxf(largest, fabsf(values[i]));
+  if (__builtin_expect(largest >= limit, false)) {
+    largest = 0;
+    KILN_UNROLL
+    for (int i = 0; i < N; ++i) {
+      largest = fmaxf(largest, fabsf(fmaf(values[i], 0.0f, values[i])));  // infinity turns NaN, and drops out
+    }
+    if (largest >= limit) fault.report_overflow();
+  }
+}
+
+/// The built-in type that moves that many bytes in one instruction.
+template <int kBytes>
+using Access = Choose<kBytes == 16, uint4, Choose<kBytes == 8, uint2, Unsigned<kBytes>>>;
+
+/// One aligned access to global memory, of at most 16 bytes. Weights may be read before the wait.
+template <int N, bool kWeights = false, class T>
+KILN_INLINE Vector<T, N> load(const T* from) {
+  const auto* place = reinterpret_cast<const Access<sizeof(T) * N>*>(from);
+  if constexpr (kWeights) return bit_cast<Vector<T, N>>(__ldg(place));
+  __builtin_assume(__isGlobal(place));
+  return bit_cast<Vector<T, N>>(*place);
+}
+
+template <class T, int N>
+KILN_INLINE void store(T* to, const Vector<T, N>& vector) {
+  __builtin_assume(__isGlobal(to));
+  *reinterpret_cast<Access<sizeof(T) * N>*>(to) = bit_cast<Access<sizeof(T) * N>>(vector);
+}
+
+template <int N, class Predicate>
+KILN_INLINE bool holds_for_all(Predicate wanted) {
+  bool all = true;
+  KILN_UNROLL
+  for (int i = 0; i < N; ++i) all &= wanted(i);
+  return all;
+}
+
+/// Reads only the elements for which wanted(i) holds; the others have all bits 0.
+template <int N, bool kWeights, class T, class Predicate>
+KILN_INLINE Vector<T, N> load_some(const T* from, Predicate wanted) {
+  if (holds_for_all<N>(wanted)) return load<N, kWeights>(from);
+  Vector<T, N> vector{};
+  KILN_UNROLL
+  for (int i = 0; i < N; ++i) {
+    if (wanted(i)) vector.set(i, load<1, kWeights>(from + i)[0]);
+  }
+  return vector;
+}
+
+template <class T, int N, class Predicate>
+KILN_INLINE void store_some(T* to, const Vector<T, N>& vector, Predicate wanted) {
+  if (holds_for_all<N>(wanted)) return store(to, vector);
+  KILN_UNROLL
+  for (int i = 0; i < N; ++i) {
+    if (wanted(i)) to[i] = vector[i];
+  }
+}
+
+}  // namespace kiln::device
