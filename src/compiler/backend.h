@@ -95,7 +95,8 @@ struct BackendOptions {
 
 struct DeviceInfo {
   std::string name;  ///< for people
-  /// Equal where tuned choices and binaries carry over; includes the knobs.
+  /// Equal where tuned choices and binaries carry over; includes the knobs. A back end that only compiles has
+  /// the target of the devices that it compiles for.
   std::string target;
   bool can_run = true;
   bool shares_host_memory = false;
@@ -118,6 +119,12 @@ class Backend : public FusionPolicy {
   /// Device memory, aligned to 256 bytes. Throws an Error that says how much was needed.
   virtual std::shared_ptr<void> allocate(std::size_t bytes) const = 0;
   virtual std::unique_ptr<Queue> new_queue() const = 0;
+};
+
+/// The machine has no device of that kind at all, as opposed to one that cannot be used.
+class NoDevice : public Error {
+ public:
+  using Error::Error;
 };
 
 /// Stores a new back end in `result`, or throws an Error that names what is missing and the remedy.
