@@ -159,3 +159,12 @@ template <>
 struct std::hash<kiln::Dim> {
   std::size_t operator()(const kiln::Dim& dim) const { return dim.hash(); }
 };
+
+/// Without this, fmt would put the Dims of a Shape in quotes, as it does strings.
+template <>
+struct fmt::formatter<kiln::Dim> {
+  static constexpr auto parse(format_parse_context& context) { return context.begin(); }
+  static auto format(const kiln::Dim& dim, format_context& context) {
+    return formatter<string_view>().format(format_as(dim), context);
+  }
+};
