@@ -1,8 +1,10 @@
 #include "compiler/placement.h"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
+#include "base/parallel.h"
 #include "compiler/index_map.h"
 #include "ir/builder.h"
 
@@ -93,9 +95,33 @@ void Placement::satisfy(const Node& copy) {
   }
   if (home(base) && acceptable(home(base)->array)) {
     homes_.emplace(copy.result(), Home{view_as_array(operand, base, home(base)->array).value(), false});
-  } else {
+  } else if (!base.made_by(ops::kConstant) || !repack(copy.result(), base, wanted)) {
     allocate(copy.result(), wanted);
   }
+}
+
+bool Placement::repack(Value view, Value weights, const Layout& layout) {
+  const std::optional<Strided> from = view_as_array(view.node->inputs[0], weights, home(weights)->array);
+  if (!from || !is_static(view.shape()) || !is_static(from->strides) || !from->offset.is_static())
+    return false;
+  allocate(view, layout);
+  Home& packed = homes_.at(view);
+  packed.computed = false;
+  Buffer& buffer = buffers_[packed.array.buffer];
+  buffer.role = Buffer::Role::Constant;
+  buffer.constant = Tensor(buffer.dtype, {buffer.size.value()});
+  repacks_.push_back({evaluate(view.shape()),
+                      {weights.node->attrs.tensor("value"), evaluate(from->strides), from->offset.value()},
+                      {buffer.constant, evaluate(packed.array.strides)}});
+  return true;
+}
+
+void Placement::fill_repacked_weights() const {
+  parallel_jobs(std::ssize(repacks_), [&](i64 i) {
+    const auto& [shape, from, to] = repacks_[i];
+    if (to.tensor.size() != product(to_shape(shape))) std::memset(to.tensor.data(), 0, to.tensor.bytes());
+    reference::strided_copy(shape, from, to);
+  });
 }
 
 void Placement::place_parts(const Node& concat) {

@@ -5,6 +5,7 @@
 
 #include "compiler/boundaries.h"
 #include "compiler/layout.h"
+#include "reference/copy.h"
 
 namespace kiln {
 
@@ -30,8 +31,16 @@ class Placement {
   void satisfy(const Node& copy);
   /// Puts each part of a concat inside the concat's own home.
   void place_parts(const Node& concat);
+  /// Weights that an anchor wants in another layout are rearranged here, on the host, and not on every run.
+  void fill_repacked_weights() const;
 
  private:
+  struct Repack {
+    Extents shape;
+    reference::Strided from, to;
+  };
+
+  bool repack(Value view, Value weights, const Layout& layout);
   void place_ports();
   void allocate(Value value, const Layout& layout);
   /// Has the operand of `copy` computed straight into `array` if that is allowed; else the copy does the
@@ -49,6 +58,7 @@ class Placement {
   std::unordered_map<Dim, int> symbol_definers_;
   std::unordered_map<Value, Home> homes_;
   std::vector<Buffer> buffers_;
+  std::vector<Repack> repacks_;
 };
 
 }  // namespace kiln

@@ -29,6 +29,15 @@ bool is_modest(const Dim& dim) {
                              [](const Term& term) { return std::abs(term.coefficient) < kLimit; });
 }
 
+/// A load needs no conditions if it is sure to stay inside its value.
+Shape load_conditions(const Element& element, const Shape& shape) {
+  Shape doubts;
+  for (std::size_t axis = 0; axis < shape.size() && !element.conditions.empty(); ++axis) {
+    require_inside(doubts, element.index[axis], shape[axis]);
+  }
+  return doubts.empty() ? doubts : element.conditions;
+}
+
 class ProgramBuilder {
  public:
   ProgramBuilder(const Shape& shape, const Placement& placement)
@@ -71,7 +80,7 @@ class ProgramBuilder {
                                 ? add({.kind = Kind::Load,
                                        .dtype = value.dtype(),
                                        .expression = offset_at(home->array, element.index),
-                                       .conditions = element.conditions,
+                                       .conditions = load_conditions(element, value.shape()),
                                        .buffer = home->array.buffer})
                                 : compute(*value.node, element);
     known_[value].emplace_back(element, instruction);

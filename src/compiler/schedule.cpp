@@ -44,6 +44,7 @@ class StepWriter {
       }
     }
     keep_used_buffers(schedule);
+    placement_.fill_repacked_weights();
   }
 
  private:
