@@ -20,6 +20,8 @@ struct Target {
   i64 l2_bytes = 0;
   /// Sustained rates: tensor cores on 16-bit floats, f32 multiply-adds, and device memory.
   double narrow_flops = 0, f32_flops = 0, bytes_per_second = 0;
+  /// Lets mma.sync add f16 products in f16, which consumer cards do twice as fast.
+  bool half_sums = false;
 
   /// A typical card for a name such as "sm_89". Throws an Error that lists the names.
   static Target named(std::string_view name);

@@ -5,6 +5,13 @@
 
 namespace kiln::device {
 
+/// True in one lane of a warp. The compiler knows as much, and so issues that lane's copies without a loop.
+KILN_INLINE bool is_elected_lane() {
+  u32 elected;
+  asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.u32 %0, 1, 0, one; }" : "=r"(elected));
+  return elected;
+}
+
 /// An mbarrier in shared memory. A phase ends when all its arrivals, and the bytes they announced, are in.
 struct Barrier {
   u32 address;
@@ -89,6 +96,22 @@ KILN_INLINE void copy_box(u32 to, const TensorMap& map, Barrier done, int c0, in
       "[%2];" ::"r"(to),
       "l"(&map), "r"(done.address), "r"(c0), "r"(c1), "r"(c2), "r"(c3)
       : "memory");
+}
+
+/// Copies through an im2col map of [channel, x, y, image]: one tap's pixels for consecutive places of the
+/// filter. (x, y) is the first place's corner, and (dx, dy) the tap's distance from it.
+KILN_INLINE void copy_pixels(u32 to, const TensorMap& map, Barrier done, int channel, int x, int y, int image,
+                             int dx, int dy) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], [%1, {%3, "
+      "%4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
+      "l"(&map), "r"(done.address), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(u16(dx)), "h"(u16(dy))
+      : "memory");
+}
+
+/// Starts bringing contiguous bytes into the L2 cache. Address and size are multiples of 16.
+KILN_INLINE void prefetch_bytes(const void* from, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
 }
 
 }  // namespace kiln::device

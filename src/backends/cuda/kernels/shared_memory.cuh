@@ -5,6 +5,9 @@
 
 namespace kiln::device {
 
+/// The same in all lanes, and known to the compiler to be.
+KILN_INLINE int warp_index() { return __shfl_sync(kAllLanes, int(threadIdx.x) / kWarpSize, 0); }
+
 /// The start of the block's dynamic shared memory. Swizzled tiles need its alignment.
 KILN_INLINE u32 dynamic_shared_address() {
   extern __shared__ __align__(1024) u8 tile_memory[];
