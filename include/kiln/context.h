@@ -1,0 +1,82 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "kiln/engine.h"
+
+namespace kiln {
+
+namespace runtime {
+class Context;
+}
+
+/// All that changes while an engine runs. It keeps its engine alive. One thread uses it at a time.
+///
+/// Kernels report an overflow or a bad index as a fault. Every call that waits raises it as an Error, and so
+/// does the next enqueue() after one that was not waited for.
+class Context {
+ public:
+  explicit Context(Engine engine);
+  Context(Context&&) noexcept;
+  Context& operator=(Context&&) noexcept;
+  ~Context();
+
+  const Engine& engine() const { return engine_; }
+
+  /// Runs on host tensors, converted by Engine::convert_input(), and waits. The outputs are new tensors, in
+  /// the engine's order. Replaces whatever the calls below have set.
+  std::vector<NamedTensor> run(const Inputs& inputs);
+
+  // Running on device memory. Settings last until they are changed.
+
+  /// Uses the memory in place; it must have the input's type.
+  void set_input(std::string_view name, const DeviceTensor& tensor);
+  /// Converts `tensor` and copies it to the context's own memory.
+  void upload(std::string_view name, const Tensor& tensor);
+  /// Has the output written to the start of that memory, which may be larger than it needs. Otherwise it
+  /// stays in the context's own.
+  void set_output(std::string_view name, const DeviceTensor& tensor);
+  /// Asks `allocate` for the output's memory in each run, once the shape is known.
+  void set_output_allocator(std::string_view name, std::function<DeviceTensor(const Extents&)> allocate);
+  /// Accepts only the shapes of that profile; -1, the default, accepts those of any.
+  void select_profile(int profile);
+  /// Orders later work on a CUDA stream of the caller's.
+  void use_stream(void* stream);
+
+  /// Starts a run. It waits only where the host must see a value, such as a size that depends on data.
+  void enqueue();
+  void wait();
+
+  /// For the inputs that are set. A size that depends on data is kUnknownExtent until after a run.
+  Extents output_shape(std::string_view name);
+  /// Where the last run put an output. The context's own memory is valid until the next run.
+  DeviceTensor output(std::string_view name);
+  /// Waits, and copies an output of the last run to the host.
+  Tensor download(std::string_view name);
+
+  /// The memory for intermediate values that the inputs that are set need.
+  std::size_t arena_bytes();
+  /// Uses the caller's device memory, aligned to 256 bytes, for them. Null returns to the context's own.
+  void set_arena(void* address, std::size_t bytes);
+  /// All the device memory that the context holds now.
+  std::size_t allocated_bytes() const;
+
+  /// The device's seconds for each of `count` back-to-back runs on the inputs that are set.
+  std::vector<double> time(int count);
+  /// Runs once, timing each kernel alone, `repeats` times.
+  std::vector<LayerTime> profile(int repeats = 5);
+
+ private:
+  int input_index(std::string_view name) const;
+  int output_index(std::string_view name) const;
+
+  Engine engine_;
+  /// The owners of the callers' memory. They come first, so that the runs end before it is freed.
+  std::vector<std::shared_ptr<void>> input_owners_, output_owners_;
+  std::unique_ptr<runtime::Context> context_;
+};
+
+}  // namespace kiln

@@ -1,0 +1,11 @@
+// All of kiln's C++ interface.
+#pragma once
+
+#include "kiln/build.h"
+#include "kiln/context.h"
+#include "kiln/device.h"
+#include "kiln/engine.h"
+#include "kiln/error.h"
+#include "kiln/log.h"
+#include "kiln/network.h"
+#include "kiln/version.h"

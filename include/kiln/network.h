@@ -1,0 +1,61 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "kiln/info.h"
+
+namespace kiln {
+
+namespace network {
+struct Network;
+}
+
+/// One application of an ONNX operator. Values go by name.
+struct Layer {
+  using Attribute = std::variant<std::int64_t, double, std::string, std::vector<std::int64_t>,
+                                 std::vector<double>, std::vector<std::string>, Tensor>;
+
+  std::string op_type;
+  std::vector<std::string> inputs;
+  std::vector<std::string> outputs;
+  std::map<std::string, Attribute> attributes;
+  std::string name;
+};
+
+/// A model as its author wrote it, in ONNX's vocabulary. Copies are independent, but share the weights.
+class Network {
+ public:
+  Network();
+
+  static Network from_onnx(const std::filesystem::path& path);
+  /// The bytes may be freed afterwards. External data, if the model has any, is in `folder`.
+  static Network from_onnx_bytes(std::string_view bytes, const std::filesystem::path& folder = {});
+
+  /// As declared; building infers the outputs' types and shapes.
+  std::vector<PortInfo> inputs() const;
+  std::vector<PortInfo> outputs() const;
+  /// Attributes that hold a nested network are left out.
+  std::vector<Layer> layers() const;
+
+  /// A size of kUnknownExtent is dynamic.
+  void add_input(const std::string& name, DType dtype, const Extents& shape);
+  void add_weight(const std::string& name, const Tensor& value);
+  /// The operator has its meaning in the newest operator set. Mistakes in it are reported by build().
+  void add_layer(const Layer& layer);
+  void mark_output(const std::string& name);
+
+ private:
+  friend struct Access;
+  explicit Network(network::Network contents);
+  network::Network& edit();
+
+  std::shared_ptr<network::Network> contents_;
+};
+
+}  // namespace kiln

@@ -1,0 +1,10 @@
+#pragma once
+
+#include <string_view>
+
+namespace kiln {
+
+/// The release of the library that is loaded, as in "0.1.0".
+std::string_view version();
+
+}  // namespace kiln

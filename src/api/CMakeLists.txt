@@ -1,0 +1,9 @@
+# The public library. Its users see include/ and nothing of src/.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_library(kiln SHARED ${sources})
+add_library(kiln::kiln ALIAS kiln)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/layers/api)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_BINARY_DIR}/layers/api/api SYMBOLIC)
+target_include_directories(kiln PRIVATE ${PROJECT_BINARY_DIR}/layers/api PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(kiln PRIVATE kiln_core INTERFACE $<LINK_ONLY:kiln_core>)
+set_source_files_properties(version.cpp PROPERTIES COMPILE_DEFINITIONS KILN_VERSION="${PROJECT_VERSION}")

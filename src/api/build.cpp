@@ -1,0 +1,73 @@
+#include "kiln/build.h"
+
+#include <algorithm>
+#include <fstream>
+
+#include "api/access.h"
+#include "base/error.h"
+#include "builder/build.h"
+#include "kiln/suggest.h"
+
+namespace kiln {
+namespace {
+
+builder::DeviceSettings device_settings(const DeviceConfig& config) {
+  return {.device = config.device,
+          .knobs = config.knobs,
+          .tuning = {.level = config.level,
+                     .max_candidates = config.max_candidates,
+                     .timing_iterations = config.timing_iterations,
+                     .tactics = config.tactics,
+                     .use_disk_cache = config.use_cache},
+          .progress = config.progress};
+}
+
+void require_inputs_exist(const std::map<std::string, ExtentRange>& ranges, const Network& network) {
+  std::vector<std::string> names;
+  for (const PortInfo& input : network.inputs()) names.push_back(input.name);
+  for (const auto& [name, range] : ranges) {
+    if (std::ranges::count(names, name) > 0) continue;
+    throw Error(fmt::format("a range is given for '{}', but the model has no such input", name),
+                suggest(name, names));
+  }
+}
+
+}  // namespace
+
+DType parse_precision(std::string_view name) {
+  if (name == "fp32") return DType::F32;
+  if (name == "fp16") return DType::F16;
+  if (name == "bf16") return DType::BF16;
+  throw Error(fmt::format("'{}' is not a precision", name), "use fp32, fp16 or bf16");
+}
+
+Engine build(const Network& network, const BuilderConfig& config) {
+  for (const Profile& profile : config.profiles) {
+    require_inputs_exist(profile.shapes, network);
+    require_inputs_exist(profile.values, network);
+  }
+  const builder::GraphSettings graph{.precision = config.precision,
+                                     .tf32 = config.tf32,
+                                     .io_type = config.io_type,
+                                     .keep_wide = config.keep_wide,
+                                     .profiles = config.profiles,
+                                     .extra_outputs = config.extra_outputs};
+  const builder::BuildSettings settings{graph, device_settings(config), config.name, config.architectures};
+  return Access::wrap(builder::build_engine(Access::contents(network), settings), config.device);
+}
+
+Engine load(const std::filesystem::path& path, const DeviceConfig& config) {
+  return Access::wrap(builder::load_engine(path, device_settings(config)), config.device);
+}
+
+Engine load_bytes(std::string_view bytes, const DeviceConfig& config) {
+  return Access::wrap(builder::load_engine_bytes(bytes, device_settings(config)), config.device);
+}
+
+bool is_engine_file(const std::filesystem::path& path) {
+  std::string start(64, '\0');
+  std::ifstream(path, std::ios::binary).read(start.data(), static_cast<std::streamsize>(start.size()));
+  return runtime::looks_like_engine(start);
+}
+
+}  // namespace kiln

@@ -1,0 +1,129 @@
+#include "kiln/engine.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "api/access.h"
+#include "api/index_limit.h"
+#include "base/error.h"
+#include "kiln/suggest.h"
+
+namespace kiln {
+namespace {
+
+const PortInfo& find_port(const std::vector<PortInfo>& ports, std::string_view name, std::string_view role) {
+  auto found = std::ranges::find(ports, name, &PortInfo::name);
+  if (found != ports.end()) return *found;
+  found = std::ranges::find(ports, name.substr(0, name.rfind('[')), &PortInfo::name);
+  if (found != ports.end() && found->sequence) return *found;
+
+  std::vector<std::string> names;
+  for (const PortInfo& port : ports) names.push_back(port.name);
+  throw Error(fmt::format("the model has no {} named '{}'", role, name), suggest(name, names));
+}
+
+// The first of the values that `converted` does not stand for: it has changed an integer, or overflowed.
+std::optional<double> first_lost(const Tensor& original, const Tensor& converted) {
+  if (is_float(original.dtype())) {
+    const Tensor after = converted.converted(converted.dtype() == DType::F64 ? DType::F64 : DType::F32);
+    const auto finite = [&](i64 i) {
+      return after.dtype() == DType::F64 || std::isfinite(after.elements<float>()[i]);
+    };
+    std::vector<double> before;
+    for (i64 i = 0; i < after.size(); ++i) {
+      if (finite(i)) continue;
+      if (before.empty()) before = original.to_doubles();
+      if (std::isfinite(before[i])) return before[i];
+    }
+    return std::nullopt;
+  }
+  // Doubles show a changed sign, and integers a change in the low bits.
+  const std::vector<double> before = original.to_doubles(), after = converted.to_doubles();
+  const std::vector<i64> bits_before = original.to_integers(), bits_after = converted.to_integers();
+  for (i64 i = 0; i < original.size(); ++i) {
+    if (before[i] != after[i] || bits_before[i] != bits_after[i]) return before[i];
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+Engine::Engine(std::shared_ptr<const runtime::Engine> engine, Device device)
+    : engine_(std::move(engine)), device_(std::move(device)) {}
+
+const std::string& Engine::name() const { return engine_->contents().name; }
+const std::map<std::string, std::string>& Engine::settings() const { return engine_->contents().settings; }
+
+std::vector<std::string> Engine::targets() const {
+  std::vector<std::string> targets;
+  for (const auto& section : engine_->contents().sections) targets.push_back(section.target);
+  return targets;
+}
+
+const std::vector<PortInfo>& Engine::inputs() const { return engine_->inputs(); }
+const std::vector<PortInfo>& Engine::outputs() const { return engine_->outputs(); }
+const PortInfo& Engine::input(std::string_view name) const { return find_port(inputs(), name, "input"); }
+const PortInfo& Engine::output(std::string_view name) const { return find_port(outputs(), name, "output"); }
+
+const std::vector<Profile>& Engine::profiles() const { return engine_->contents().profiles; }
+
+Extents Engine::typical_shape(std::string_view name, int profile) const {
+  require(profile >= 0 && profile < std::max<int>(1, profiles().size()), "the engine has no profile {}",
+          profile);
+  const PortInfo& port = input(name);
+  if (!is_deferred()) return engine_->typical_shape(engine_->input_index(name), profile);
+  if (!profiles().empty() && profiles()[profile].shapes.contains(port.name)) {
+    return profiles()[profile].shapes.at(port.name).opt;
+  }
+  Extents shape = port.shape;
+  std::ranges::replace(shape, kUnknownExtent, 1);
+  return shape;
+}
+
+std::optional<i64> Engine::index_limit(std::string_view name) const {
+  const PortInfo& port = input(name);
+  if (is_deferred()) return std::nullopt;
+  const Graph& graph = *engine_->contents().graph;
+  return kiln::index_limit(graph, std::ranges::find(graph.inputs(), port.name, &Port::name)->value);
+}
+
+Tensor Engine::convert_input(std::string_view name, const Tensor& value) const {
+  const DType dtype = input(name).dtype;
+  if (value.dtype() == dtype) return value;
+  if (is_float(value.dtype()) != is_float(dtype)) {
+    throw Error(fmt::format("input '{}' takes {}, not {}", name, dtype, value.dtype()),
+                fmt::format("convert the values to {}, scaled as the model expects", dtype));
+  }
+  Tensor converted = value.converted(dtype);
+  if (const std::optional<double> lost = first_lost(value, converted)) {
+    fail("input '{}' takes {}, which cannot hold the value {}", name, dtype, *lost);
+  }
+  return converted;
+}
+
+std::vector<LayerInfo> Engine::layers() const {
+  return is_deferred() ? std::vector<LayerInfo>{} : engine_->layers();
+}
+
+std::size_t Engine::weight_bytes() const { return engine_->weight_bytes(); }
+std::size_t Engine::arena_bytes(int profile) const {
+  return is_deferred() ? 0 : engine_->arena_bytes(profile);
+}
+
+bool Engine::is_deferred() const { return engine_->specializer() != nullptr; }
+
+Engine Engine::specialized_for(const Inputs& inputs) const {
+  if (!is_deferred()) return *this;
+  Inputs converted;
+  for (const auto& [name, value] : inputs) converted.emplace(name, convert_input(name, value));
+  return {engine_->specializer()->engine_for(converted), device_};
+}
+
+void Engine::save(const std::filesystem::path& path) const {
+  runtime::write_engine_file(engine_->contents(), path);
+}
+
+Tensor Engine::serialize() const { return runtime::serialize_engine(engine_->contents()); }
+
+}  // namespace kiln
