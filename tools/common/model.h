@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "kiln/build.h"
+
+namespace kiln::tools {
+
+/// An ONNX model or a saved engine, whichever a file holds.
+class Model {
+ public:
+  /// For a saved engine, the `opt` shapes of the config's first profile are only the shapes to run at.
+  Model(std::filesystem::path path, BuilderConfig config);
+
+  static bool is_saved_engine(const std::filesystem::path& path);
+
+  /// With the shapes that the config fixes filled in.
+  std::vector<PortInfo> inputs() const;
+  std::vector<PortInfo> outputs() const;
+
+  /// An ONNX model is built now, for the shapes of `inputs` where the config gives no range.
+  Engine engine(const Inputs& inputs = {}) const;
+
+ private:
+  std::filesystem::path path_;
+  BuilderConfig config_;
+  std::optional<Network> network_;
+  std::optional<Engine> engine_;
+};
+
+}  // namespace kiln::tools

@@ -1,0 +1,112 @@
+#include "commands.h"
+
+#include <chrono>
+#include <nlohmann/json.hpp>
+
+#include "common/messages.h"
+#include "common/model.h"
+#include "common/report.h"
+#include "common/timing.h"
+#include "job.h"
+
+namespace kiln::command {
+
+using tools::Json;
+
+int build(const Options& options) {
+  const auto start = std::chrono::steady_clock::now();
+  const std::filesystem::path path =
+      options.engine_file.empty() ? options.model.filename().replace_extension(".kiln") : options.engine_file;
+  tools::require_writable({path}, {options.model});
+  const Engine engine = tools::Model(options.model, options.builder_config()).engine();
+  engine.save(path);
+  const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+
+  if (options.json) {
+    Json report = {{"file", path.string()}, {"build_seconds", seconds}};
+    report.update(tools::engine_json(engine));
+    fmt::print("{}", tools::json_text(report));
+  } else {
+    fmt::print("{}built {} in {:.1f} s\n", tools::engine_text(engine), path.string(), seconds);
+  }
+  return 0;
+}
+
+int run(const Options& options) {
+  const Job job = Job::prepare(options, Job::MissingInputs::Refuse);
+  const std::vector<NamedTensor> outputs = Context(job.engine).run(job.inputs);
+  tools::write_tensors(job.output_files, outputs, options.picture_options());
+
+  const Device& device = job.engine.device();
+  if (options.json) {
+    fmt::print("{}",
+               tools::json_text({{"device", device.name()}, {"outputs", tools::tensors_json(outputs)}}));
+  } else {
+    fmt::print("ran on {}\n{}", tools::device_text(device), tools::tensors_text(outputs));
+  }
+  return 0;
+}
+
+int bench(const Options& options) {
+  const Job job = Job::prepare(options, Job::MissingInputs::MakeUp);
+  Context context = job.warm_context();
+  const Engine& engine = context.engine();
+  const std::vector<double> times = tools::best_of_three_rounds(context, options.round_seconds);
+  if (!job.output_files.empty()) {
+    std::vector<NamedTensor> outputs;
+    for (const PortInfo& port : engine.outputs()) outputs.push_back({port.name, context.download(port.name)});
+    tools::write_tensors(job.output_files, outputs, options.picture_options());
+  }
+  const std::size_t context_bytes = context.allocated_bytes();
+  const std::vector<LayerTime> profile = options.profile ? context.profile() : std::vector<LayerTime>{};
+
+  const double median = tools::median(times) * 1e3;
+  const double fastest = tools::percentile(times, 0) * 1e3, p99 = tools::percentile(times, 99) * 1e3;
+  if (options.json) {
+    Json report = {{"device", engine.device().name()},
+                   {"device_description", engine.device().description()},
+                   {"shapes", Json::object()},
+                   {"median_ms", median},
+                   {"min_ms", fastest},
+                   {"p99_ms", p99},
+                   {"runs", times.size()},
+                   {"layers", engine.layers().size()},
+                   {"weight_bytes", engine.weight_bytes()},
+                   {"context_bytes", context_bytes}};
+    for (const auto& [name, tensor] : job.inputs) report["shapes"][name] = tensor.shape();
+    if (options.profile) report["profile"] = tools::profile_json(profile);
+    fmt::print("{}", tools::json_text(report));
+    return 0;
+  }
+  std::vector<std::vector<std::string>> rows = {{"device", tools::device_text(engine.device())}};
+  for (const auto& [name, tensor] : job.inputs)
+    rows.push_back({"input", name + ": " + shape_text(tensor.shape())});
+  rows.push_back(
+      {"latency", fmt::format("{:.4g} ms, the median of {} runs (least {:.4g}, 99th percentile {:.4g})",
+                              median, times.size(), fastest, p99)});
+  rows.push_back(
+      {"rate", fmt::format("{:.1f} runs a second, with inputs and outputs on the device", 1e3 / median)});
+  rows.push_back(
+      {"memory", fmt::format("{} of weights, {} for the context", tools::size_text(engine.weight_bytes()),
+                             tools::size_text(context_bytes))});
+  if (options.profile) fmt::print("{}\n", tools::profile_text(profile));
+  fmt::print("{}", tools::table_text(rows, "<<"));
+  return 0;
+}
+
+int inspect(const Options& options) {
+  const Engine engine = tools::Model(options.model, options.builder_config()).engine();
+  if (options.json) {
+    fmt::print("{}", tools::json_text(tools::engine_json(engine)));
+  } else {
+    fmt::print("{}", tools::engine_text(engine));
+    if (!engine.is_deferred()) fmt::print("\n{}", tools::layers_text(engine.layers()));
+  }
+  return 0;
+}
+
+void print_error_json(const Error& error) {
+  fmt::print("{}", tools::json_text({{"error", error.cause()}, {"fix", error.remedy()}}));
+}
+
+}  // namespace kiln::command

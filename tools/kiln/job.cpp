@@ -1,0 +1,55 @@
+#include "job.h"
+
+#include <algorithm>
+
+#include "common/messages.h"
+#include "common/model.h"
+
+namespace kiln::command {
+namespace {
+
+void require_all_given(const Inputs& inputs, const std::vector<PortInfo>& ports) {
+  for (const PortInfo& port : ports) {
+    if (inputs.contains(port.name) || port.optional || port.sequence) continue;
+    throw Error(
+        fmt::format("no value is given for input '{}', which is {}", port.name, tools::type_text(port)),
+        fmt::format("add --input {}=FILE", port.name));
+  }
+}
+
+}  // namespace
+
+Job Job::prepare(const Options& options, MissingInputs missing,
+                 std::vector<std::filesystem::path> also_written) {
+  const tools::RandomOptions random = options.random_options();
+  const tools::Model model(options.model, options.builder_config());
+  const auto input_files = tools::parse_requests(options.inputs, model.inputs(), "input");
+  const auto output_files = tools::parse_requests(options.outputs, model.outputs(), "output");
+
+  std::vector<std::filesystem::path> read = {options.model};
+  for (const tools::TensorFile& file : input_files) read.push_back(file.path);
+  std::erase(also_written, std::filesystem::path());
+  for (const tools::TensorFile& file : output_files) also_written.push_back(file.path);
+  tools::require_writable(also_written, read);
+  tools::require_known_formats(output_files, model.outputs());
+
+  Inputs inputs;
+  for (auto& [name, tensor] : tools::read_tensors(input_files, model.inputs(), options.picture_options())) {
+    inputs.emplace(name, tensor);
+  }
+  if (missing == MissingInputs::Refuse) require_all_given(inputs, model.inputs());
+  const Engine engine = model.engine(inputs);
+  for (const auto& [name, shape] : random.shapes) engine.input(name);  // throws for an unknown name
+  if (missing == MissingInputs::MakeUp) tools::add_random_inputs(inputs, engine, random);
+  return {engine, inputs, output_files};
+}
+
+Context Job::warm_context() const {
+  Context context(engine.specialized_for(inputs));
+  for (const PortInfo& input : context.engine().inputs()) context.upload(input.name, inputs.at(input.name));
+  context.enqueue();
+  context.wait();
+  return context;
+}
+
+}  // namespace kiln::command

@@ -1,0 +1,24 @@
+#pragma once
+
+#include "common/tensor_files.h"
+#include "kiln/context.h"
+#include "options.h"
+
+namespace kiln::command {
+
+/// What the commands that run a model start from. All that can be checked before a long build has been.
+struct Job {
+  Engine engine;
+  Inputs inputs;
+  std::vector<tools::TensorFile> output_files;
+
+  enum class MissingInputs : std::uint8_t { Refuse, MakeUp };
+  /// `also_written` are other files that the command will write.
+  static Job prepare(const Options& options, MissingInputs missing,
+                     std::vector<std::filesystem::path> also_written = {});
+
+  /// A context with the inputs on the device, after one run.
+  Context warm_context() const;
+};
+
+}  // namespace kiln::command

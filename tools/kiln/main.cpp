@@ -1,0 +1,237 @@
+// The grammar of the `kiln` command.
+#include <CLI/CLI.hpp>
+#include <cstdlib>
+
+#include "commands.h"
+#include "common/messages.h"
+#include "kiln/suggest.h"
+#include "kiln/version.h"
+
+namespace kiln::command {
+namespace {
+
+constexpr int kUsageStatus = 2;
+constexpr const char* kBuildGroup = "Building from ONNX";
+
+// An option that may be given many times, with one value each time.
+CLI::Option* add_repeated(CLI::App& app, const std::string& name, std::vector<std::string>& values,
+                          const std::string& form, const std::string& help) {
+  return app.add_option(name, values, help)->type_name(form)->allow_extra_args(false);
+}
+
+void add_model_options(CLI::App& app, Options& o) {
+  app.add_option("MODEL", o.model, "An ONNX file or a saved engine")->type_name("")->required();
+  add_repeated(app, "--shape", o.shapes, "NAME=SHAPE",
+               "An input's shape, such as 1x3x224x224, or its range as MIN:OPT:MAX");
+
+  app.option_defaults()->group(kBuildGroup);
+  app.add_option("--precision", o.precision,
+                 "Permit narrow storage and products; fp32 keeps the model's types")
+      ->type_name("fp32|fp16|bf16");
+  app.add_option("--io-type", o.io_type, "The type of float inputs and outputs, if not the model's")
+      ->type_name("fp32|fp16|bf16");
+  app.add_flag_callback("--no-tf32", [&o] { o.config.tf32 = false; }, "Keep all fp32 products exact to fp32");
+  add_repeated(app, "--keep-wide", o.config.keep_wide, "PATTERN",
+               "Layers that keep the model's types; * matches anything");
+  add_repeated(app, "--values", o.values, "NAME=RANGE",
+               "As --shape, for the values of an input that gives sizes");
+  add_repeated(app, "--extra-output", o.config.extra_outputs, "NAME",
+               "Make a value inside the model an output too");
+  add_repeated(app, "--arch", o.config.architectures, "sm_XY",
+               "Include code for these GPUs, which need not be present")
+      ->delimiter(',');
+
+  app.option_defaults()->group("Device and tuning");
+  app.add_option("--device", o.config.device, "By default a GPU if there is one, and else the CPU")
+      ->type_name("auto|cpu|cuda[:N]");
+  app.add_option("--level", o.config.level, "0 trusts the cost model; higher levels time more kernels")
+      ->check(CLI::Range(0, 5).description(""))
+      ->type_name("0..5")
+      ->capture_default_str();
+  add_repeated(app, "--knob", o.knobs, "NAME=VALUE", "A setting of the device's back end");
+  app.add_option("--tactics", o.config.tactics, "Only matching kernels compete; !PATTERN rules some out")
+      ->type_name("PATTERN,...");
+  app.add_flag_callback(
+      "--no-cache", [&o] { o.config.use_cache = false; }, "Neither read nor fill the cache");
+}
+
+void add_input_options(CLI::App& app, Options& o) {
+  using Fit = tools::PictureOptions::Fit;
+  app.option_defaults()->group("Inputs and outputs");
+  add_repeated(app, "-i,--input", o.inputs, "[NAME=]FILE", "A .npy, .npz, .pb, .png, .jpg or .raw file");
+  app.add_option("--range", o.picture_range, "A picture's values for black and white; by default 0:1")
+      ->type_name("LOW:HIGH");
+  const auto add_numbers = [&](const std::string& name, std::vector<double>& values,
+                               const std::string& help) {
+    app.add_option(name, values, help)->type_name("X[,Y,Z]")->delimiter(',')->allow_extra_args(false);
+  };
+  add_numbers("--mean", o.pictures.mean, "Subtract this from an input picture's channels");
+  add_numbers("--std", o.pictures.deviation, "Then divide them by this");
+  app.add_flag("--bgr", o.pictures.bgr, "The model takes and gives pictures as BGR");
+  const auto set_fit = [&o](const std::string& how) {
+    o.pictures.fit = how == "stretch" ? Fit::Stretch : Fit::Letterbox;
+  };
+  app.add_option_function<std::string>("--resize", set_fit, "Fit a picture to the input's size")
+      ->check(CLI::IsMember({"stretch", "letterbox"}).description(""))
+      ->type_name("stretch|letterbox");
+}
+
+void add_output_option(CLI::App& app, Options& o) {
+  add_repeated(app, "-o,--output", o.outputs, "[NAME=]FILE",
+               "Write an output; a .npz without a name takes all");
+}
+
+void add_random_option(CLI::App& app, Options& o) {
+  add_repeated(app, "--random", o.random, "NAME=LOW:HIGH",
+               "The values to make up for an input without a file");
+}
+
+class CommandLine {
+ public:
+  CommandLine()
+      : app_("kiln compiles ONNX models into engines that run fast on NVIDIA GPUs and on CPUs.", "kiln") {
+    app_.set_version_flag("--version", fmt::format("kiln {}", version()));
+    app_.allow_extras()->require_subcommand(0, 1);
+    app_.get_formatter()->column_width(36);
+    app_.get_formatter()->right_column_width(74);
+    app_.get_formatter()->enable_footer_formatting(false);
+    app_.footer("`kiln COMMAND --help` gives a command's options and examples.");
+    add_commands();
+  }
+
+  int run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+      if (argc == 1) throw CLI::CallForHelp();
+      refuse_unknown_words();
+    } catch (const CLI::Success& request) {
+      return app_.exit(request);
+    } catch (const CLI::ParseError& error) {
+      return report(
+          Error(error.what(), fmt::format("see `kiln {}--help`", chosen() ? chosen()->get_name() + " " : "")),
+          kUsageStatus);
+    } catch (const Error& error) {
+      return report(error, kUsageStatus);
+    }
+    return execute(*chosen());
+  }
+
+ private:
+  using Action = int (*)(const Options&);
+
+  void add_commands() {
+    Options& o = options_;
+    CLI::App* app = add(build, "build", "Build an engine and save it", R"(
+  kiln build model.onnx -o model.kiln --precision fp16
+  kiln build up.onnx --shape input=1x3x16x16:1x3x720x1280:1x3x1080x1920
+  kiln build model.onnx --device cpu --arch sm_89,sm_90a)");
+    app->add_option("-o,--output", o.engine_file, "By default the model's name with .kiln, in this folder")
+        ->type_name("FILE");
+    add_model_options(*app, o);
+
+    app = add(command::run, "run", "Run a model once on inputs from files", R"(
+  kiln run up.kiln --input input=photo.png --output output=big.png
+  kiln run model.onnx --input inputs.npz --output outputs.npz
+  kiln run resnet.kiln -i cat.jpg --resize stretch --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225)");
+    add_model_options(*app, o);
+    add_input_options(*app, o);
+    add_output_option(*app, o);
+
+    app = add(bench, "bench", "Time a model, with its inputs already on the device", R"(
+  kiln bench model.kiln --profile
+  kiln bench bert.onnx --precision fp16 --shape input_ids=32x128 --shape attention_mask=32x128)");
+    app->add_flag("--profile", o.profile,
+                  "Also time each layer alone, beside the least that the device allows");
+    app->add_option("--seconds", o.round_seconds, "The least length of each of the three rounds")
+        ->check(CLI::Range(0.0, 3600.0).description(""))
+        ->capture_default_str();
+    add_model_options(*app, o);
+    add_input_options(*app, o);
+    add_random_option(*app, o);
+    add_output_option(*app, o);
+
+    app =
+        add(inspect, "inspect", "Describe an engine: inputs, outputs, ranges, targets, memory and layers", R"(
+  kiln inspect model.kiln
+  kiln inspect model.onnx --precision fp16 --json)");
+    add_model_options(*app, o);
+
+    add(doctor, "doctor", "Test the devices and libraries that kiln finds here", "\n  kiln doctor");
+  }
+
+  CLI::App* add(Action action, const std::string& name, const std::string& purpose,
+                const std::string& examples) {
+    CLI::App* app = app_.add_subcommand(name, purpose)->footer("Examples:" + examples);
+    app->add_flag("--json", options_.json, "Print the results as JSON");
+    app->add_flag_callback("-v,--verbose", [] { set_log_level(LogLevel::Debug); }, "Log every step");
+    app->add_flag_callback("-q,--quiet", [] { set_log_level(LogLevel::Error); }, "Log nothing but errors");
+    actions_[app] = action;
+    return app;
+  }
+
+  const CLI::App* chosen() const {
+    return app_.get_subcommands().empty() ? nullptr : app_.get_subcommands()[0];
+  }
+
+  void refuse_unknown_words() const {
+    std::vector<std::string> words = app_.remaining(true);
+    std::erase(words, "--");
+    std::vector<std::string> known;
+    if (chosen() == nullptr) {
+      for (const CLI::App* app : app_.get_subcommands({})) known.push_back(app->get_name());
+      const std::string word = words.empty() ? "" : words[0];
+      throw Error(fmt::format("there is no command '{}'", word), suggest(word, known));
+    }
+    if (words.empty()) return;
+    const std::string word = words[0].substr(0, words[0].find('='));
+    if (!word.starts_with('-') || !app_.remaining().empty()) {
+      throw Error(fmt::format("unexpected argument '{}'", words[0]),
+                  "options follow the command, and each value needs an option of its own");
+    }
+    for (const CLI::Option* option : chosen()->get_options()) {
+      if (!option->get_positional()) known.push_back(option->get_name());
+    }
+    throw Error(fmt::format("`kiln {}` has no option {}", chosen()->get_name(), word), suggest(word, known));
+  }
+
+  int execute(const CLI::App& app) {
+    for (const CLI::Option* option : app.get_options()) {
+      // The commands that run a saved engine take --shape as the shape to run at.
+      const bool fixes_shapes = option->get_name() == "--shape" && app.get_name() == "build";
+      if (option->count() > 0 && (option->get_group() == kBuildGroup || fixes_shapes)) {
+        options_.build_only.push_back(option->get_name());
+      }
+    }
+    try {
+      const int status = actions_.at(&app)(options_);
+      if (std::fflush(stdout) != 0) tools::fail("cannot write to standard output");
+      return status;
+    } catch (const Error& error) {
+      return report(error, EXIT_FAILURE);
+    } catch (const std::bad_alloc&) {
+      return report(Error("out of host memory"), EXIT_FAILURE);
+    } catch (const std::exception& error) {
+      return report(Error(error.what()), EXIT_FAILURE);
+    }
+  }
+
+  int report(const Error& error, int status) const {
+    set_log_level(LogLevel::Error);
+    tools::tell(LogLevel::Error, error.what());
+    if (options_.json) print_error_json(error);
+    return status;
+  }
+
+  Options options_;
+  CLI::App app_;
+  std::map<const CLI::App*, Action> actions_;
+};
+
+}  // namespace
+}  // namespace kiln::command
+
+int main(int argc, char** argv) {
+  if (std::getenv("KILN_LOG") == nullptr) kiln::set_log_level(kiln::LogLevel::Info);
+  kiln::set_log_sink(kiln::tools::tell);
+  return kiln::command::CommandLine().run(argc, argv);
+}

@@ -1,0 +1,58 @@
+#include "options.h"
+
+#include "common/messages.h"
+#include "common/model.h"
+
+namespace kiln::command {
+namespace {
+
+// Reads the NAME=VALUE arguments of one option.
+template <class Parse>
+auto parse_pairs(std::string_view option, const std::vector<std::string>& pairs, const Parse& parse) {
+  std::map<std::string, decltype(parse(std::string()))> result;
+  for (const std::string& pair : pairs) {
+    tools::concerning(fmt::format("{} {}", option, pair), [&] {
+      const std::size_t sign = pair.rfind('=');
+      if (sign == std::string::npos) throw Error("the name is missing", fmt::format("write NAME={}", pair));
+      const std::string name = pair.substr(0, sign);
+      if (!result.emplace(name, parse(pair.substr(sign + 1))).second)
+        tools::fail("'{}' is given twice", name);
+    });
+  }
+  return result;
+}
+
+}  // namespace
+
+BuilderConfig Options::builder_config() const {
+  if (!build_only.empty() && tools::Model::is_saved_engine(model)) {
+    throw Error(fmt::format("{} cannot change {}, which is already built", build_only[0], model.string()),
+                "build again from the ONNX file");
+  }
+  BuilderConfig result = config;
+  result.precision = parse_precision(precision);
+  if (!io_type.empty()) result.io_type = parse_precision(io_type);
+  result.knobs = parse_pairs("--knob", knobs, [](std::string value) { return value; });
+  if (!shapes.empty() || !values.empty()) {
+    result.profiles = {{parse_pairs("--shape", shapes, ExtentRange::parse),
+                        parse_pairs("--values", values, ExtentRange::parse)}};
+  }
+  result.progress = tools::progress_bar();
+  return result;
+}
+
+tools::PictureOptions Options::picture_options() const {
+  tools::PictureOptions result = pictures;
+  if (picture_range.empty()) return result;
+  result.range = tools::parse_value_range(picture_range);
+  if (result.range->first == result.range->second)
+    tools::fail("--range needs two different values, as in 0:255");
+  return result;
+}
+
+tools::RandomOptions Options::random_options() const {
+  return {.shapes = parse_pairs("--shape", shapes, [](auto text) { return ExtentRange::parse(text).opt; }),
+          .ranges = parse_pairs("--random", random, tools::parse_value_range)};
+}
+
+}  // namespace kiln::command

@@ -1,0 +1,42 @@
+// The command line, as text and as the library's settings.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "common/picture_tensor.h"
+#include "common/random_inputs.h"
+#include "kiln/build.h"
+
+namespace kiln::command {
+
+/// Each command has some of these.
+struct Options {
+  std::filesystem::path model;
+  bool json = false;
+
+  // Building and loading.
+  BuilderConfig config;
+  std::string precision = "fp32";
+  std::string io_type;
+  std::vector<std::string> shapes, values, knobs;
+  /// Those given of the options that only building from ONNX can obey.
+  std::vector<std::string> build_only;
+  std::filesystem::path engine_file;
+
+  // Running.
+  std::vector<std::string> inputs, outputs, random;
+  tools::PictureOptions pictures;
+  std::string picture_range;
+
+  // Timing.
+  double round_seconds = 0.25;
+  bool profile = false;
+
+  BuilderConfig builder_config() const;
+  tools::PictureOptions picture_options() const;
+  tools::RandomOptions random_options() const;
+};
+
+}  // namespace kiln::command
