@@ -10,12 +10,26 @@ set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 add_compile_options(-Wall -Wextra -Werror -Wno-missing-field-initializers -Wno-sign-compare
                     -fno-semantic-interposition)
 
+option(KILN_BUILD_PYTHON "Build the Python module" ON)
 option(KILN_BUILD_TESTS "Build the C++ tests" ON)
 
 include(cmake/layers.cmake)
 
 add_subdirectory(src)
+add_subdirectory(src/api)
+add_subdirectory(tools)
+if(KILN_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 if(KILN_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
 endif()
+
+# All but the tests.
+add_custom_target(product)
+foreach(part kiln_command kiln_python kiln_onnx kiln_cpu kiln_cuda)
+  if(TARGET ${part})
+    add_dependencies(product ${part})
+  endif()
+endforeach()

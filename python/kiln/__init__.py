@@ -1,0 +1,45 @@
+"""kiln compiles ONNX models into engines that run fast on NVIDIA GPUs and on CPUs.
+
+engine = kiln.build("model.onnx", precision="fp16")
+outputs = engine.run({"x": array})
+"""
+
+from typing import Literal
+
+from kiln import _native
+from kiln._arrays import DeviceArray
+from kiln._build import build, load
+from kiln._engine import Context, Engine, Port
+from kiln._native import Error, Layer, LayerTime
+
+__all__ = [
+    "Context",
+    "DeviceArray",
+    "Engine",
+    "Error",
+    "Layer",
+    "LayerTime",
+    "Port",
+    "build",
+    "devices",
+    "load",
+    "set_log_level",
+]
+__version__ = _native.version()
+
+Error.__module__ = __name__
+
+
+def devices() -> list[str]:
+    """The devices that kiln can use here: "cpu", then "cuda:0" and so on. `kiln doctor` says why."""
+    names = ["cpu"]
+    try:
+        while True:
+            names.append(_native.open_device(f"cuda:{len(names) - 1}").name)
+    except Error:
+        return names
+
+
+def set_log_level(level: Literal["debug", "info", "warning", "error", "off"]) -> None:
+    """Sets the least severe messages that kiln writes to standard error."""
+    _native.set_log_level(_native.LogLevel[level])

@@ -1,0 +1,249 @@
+"""Engines, and the contexts in which they run."""
+
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from kiln import _arrays, _dtypes, _native
+from kiln._arrays import Borrowed, DeviceArray
+from kiln._native import Error, Layer, LayerTime
+
+Arrays = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output. A size that varies is given by its name, such as "batch" or "4 * height"."""
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str, ...]
+    sequence: bool = False
+    optional: bool = False
+
+    @classmethod
+    def _of(cls, info: _native.PortInfo) -> "Port":
+        sizes = zip(info.shape, info.size_names, strict=True)
+        shape = tuple(extent if extent >= 0 else name for extent, name in sizes)
+        return cls(info.name, _dtypes.to_numpy(info.dtype), shape, info.sequence, info.optional)
+
+
+class Engine:
+    """A model made ready for one device, by `kiln.build` or `kiln.load`. Threads may share it."""
+
+    def __init__(self, engine: _native.Engine) -> None:
+        self._engine = engine
+        self._idle_contexts: list[Context] = []
+
+    @property
+    def device(self) -> str:
+        """Where it runs: "cpu" or "cuda:N"."""
+        return self._engine.device.name
+
+    @property
+    def device_description(self) -> str:
+        return self._engine.device.description
+
+    @property
+    def inputs(self) -> list[Port]:
+        return [Port._of(info) for info in self._engine.inputs]
+
+    @property
+    def outputs(self) -> list[Port]:
+        return [Port._of(info) for info in self._engine.outputs]
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """How it was built."""
+        return self._engine.settings
+
+    @property
+    def targets(self) -> list[str]:
+        """The devices for which it holds tuned code."""
+        return self._engine.targets
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The kernels after fusion, in the order in which they run."""
+        return self._engine.layers()
+
+    def run(self, inputs: Arrays, outputs: Arrays | None = None, stream: int | None = None) -> dict[str, Any]:
+        """Runs the model and waits, as `Context.run` does. Each concurrent call has a context of its own."""
+        try:
+            context = self._idle_contexts.pop()
+        except IndexError:
+            context = self.context()
+        results = context.run(inputs, outputs, stream)
+        self._idle_contexts.append(context)
+        return results
+
+    def context(self) -> "Context":
+        return Context(self._engine)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """The file is written whole or not at all."""
+        self._engine.save(path)
+
+    def serialize(self) -> bytes:
+        """What `save` would write."""
+        return self._engine.serialize().bytes().tobytes()
+
+    def __repr__(self) -> str:
+        return f"<Engine '{self._engine.name}' on {self.device}>"
+
+
+class Context:
+    """The memory and the queue for one run at a time, from `Engine.context`."""
+
+    def __init__(self, engine: _native.Engine) -> None:
+        self._engine = engine
+        self._device = engine.device
+        self._outputs = engine.outputs
+        self._sequences = {port.name: port.dtype for port in engine.inputs if port.sequence}
+        self._context = _native.Context(engine)
+        self._stream: int | None = None
+        # Other libraries' memory that the last run uses.
+        self._borrowed: list[Borrowed] = []
+
+    def run(self, inputs: Arrays, outputs: Arrays | None = None, stream: int | None = None) -> dict[str, Any]:
+        """Runs the model, waits, and returns the outputs by name.
+
+        Host arrays give NumPy arrays. If an input is on the GPU it is used in place, and the outputs stay
+        there as `DeviceArray`s. A sequence is a list, and an absent optional is None.
+
+        Args:
+            inputs: By name, NumPy arrays or any that speak DLPack.
+            outputs: Arrays on the engine's device to write those outputs to. They are returned themselves.
+            stream: The CUDA stream to run on, as an integer; the default stream if none is given.
+        """
+        if not isinstance(inputs, Mapping):
+            names = ", ".join(f"'{port.name}': ..." for port in self._engine.inputs)
+            raise Error(f"the inputs must be a dict by name\n  fix: pass {{{names}}}")
+        on_gpu = any(_arrays.gpu_of(value) is not None for value in inputs.values())
+        if not on_gpu and not outputs:
+            if stream is not None or self._stream is not None:  # an earlier call's stream may be gone
+                self._use_stream(stream)
+            return self._gather(self._context.run(dict(self._host_tensors(inputs))))
+
+        outputs = outputs or {}
+        self._start(inputs, outputs, stream)
+        self.wait()
+        return {
+            port.name: outputs[port.name] if port.name in outputs else self._new_output(port.name, on_gpu)
+            for port in self._outputs
+        }
+
+    def enqueue(self, inputs: Arrays, outputs: Arrays, stream: int | None = None) -> None:
+        """Starts a run in stream order and returns at once. Every output needs an array.
+
+        As for any work on a stream, the arrays must stay alive until it has finished.
+        """
+        if missing := [port.name for port in self._outputs if port.name not in outputs]:
+            raise Error(f"enqueue needs an array for every output, but has none for {missing}")
+        self._start(inputs, outputs, stream)
+
+    def wait(self) -> None:
+        """Waits for the runs that were started, and raises any overflow or bad index that they met."""
+        self._context.wait()
+        self._borrowed = []
+
+    def time(self, inputs: Arrays, count: int = 100) -> list[float]:
+        """The device's seconds for each of `count` back-to-back runs, with the inputs already on it."""
+        self._start(inputs, {}, None)
+        return self._context.time(count)
+
+    def profile(self, inputs: Arrays, repeats: int = 5) -> list[LayerTime]:
+        """Times each layer alone."""
+        self._start(inputs, {}, None)
+        return self._context.profile(repeats)
+
+    def _use_stream(self, stream: int | None) -> None:
+        stream = stream or _arrays.DEFAULT_STREAM
+        if self._device.is_gpu and stream != self._stream:
+            self._context.use_stream(stream)
+            self._stream = stream
+
+    def _host_tensors(self, inputs: Arrays) -> Iterator[tuple[str, _native.Tensor]]:
+        for name, value in inputs.items():
+            what = f"input '{name}'"
+            if value is None:
+                if not self._engine.input(name).optional:
+                    raise Error(f"{what} is None, but is not optional")
+            elif name not in self._sequences:
+                yield name, _arrays.to_tensor(value, what)
+            elif not isinstance(value, list | tuple):
+                raise Error(f"{what} is a sequence\n  fix: pass a list of arrays")
+            elif not value:
+                yield f"{name}[]", _native.Tensor(self._sequences[name], [0], np.empty(0, np.uint8))
+            else:
+                for position, element in enumerate(value):
+                    yield f"{name}[{position}]", _arrays.to_tensor(element, what)
+
+    def _gather(self, tensors: list[tuple[str, _native.Tensor]]) -> dict[str, Any]:
+        """Makes lists of the sequences, whose elements come under the names x[0], x[1] and so on."""
+        results: dict[str, Any] = dict.fromkeys(port.name for port in self._outputs)
+        for name, tensor in tensors:
+            if name in results:
+                results[name] = _arrays.to_numpy(tensor)
+                continue
+            sequence, position = name.rsplit("[", 1)
+            results[sequence] = results.get(sequence) or []
+            if position != "]":
+                results[sequence].append(_arrays.to_numpy(tensor))
+        return results
+
+    def _start(self, inputs: Arrays, outputs: Arrays, stream: int | None) -> None:
+        if self._engine.is_deferred:
+            raise Error(
+                "this model's inputs decide its ranks, axes or sequences, so it cannot run in place\n"
+                "  fix: call run with NumPy arrays only"
+            )
+        for name in outputs:
+            self._engine.output(name)  # raises for an unknown name
+        for name in inputs:
+            self._engine.input(name)
+        if missing := [port.name for port in self._engine.inputs if port.name not in inputs]:
+            raise Error(f"no value is given for input '{missing[0]}'")
+
+        self._use_stream(stream)
+        self._borrowed = []
+        for name, value in inputs.items():
+            what = f"input '{name}'"
+            if _arrays.gpu_of(value) is None:
+                self._context.upload(name, _arrays.to_tensor(value, what))
+            else:
+                self._context.set_input(name, self._borrow(value, what))
+        for port in self._outputs:
+            if port.name in outputs:
+                self._set_output(port.name, outputs[port.name])
+            else:
+                self._context.allocate_output(port.name)
+        self._context.enqueue()
+
+    def _set_output(self, name: str, value: Any) -> None:
+        what = f"output '{name}'"
+        tensor = self._borrow(value, what)
+        needed = self._context.output_shape(name)
+        if -1 in needed:
+            raise Error(f"the shape of {what} depends on the data, so only kiln can allocate it")
+        if tensor.shape != needed:
+            raise Error(f"{what} has the shape {needed}, but the array given for it has {tensor.shape}")
+        self._context.set_output(name, tensor)
+
+    def _borrow(self, value: Any, what: str) -> _native.DeviceTensor:
+        if not hasattr(value, "__dlpack__"):
+            raise Error(f"{what} must be an array that speaks DLPack, not {type(value).__name__}")
+        gpu = _arrays.gpu_of(value)
+        place = "cpu" if gpu is None else f"cuda:{gpu}"
+        if place != self._device.name:
+            raise Error(f"{what} is on {place}, but the engine runs on {self._device.name}")
+        borrowed = Borrowed.of(value, what, None if gpu is None else self._stream)
+        self._borrowed.append(borrowed)
+        return borrowed.in_place(what)
+
+    def _new_output(self, name: str, on_gpu: bool) -> Any:
+        array = DeviceArray(self._context.output(name), self._device)
+        return array if on_gpu else array.numpy()
