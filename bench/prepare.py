@@ -1,0 +1,31 @@
+"""Exports one workload with its inputs and its strict fp32 result: prepare.py NAME FOLDER"""
+
+import fcntl
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from workloads import WORKLOADS, export
+
+
+def main(name: str, folder: Path) -> None:
+    export(WORKLOADS[name], folder / "model.onnx")
+    model, inputs = WORKLOADS[name].make()
+    np.savez(folder / "inputs.npz", *(x.numpy() for x in inputs))
+
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_tf32 = False
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    # Whoever is timing holds this lock alone.
+    with open(Path(tempfile.gettempdir()) / "torch_peer.lock", "w") as lock, torch.no_grad():
+        fcntl.flock(lock, fcntl.LOCK_SH)
+        want = model.to(device)(*(x.to(device) for x in inputs)).cpu().numpy()
+    np.save(folder / "draft.npy", want)
+    (folder / "draft.npy").replace(folder / "want.npy")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], Path(sys.argv[2]))
