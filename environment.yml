@@ -9,6 +9,7 @@ dependencies:
   - make
   - ccache
   - pkg-config
+  - patchelf
   - gcc_linux-64=15
   - gxx_linux-64=15
   - sysroot_linux-64=2.28
@@ -24,10 +25,11 @@ dependencies:
   - cli11
   - fmt=12.1
   - nlohmann_json
-  - indicators
-  - dlpack
   - libpng
   - libjpeg-turbo
+  - libexif
+  - miniz
+  - zlib
   # CUDA headers, NVRTC and the disassembler: neither a toolkit nor a GPU is needed
   - cuda-version=13.0
   - cuda-cudart-dev
@@ -52,5 +54,8 @@ dependencies:
       - pillow
       - tokenizers
       - huggingface_hub
+      - tqdm
+      - types-tqdm
+      - ml_dtypes
       - pytest-xdist
       - scikit-image

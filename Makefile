@@ -1,0 +1,75 @@
+# make               creates the environment in .env/ and builds kiln
+# make demo          ranks sentences with MiniLM, which it downloads
+# make test          runs every test; those that need a GPU or ../shared are skipped without it
+# make test-models   compares downloaded, published models with ONNX Runtime
+# make lint          checks format, lint and types; `make format` repairs what can be
+# make bundle        packs tools, module and tests into dist/kiln.tar.xz; SUITES=ir packs only those C++ tests
+
+ifneq ($(shell uname -sm),Linux x86_64)
+$(error kiln supports only Linux on x86-64)
+endif
+
+# .env may be a link to another checkout's environment. Then it is used, but never changed.
+ENV_IS_LINK := $(shell test -L .env && echo yes)
+ENV := $(if $(ENV_IS_LINK),$(realpath .env),$(CURDIR)/.env)
+ENV_STAMP := $(if $(ENV_IS_LINK),,.env/environment.yml)
+CONDA = $(or $(shell command -v micromamba || command -v mamba || command -v conda),\
+             $(error kiln needs one of micromamba, mamba and conda to create its environment))
+BUILD := build/default
+JOBS ?= $(shell nproc)
+SUITES ?= $(sort $(patsubst tests/%/,%,$(dir $(wildcard tests/*/*_test.cpp))))
+CXX_FILES = $(shell find include src tools python tests examples -name '*.h' -o -name '*.c' -o -name '*.cpp' \
+                         -o -name '*.cuh')
+
+export PATH := $(ENV)/bin:$(PATH)
+export PYTHONPATH := $(CURDIR)/$(BUILD)/python
+
+.PHONY: all demo test test-models lint format bundle clean
+.NOTPARALLEL:
+
+all: $(BUILD)/build.ninja
+	ninja -C $(BUILD) -j $(JOBS) product
+ifndef ENV_IS_LINK
+	@ln -sf ../../$(BUILD)/bin/kiln .env/bin/kiln
+	@echo ../../../../$(BUILD)/python > .env/lib/python3.12/site-packages/kiln.pth
+endif
+
+.env/environment.yml: environment.yml
+	if [ -d .env/conda-meta ]; then action=update; else action=create; fi; \
+	  CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$(CONDA)" env $$action -q -p "$(ENV)" -f $<
+	cp $< $@
+
+# Only CMake needs the environment activated, to find the compiler.
+$(BUILD)/build.ninja: | $(ENV_STAMP)
+	"$(CONDA)" run -p "$(ENV)" cmake --preset default
+
+demo: all
+	python examples/rank_sentences.py
+
+test: all
+	ninja -C $(BUILD) -j $(JOBS)
+	ctest --preset default -j $(JOBS)
+	OMP_WAIT_POLICY=passive python -m pytest -n $(JOBS) --maxprocesses 8
+
+test-models: all
+	python -m pytest tests/models
+
+lint: all
+	@clang-format --dry-run --Werror $(CXX_FILES)
+	ruff format --check
+	ruff check
+	mypy
+	ninja -C $(BUILD) -j $(JOBS)
+	python scripts/tidy.py $(BUILD)
+
+format: | $(ENV_STAMP)
+	@clang-format -i $(CXX_FILES)
+	ruff check --fix-only
+	ruff format
+
+bundle: all
+	ninja -C $(BUILD) -j $(JOBS) product $(SUITES:%=%_tests)
+	python scripts/bundle.py $(BUILD) dist/kiln.tar.xz $(SUITES:%=%_tests)
+
+clean:
+	rm -rf build dist

@@ -1,0 +1,68 @@
+"""Runs clang-tidy on a finished build's sources: tidy.py BUILD_DIR [PATH_PREFIX ...]
+
+A file that passed is not checked again until it, a header that it includes or the checks change. The
+verdicts are kept by content in the user's cache folder, so that every checkout shares them.
+"""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+SOURCE = Path(__file__).resolve().parents[1]
+ENVIRONMENT = Path(sys.prefix).resolve()
+PASSED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kiln-tidy"
+# A header gets the same verdict from every file that includes it, and these decide the rest.
+SETTINGS = [SOURCE / ".clang-tidy", SOURCE / "environment.yml"]
+
+
+@cache
+def digest(path: Path) -> bytes:
+    if path.resolve().is_relative_to(ENVIRONMENT):
+        return b""
+    return hashlib.sha256(path.read_bytes()).digest()
+
+
+def included_files(build: Path) -> dict[Path, list[Path]]:
+    """By object file, as the compiler reported them to Ninja. The source comes first."""
+    report = subprocess.check_output(["ninja", "-C", build, "-t", "deps"], text=True)
+    records = [block.splitlines() for block in report.split("\n\n") if ": #deps" in block]
+    return {
+        build / lines[0].split(": #deps")[0]: [build / line.strip() for line in lines[1:]]
+        for lines in records
+    }
+
+
+def check(build: Path, source: Path, included: list[Path]) -> bool:
+    verdict = PASSED / hashlib.sha256(b"".join(map(digest, [*SETTINGS, *included]))).hexdigest()
+    if verdict.exists():
+        return True
+    command = ["clang-tidy", "--quiet", "-p", str(build), "--extra-arg=-w", str(source)]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        print(result.stdout or result.stderr, flush=True)
+        return False
+    verdict.touch()
+    return True
+
+
+def main(build: Path, prefixes: list[str]) -> int:
+    PASSED.mkdir(parents=True, exist_ok=True)
+    included = included_files(build)
+    roots = tuple(
+        str(SOURCE / prefix) for prefix in prefixes or ["src", "tools", "python", "tests", "examples"]
+    )
+    entries = json.loads((build / "compile_commands.json").read_text())
+    jobs = {Path(e["file"]): included[build / e["output"]] for e in entries if e["file"].startswith(roots)}
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        failures = list(pool.map(lambda source: check(build, source, jobs[source]), jobs)).count(False)
+    print(f"clang-tidy: {len(jobs)} files, {failures} with findings")
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(Path(sys.argv[1]).resolve(), sys.argv[2:]))
