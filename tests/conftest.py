@@ -6,7 +6,7 @@ import pytest
 
 import kiln
 
-ROOT = Path(__file__).resolve().parents[2]
+ROOT = Path(__file__).resolve().parents[1]
 # A build tree and a bundle both have bin/ beside python/.
 PROGRAMS = Path(kiln.__file__).parents[2] / "bin"
 
