@@ -43,7 +43,7 @@ Tensor read_file(const fs::path& path) {
   return bytes;
 }
 
-void write_file(const fs::path& path, std::span<const std::string_view> pieces) {
+void write_file(const fs::path& path, std::span<const std::string_view> pieces, Durability durability) {
   std::error_code ignored;
   if (fs::is_other(path, ignored)) {  // a device or a pipe must be written to, not replaced
     const File file(std::fopen(path.c_str(), "wbe"));
@@ -56,7 +56,7 @@ void write_file(const fs::path& path, std::span<const std::string_view> pieces) 
   const File file(std::fopen(draft.c_str(), "wbxe"));
   const fs::file_status old = fs::status(target, ignored);
   if (file && fs::is_regular_file(old)) fs::permissions(draft, old.permissions(), ignored);
-  if (write_pieces(file, pieces) && fsync(fileno(file.get())) == 0 &&
+  if (write_pieces(file, pieces) && (durability == Durability::Process || fsync(fileno(file.get())) == 0) &&
       std::rename(draft.c_str(), target.c_str()) == 0) {
     return;
   }

@@ -1,19 +1,13 @@
 #pragma once
 
 #include <chrono>
-#include <functional>
 #include <mutex>
 #include <string>
-#include <string_view>
 
 #include "base/elements.h"
 #include "kiln/progress.h"
 
 namespace kiln::compiler {
-
-using kiln::Cancelled;
-using kiln::ProgressEvent;
-using kiln::ProgressMonitor;
 
 /// Reports a stretch of work from construction to destruction, and logs its wall time at debug level.
 class Phase {
@@ -28,13 +22,15 @@ class Phase {
   void step();
 
  private:
+  Phase(ProgressMonitor monitor, std::string parent, std::string name, i64 steps);
   bool report(ProgressEvent::Kind kind) const;
 
   ProgressMonitor monitor_;
-  std::string name_;
   std::string parent_;
+  std::string name_;
   i64 done_ = 0;
   i64 total_;
+  bool cancelled_ = false;
   std::mutex mutex_;
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };

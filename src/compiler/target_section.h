@@ -12,8 +12,8 @@ namespace kiln::compiler {
 /// is made again.
 struct TargetSection {
   std::string target;  ///< DeviceInfo::target
-  /// By the digest of a region's key, the name of the winner for each size that the graph is tuned for, and
-  /// then that of the unguarded fallback if one is needed.
+  /// By the digest of a region's key: the name of the winner for each size bucket, and then that of the
+  /// unguarded fallback. A name is empty where none is needed.
   std::map<std::string, std::vector<std::string>> choices;
   Binaries binaries;
 };

@@ -1,0 +1,81 @@
+#include "compiler/disk_cache.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/log.h"
+
+namespace kiln::compiler {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Precedes the value in an entry's file.
+std::string seal_of(std::string_view key, std::string_view value) {
+  return fmt::format("{:016x}\n", hash_combine(hash_text(key), hash_text(value)));
+}
+
+fs::path path_in(const char* variable) {
+  const char* value = std::getenv(variable);
+  return value ? value : "";
+}
+
+}  // namespace
+
+DiskCache::DiskCache(const fs::path& folder) {
+  const fs::path entries = folder / "v1";
+  std::error_code ignored;
+  fs::create_directories(folder, ignored);
+  mkdir(entries.c_str(), S_IRWXU);
+  struct stat status{};
+  if (stat(entries.c_str(), &status) != 0) {
+    log(LogLevel::Info, "tuning results are not kept: cannot create {}", entries.string());
+  } else if (status.st_uid != geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0) {
+    // It holds code that will run.
+    log(LogLevel::Warning, "not using the cache in {}: another user can write to it", entries.string());
+  } else {
+    folder_ = entries;
+  }
+}
+
+DiskCache DiskCache::of_user() {
+  if (const fs::path folder = path_in("KILN_CACHE_DIR"); !folder.empty()) return DiskCache(folder);
+  if (const fs::path xdg = path_in("XDG_CACHE_HOME"); xdg.is_absolute()) return DiskCache(xdg / "kiln");
+  std::error_code ignored;
+  const fs::path home = path_in("HOME");
+  return fs::is_directory(home, ignored) ? DiskCache(home / ".cache" / "kiln") : DiskCache();
+}
+
+std::optional<std::string> DiskCache::find(std::string_view key) const {
+  const fs::path path = folder_ / digest(key);
+  std::error_code ignored;
+  if (folder_.empty() || !fs::exists(path, ignored)) return std::nullopt;
+  try {
+    const Tensor bytes = read_file(path);
+    const std::string_view entry = as_text(bytes);
+    const std::string_view value = entry.substr(entry.find('\n') + 1);
+    require(entry.starts_with(seal_of(key, value)), "{} is damaged", path.string());
+    return std::string(value);
+  } catch (const Error& error) {
+    log(LogLevel::Info, "rebuilding a cache entry: {}", error.cause());
+    return std::nullopt;
+  }
+}
+
+void DiskCache::insert(std::string_view key, std::string_view value) const {
+  if (folder_.empty()) return;
+  try {
+    const std::string seal = seal_of(key, value);
+    const std::string_view pieces[] = {seal, value};
+    write_file(folder_ / digest(key), pieces, Durability::Process);
+  } catch (const Error& error) {
+    log(LogLevel::Debug, "not cached: {}", error.cause());
+  }
+}
+
+}  // namespace kiln::compiler

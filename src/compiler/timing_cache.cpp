@@ -1,0 +1,62 @@
+#include "compiler/timing_cache.h"
+
+#include <ranges>
+
+#include "base/error.h"
+#include "base/hash.h"
+
+namespace kiln::compiler {
+namespace {
+
+// This line, then the digest of the rest, then a line of "key winner" for each entry.
+constexpr std::string_view kHeading = "kiln timing cache 1\n";
+
+}  // namespace
+
+void TimingCache::merge(std::string_view bytes) {
+  if (bytes.empty()) return;
+  constexpr const char* kRemedy = "delete it; the next build makes a new one";
+  if (!bytes.starts_with(kHeading))
+    throw Error("this is not a timing cache of this version of kiln", kRemedy);
+  bytes.remove_prefix(kHeading.size());
+  const std::size_t digest_end = bytes.find('\n');
+  const std::string_view entries = bytes.substr(digest_end + 1);
+  if (bytes.substr(0, digest_end) != digest(entries)) throw Error("the timing cache is damaged", kRemedy);
+
+  const std::scoped_lock lock(mutex_);
+  for (const auto characters : std::views::split(entries, '\n')) {
+    const std::string_view line(characters.begin(), characters.end());
+    const std::size_t space = line.find(' ');
+    if (space != std::string_view::npos) winners_.emplace(line.substr(0, space), line.substr(space + 1));
+  }
+}
+
+std::string TimingCache::serialize() const {
+  const std::scoped_lock lock(mutex_);
+  std::string entries;
+  for (const auto& [key, winner] : winners_) entries += fmt::format("{} {}\n", key, winner);
+  return fmt::format("{}{}\n{}", kHeading, digest(entries), entries);
+}
+
+std::size_t TimingCache::size() const {
+  const std::scoped_lock lock(mutex_);
+  return winners_.size();
+}
+
+void TimingCache::clear() {
+  const std::scoped_lock lock(mutex_);
+  winners_.clear();
+}
+
+std::optional<std::string> TimingCache::find(const std::string& key) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = winners_.find(key);
+  return found == winners_.end() ? std::nullopt : std::optional(found->second);
+}
+
+void TimingCache::insert(const std::string& key, const std::string& winner) {
+  const std::scoped_lock lock(mutex_);
+  winners_[key] = winner;
+}
+
+}  // namespace kiln::compiler
