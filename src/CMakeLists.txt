@@ -20,5 +20,11 @@ kiln_layer(passes USES kiln_reference)
 kiln_layer(compiler USES kiln_passes)
 
 kiln_layer(runtime USES kiln_compiler)
+find_package(flatbuffers CONFIG REQUIRED)
+add_custom_command(OUTPUT generated/engine_file_generated.h
+  COMMAND flatbuffers::flatc --cpp --cpp-std c++17 -o generated ${CMAKE_CURRENT_SOURCE_DIR}/runtime/engine_file.fbs
+  DEPENDS runtime/engine_file.fbs)
+target_sources(kiln_runtime PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated/engine_file_generated.h)
+target_include_directories(kiln_runtime SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 kiln_layer(builder USES kiln_network kiln_runtime)

@@ -33,6 +33,9 @@ struct LayerInfo {
   std::vector<std::string> origins;
   double flops = 0;
   double bytes = 0;
+  DType dtype = DType::F32;  ///< of the op's first operand, or else of the result
+  Extents shape;             ///< of the result
+  std::vector<int> sources;  ///< in Engine::layers(), the earlier ones whose results it reads
 };
 
 struct LayerTime {

@@ -20,7 +20,7 @@ struct GraphSettings {
   std::optional<DType> io_type;
   /// Wildcard patterns: source layers that stay in the model's own types.
   std::vector<std::string> keep_wide;
-  std::vector<runtime::Profile> profiles;
+  std::vector<Profile> profiles;
   /// Values of the network that become outputs too, after its own.
   std::vector<std::string> extra_outputs;
 };
@@ -30,7 +30,7 @@ struct DeviceSettings {
   std::string device = "auto";  ///< or "cpu", "cuda", "cuda:N"
   compiler::Knobs knobs;
   compiler::TuneSettings tuning;
-  compiler::ProgressMonitor progress;
+  ProgressMonitor progress;
 };
 
 struct BuildSettings : GraphSettings, DeviceSettings {

@@ -9,6 +9,8 @@
 
 namespace kiln::runtime {
 
+class Execution;
+
 /// Gives device memory for an output once its shape is known.
 using OutputAllocator = std::function<void*(std::size_t bytes, const Extents& shape)>;
 
@@ -23,10 +25,10 @@ class Context {
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
 
-  const Engine& engine() const;
+  const Engine& engine() const { return *engine_; }
 
-  /// Runs on host tensors and waits. The outputs are new tensors, in the engine's order. Replaces whatever
-  /// the calls below have set.
+  /// Runs on host tensors and waits. The outputs are new tensors, in the engine's order. Forgets the
+  /// addresses and allocators that the calls below have set.
   std::vector<NamedTensor> run(const NamedTensors& inputs);
 
   // Running on device memory, which for the CPU is host memory. Ports go by position, and settings last until
@@ -73,8 +75,13 @@ class Context {
   std::vector<LayerTime> profile(int repeats = 5);
 
  private:
-  class State;
-  std::unique_ptr<State> state_;
+  Execution& execution() const;
+  std::vector<NamedTensor> run_specialized(const NamedTensors& inputs);
+
+  EnginePtr engine_;
+  std::unique_ptr<Execution> execution_;
+  /// For a deferred network instead: contexts of the engines that have stood in for it, the latest first.
+  std::vector<std::unique_ptr<Context>> variants_;
 };
 
 }  // namespace kiln::runtime

@@ -21,10 +21,6 @@ class Engine;
 using EnginePtr = std::shared_ptr<const Engine>;
 using NamedTensors = std::map<std::string, Tensor>;
 
-using kiln::kUnknownExtent;
-using kiln::LayerInfo;
-using kiln::PortInfo;
-
 /// Builds the engines that stand in for one with a deferred network. Thread-safe.
 class Specializer {
  public:
@@ -57,6 +53,8 @@ class Engine {
   int input_index(std::string_view name) const;
   int output_index(std::string_view name) const;
 
+  /// An engine without profiles has an empty one at 0.
+  Profile profile(int index) const;
   /// The shape that an input is tuned for: its `opt` in that profile, or else a guess that the graph accepts.
   Extents typical_shape(int input, int profile = 0) const;
   std::vector<LayerInfo> layers() const;
@@ -66,8 +64,9 @@ class Engine {
   /// has no range.
   std::size_t arena_bytes(int profile = 0) const;
 
-  /// Null unless the network is deferred. Then only Context::run() works, and there is no plan.
+  /// Null unless the network is deferred. Then only Context::run() works, and graph() and plan() throw.
   const Specializer* specializer() const { return specializer_.get(); }
+  const Graph& graph() const;
   const compiler::Plan& plan() const;
 
  private:

@@ -10,7 +10,7 @@
 #include "compiler/device.h"
 #include "compiler/target_section.h"
 #include "ir/graph.h"
-#include "runtime/profile.h"
+#include "kiln/profile.h"
 
 namespace kiln::runtime {
 

@@ -1,0 +1,70 @@
+#include "runtime/workspace.h"
+
+#include <algorithm>
+
+#include "runtime/on_exit.h"
+
+namespace kiln::runtime {
+namespace {
+
+std::string names_of(const Origin& origin) {
+  constexpr std::size_t kMostNames = 6;
+  if (origin.empty()) return "a kernel";
+  const auto shown = std::span(origin).first(std::min(origin.size(), kMostNames));
+  return fmt::format(
+      "node{} '{}'{}", origin.size() > 1 ? "s" : "", fmt::join(shown, "', '"),
+      origin.size() > kMostNames ? fmt::format(" and {} more", origin.size() - kMostNames) : "");
+}
+
+}  // namespace
+
+Workspace::Workspace(const Backend& backend, const compiler::Plan& plan)
+    : backend_(backend), plan_(plan), queue_(backend.new_queue()) {}
+
+void Workspace::copy(void* to, const void* from, i64 bytes) {
+  if (bytes > 0) queue_->copy(to, from, bytes);
+}
+
+void Workspace::wait() {
+  queue_->wait();
+  raise_fault();
+}
+
+void Workspace::raise_fault() {
+  const u32 word = queue_->take_fault();
+  if (word == 0) return;
+  const u32 id = word >> kFaultBits;
+  ensure(id < plan_.steps.size(), "a fault names step {} of {}", id, plan_.steps.size());
+  const std::string where = names_of(plan_.steps[id].step().region.origin);
+  if (static_cast<Fault>(word - (id << kFaultBits)) == Fault::BadIndex) {
+    throw Error(where + ": an index is out of range",
+                "check the inputs that serve as indices, such as token ids");
+  }
+  throw Error(where + ": a value is too large for the narrow float type in which it is stored",
+              "rebuild with --keep-wide for those nodes, or with --precision bf16 or fp32");
+}
+
+void* Workspace::reserve(DeviceMemory& memory, i64 bytes, i64 kept) {
+  allocated_bytes_ -= memory.capacity();
+  const OnExit count([&] { allocated_bytes_ += memory.capacity(); });
+  return memory.reserve(backend_, *queue_, bytes, kept);
+}
+
+void* Workspace::arena(i64 bytes) {
+  if (loan_.address && bytes <= loan_.bytes) return loan_.address;
+  if (loan_.address && !loan_.should_suffice()) {
+    throw Error(
+        fmt::format("these shapes need {} bytes for intermediate values, but the context was given {}", bytes,
+                    loan_.bytes),
+        "give it as much as the engine's arena_bytes()");
+  }
+  return reserve(arena_, bytes);
+}
+
+void Workspace::lend_arena(void* address, i64 bytes, std::function<bool()> should_suffice) {
+  require(compiler::is_aligned(address, compiler::kAllocationAlignment),
+          "a context's memory must be aligned to {} bytes", compiler::kAllocationAlignment);
+  loan_ = {address, bytes, std::move(should_suffice)};
+}
+
+}  // namespace kiln::runtime

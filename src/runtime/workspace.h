@@ -1,0 +1,54 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "compiler/device_memory.h"
+#include "compiler/plan.h"
+
+namespace kiln::runtime {
+
+using compiler::DeviceMemory;
+
+/// What the runners of one context share: the queue, the arena, and the count of memory.
+class Workspace {
+ public:
+  Workspace(const Backend& backend, const compiler::Plan& plan);
+
+  Queue& queue() { return *queue_; }
+  /// Queue::copy, unless there is nothing to copy.
+  void copy(void* to, const void* from, i64 bytes);
+  /// Waits for the queue, and then calls raise_fault().
+  void wait();
+  /// Throws if a kernel has reported a fault since the last call.
+  void raise_fault();
+
+  /// See DeviceMemory::reserve.
+  void* reserve(DeviceMemory& memory, i64 bytes, i64 kept = 0);
+  i64 allocated_bytes() const { return allocated_bytes_; }
+
+  /// The same address for every segment, until one needs more.
+  void* arena(i64 bytes);
+  /// Uses the caller's memory instead. Packing is not quite monotonic in the sizes, and some sizes depend on
+  /// data, so where memory that `should_suffice` does not, the workspace's own steps in.
+  void lend_arena(void* address, i64 bytes, std::function<bool()> should_suffice);
+
+  /// If set, it sees each launch before its segment runs.
+  std::function<void(const Launch&, const Bindings&)> observer;
+
+ private:
+  struct Loan {
+    void* address = nullptr;
+    i64 bytes = 0;
+    std::function<bool()> should_suffice;
+  };
+
+  const Backend& backend_;
+  const compiler::Plan& plan_;
+  std::unique_ptr<Queue> queue_;
+  DeviceMemory arena_;
+  Loan loan_;
+  i64 allocated_bytes_ = 0;
+};
+
+}  // namespace kiln::runtime
