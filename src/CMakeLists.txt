@@ -28,3 +28,5 @@ target_sources(kiln_runtime PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated/engine
 target_include_directories(kiln_runtime SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 
 kiln_layer(builder USES kiln_network kiln_runtime)
+
+add_subdirectory(backends/cpu)

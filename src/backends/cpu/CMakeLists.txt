@@ -1,0 +1,13 @@
+find_package(hwy CONFIG REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(kiln_cpu MODULE ${sources})
+kiln_expose_headers(kiln_cpu backends/cpu)
+target_link_libraries(kiln_cpu PRIVATE kiln_core hwy::hwy hwy::hwy_contrib OpenMP::OpenMP_CXX)
+set_target_properties(kiln_cpu PROPERTIES CXX_VISIBILITY_PRESET hidden)
+target_compile_options(kiln_cpu PRIVATE -fno-math-errno)
+
+# On x86 the vector loops are compiled for AVX-512, AVX2 and SSE2; the variants between them gain nothing.
+target_compile_definitions(kiln_cpu PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE)")

@@ -1,0 +1,137 @@
+#include "compiler/backend.h"
+
+#include <hwy/targets.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+
+#include "backends/cpu/prepare.h"
+#include "backends/cpu/queue.h"
+#include "backends/cpu/tactics/panels.h"
+#include "backends/cpu/tactics/tactic.h"
+#include "backends/cpu/threads.h"
+#include "base/parallel.h"
+
+namespace kiln::cpu {
+namespace {
+
+// A typical core, for estimates.
+constexpr double kCyclesPerSecond = 3.5e9;
+constexpr double kBytesPerSecond = 25e9;
+
+struct Settings {
+  int threads = std::min(thread_count(), available_cores());
+  bool emulate_narrow = false;
+
+  explicit Settings(const std::map<std::string, std::string>& knobs) {
+    for (const auto& [name, value] : knobs) {
+      if (name == "threads") {
+        constexpr int kMostThreads = 4096;
+        const char* end = value.data() + value.size();
+        const auto [stop, error] = std::from_chars(value.data(), end, threads);
+        require(stop == end && error == std::errc() && threads >= 1 && threads <= kMostThreads,
+                "the CPU knob threads takes a number from 1 to {}, not '{}'", kMostThreads, value);
+      } else if (name == "emulate-narrow") {
+        require(value == "0" || value == "1", "the CPU knob emulate-narrow takes 0 or 1, not '{}'", value);
+        emulate_narrow = value == "1";
+      } else {
+        throw Error(fmt::format("the CPU back end has no knob '{}'", name), "use threads or emulate-narrow");
+      }
+    }
+  }
+};
+
+/// The name of the instruction set in use. The choice holds for the whole process, since packed weights
+/// depend on it.
+const char* choose_instruction_set() {
+  const char* most = std::getenv("KILN_CPU_ISA");
+  const auto lower_case_name = [](i64 target) {
+    std::string name = target == HWY_AVX3 ? "avx512" : hwy::TargetName(target);
+    std::ranges::transform(name, name.begin(), [](char c) { return static_cast<char>(std::tolower(c)); });
+    return name;
+  };
+  std::vector<std::string> names;
+  i64 better = 0;
+  for (const i64 target : hwy::SupportedAndGeneratedTargets()) {
+    names.push_back(lower_case_name(target));
+    if (!most || names.back() == most) {
+      hwy::DisableTargets(better);
+      static const std::string kChosen = names.back();
+      return kChosen.c_str();
+    }
+    better |= target;
+  }
+  throw Error(fmt::format("KILN_CPU_ISA is '{}', which this processor lacks or kiln does not know", most),
+              fmt::format("unset it, or use one of {}", fmt::join(names, ", ")));
+}
+
+const Tactic& tactic_of(const Node* anchor) {
+  if (!anchor) return kMapTactic;
+  const Tactic* tactic = tactic_for(*anchor);
+  ensure(tactic != nullptr, "{} was not expanded for the CPU", describe(*anchor));
+  return *tactic;
+}
+
+class CpuBackend : public Backend {
+ public:
+  explicit CpuBackend(const BackendOptions& options) : settings_(options.knobs) {
+    static const char* const kInstructionSet = choose_instruction_set();
+    const int threads = settings_.threads;
+    info_.name = fmt::format("CPU ({}, {} thread{})", kInstructionSet, threads, threads == 1 ? "" : "s");
+    info_.target =
+        fmt::format("cpu {}{}", kInstructionSet, settings_.emulate_narrow ? " emulate-narrow" : "");
+    info_.shares_host_memory = true;
+    info_.f32_flops = info_.narrow_flops = 2 * threads * kCyclesPerSecond / product_cycles(1);
+    info_.bytes_per_second = kBytesPerSecond * threads;
+  }
+
+  const DeviceInfo& info() const override { return info_; }
+  Graph prepare(const Graph& graph) const override { return cpu::prepare(graph, settings_.emulate_narrow); }
+
+  OperandNeed need(const Node& anchor, int operand) const override {
+    const Tactic& tactic = tactic_of(&anchor);
+    return tactic.need ? tactic.need(anchor, operand) : OperandNeed();
+  }
+  Extents result_order(const Node& anchor) const override {
+    const Tactic& tactic = tactic_of(&anchor);
+    return tactic.result_order ? tactic.result_order(anchor) : Extents();
+  }
+  bool takes_epilogue(const Node& anchor) const override { return tactic_of(&anchor).takes_epilogue; }
+
+  // One candidate: timing a kernel alone finds its weights in cache, where a whole model does not, and so
+  // would choose worse than the tactics' own estimates.
+  std::vector<Candidate> propose(const Region& region, const Bindings& typical) const override {
+    Choice choice = tactic_of(region.anchor).choose(region, typical);
+    const double seconds =
+        std::max(region.flops(typical) / info_.f32_flops, region.bytes(typical) / info_.bytes_per_second);
+    return {{.name = std::move(choice.name),
+             .estimated_seconds = seconds,
+             .plain = true,
+             .load = [load = choice.load, typical](const Region& equal, const Binaries&) {
+               return load(equal, typical);
+             }}};
+  }
+
+  std::shared_ptr<void> allocate(std::size_t bytes) const override {
+    constexpr i64 kAlignment = 256;
+    void* memory =
+        std::aligned_alloc(kAlignment, round_up(std::max<i64>(static_cast<i64>(bytes), 1), kAlignment));
+    require(memory != nullptr, "out of memory: cannot allocate {} bytes", bytes);
+    return {memory, std::free};
+  }
+
+  std::unique_ptr<Queue> new_queue() const override { return new_host_queue(settings_.threads); }
+
+ private:
+  Settings settings_;
+  DeviceInfo info_;
+};
+
+}  // namespace
+}  // namespace kiln::cpu
+
+extern "C" [[gnu::visibility("default")]] void kiln_open_backend(const kiln::BackendOptions& options,
+                                                                 std::shared_ptr<kiln::Backend>& result) {
+  result = std::make_shared<kiln::cpu::CpuBackend>(options);
+}

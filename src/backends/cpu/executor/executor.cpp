@@ -1,0 +1,334 @@
+#include "backends/cpu/executor/executor.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "backends/cpu/simd/copy.h"
+
+namespace kiln::cpu {
+namespace {
+
+using Kind = Step::Kind;
+
+/// Long enough to hide the cost of a step, and short enough for several values to stay in the first cache.
+constexpr i64 kBlockElements = 1024;
+constexpr i64 kSquareSide = 32;
+constexpr i64 kCacheLine = 64;
+
+/// Narrows `range` to the positions p at which first + p * step is not negative.
+void keep_nonnegative(Range& range, i64 first, i64 step) {
+  if (step > 0) {
+    if (first < 0) range.begin = std::max(range.begin, ceil_div(-first, step));
+  } else if (first < 0) {
+    range.end = 0;
+  } else if (step < 0) {
+    range.end = std::min(range.end, first / -step + 1);
+  }
+}
+
+/// A step's value, read as if it had been repeated over the whole block.
+template <class T>
+struct BlockView {
+  const T* data;
+  i64 across = 0, along = 0;
+
+  const T* line(i64 index) const { return data + index * across; }
+};
+
+/// Moves the elements of one line that `mask` lets through, each to or from an offset of its own.
+template <class T, bool kStores>
+void transfer_scattered(T* memory, i64 stride, const BlockView<i64>& offsets, const BlockView<bool>& mask,
+                        i64 line, Range elements, T* values) {
+  const i64* line_offsets = offsets.line(line);
+  const bool* line_mask = mask.line(line);
+  for (i64 i = elements.begin; i < elements.end; ++i) {
+    if (!line_mask[i * mask.along]) continue;
+    T& element = memory[i * stride + line_offsets[i * offsets.along]];
+    (kStores ? element : values[i]) = kStores ? values[i] : element;
+  }
+}
+
+}  // namespace
+
+CompiledProgram::CompiledProgram(const Program& program, const MatrixAxes& axes, const Bindings& typical,
+                                 bool keep_order)
+    : nest_(program, axes, typical, keep_order), steps_(lower_to_steps(nest_)) {}
+
+BoundProgram::BoundProgram(const CompiledProgram& program, const Bindings& sizes)
+    : program_(&program), extents_(evaluate(program.nest_.extents(), sizes)) {
+  const LoopNest& nest = program.nest_;
+  affines_.reserve(program.steps_.affines.size() * (extents_.size() + 1));
+  for (const Affine& affine : program.steps_.affines) {
+    affines_.push_back(affine.base.evaluate(sizes));
+    for (const Dim& stride : affine.strides) affines_.push_back(stride.evaluate(sizes));
+  }
+  for (int loop = 0; loop < extents_.size(); ++loop)
+    (loop < nest.row_loops() ? rows_ : columns_) *= extents_[loop];
+
+  const i64 lines = std::max<i64>(extents_[nest.order().end()[-2]], 1);
+  const i64 length = std::max<i64>(extents_[nest.order().back()], 1);
+  block_length_ = std::min(length, kBlockElements / (nest.transposes() ? std::min(lines, kSquareSide) : 1));
+  // The extra line keeps slots from starting at the same place in a page, where they would evict each other.
+  slot_bytes_ =
+      round_up(std::min(lines * length, kBlockElements) * i64{sizeof(i64)}, kCacheLine) + 5 * kCacheLine;
+}
+
+double BoundProgram::cycles() const {
+  return static_cast<double>(rows_ * columns_) * static_cast<double>(program_->steps_.steps.size()) / 8;
+}
+
+void BoundProgram::run(const Call& call, void* tile) const {
+  const auto& steps = program_->steps_.steps;
+  const auto uses_tile = std::ranges::find_if(steps, [](const Step& step) {
+    return (step.kind == Kind::Load || step.kind == Kind::Store) && step.buffer == kTile;
+  });
+  const i64 row_bytes = uses_tile == steps.end() ? 0 : columns_ * uses_tile->bytes;
+  parallel_for(rows_, cycles(), [&](Range rows) {
+    Executor(*this, call)
+        .run(rows, {0, columns_}, static_cast<std::byte*>(tile) + rows.begin * row_bytes, columns_);
+  });
+}
+
+Executor::Executor(const BoundProgram& program, const Call& call)
+    : program_(program),
+      steps_(program.program_->steps_.steps),
+      order_(program.program_->nest_.order()),
+      call_(call),
+      loops_(static_cast<int>(order_.size())),
+      across_(order_[loops_ - 2]),
+      along_(order_[loops_ - 1]),
+      memory_(program.program_->steps_.slots * program.slot_bytes_ + (steps_.size() + 1) * sizeof(void*)),
+      slots_(memory_.data()) {
+  // One entry before the first stands for a missing argument.
+  values_ = reinterpret_cast<const void**>(slots_ + program.program_->steps_.slots * program.slot_bytes_) + 1;
+  values_[-1] = nullptr;
+  std::fill_n(position_.begin(), loops_, 0);
+}
+
+// Walking the loops.
+
+/// Covers a range of the `size` positions that loops `loop` to `end_loop` - 1 count through with boxes: a
+/// ragged start, whole steps of the first loop, and a ragged end.
+template <class Visit>
+void Executor::for_each_box(int loop, int end_loop, i64 size, Range range, const Visit& visit) {
+  if (loop + 1 == end_loop) {
+    begin_[loop] = range.begin;
+    end_[loop] = range.end;
+    return visit();
+  }
+  const i64 step = size / program_.extents_[loop];
+  while (range.size() > 0) {
+    const i64 start = range.begin % step;
+    const i64 whole = start == 0 ? range.size() / step : 0;
+    const Range inner{start, std::min(step, start + range.size())};
+    begin_[loop] = range.begin / step;
+    end_[loop] = begin_[loop] + std::max<i64>(whole, 1);
+    for_each_box(loop + 1, end_loop, step, inner, visit);
+    range.begin += inner.size() * std::max<i64>(whole, 1);
+  }
+}
+
+void Executor::run(Range rows, Range columns, void* tile, i64 pitch) {
+  if (rows.size() == 0 || columns.size() == 0) return;
+  const int row_loops = program_.program_->nest_.row_loops();
+  tile_ = static_cast<std::byte*>(tile);
+  tile_affine_[0] = -(rows.begin * pitch + columns.begin);
+  for (i64 stride = 1, loop = loops_ - 1; loop >= 0; stride *= program_.extents_[loop--]) {
+    if (loop == row_loops - 1) stride = pitch;
+    tile_affine_[loop + 1] = stride;
+  }
+  for_each_box(0, row_loops, program_.rows_, rows,
+               [&] { for_each_box(row_loops, loops_, program_.columns_, columns, [&] { run_loops(0); }); });
+}
+
+void Executor::move_to(int loop, i64 position) {
+  if (position_[loop] != position) fired_ |= 1u << loop;
+  position_[loop] = position;
+}
+
+void Executor::run_loops(int depth) {
+  if (depth < loops_ - 2) {
+    const int loop = order_[depth];
+    for (i64 position = begin_[loop]; position < end_[loop]; ++position) {
+      move_to(loop, position);
+      run_loops(depth + 1);
+    }
+    return;
+  }
+  const i64 most_length = std::min(program_.block_length_, end_[along_] - begin_[along_]);
+  const i64 most_lines = kBlockElements / most_length;
+  for (i64 line = begin_[across_]; line < end_[across_]; line += most_lines) {
+    move_to(across_, line);
+    for (i64 element = begin_[along_]; element < end_[along_]; element += most_length) {
+      move_to(along_, element);
+      const i64 lines = std::min(most_lines, end_[across_] - line);
+      const i64 length = std::min(most_length, end_[along_] - element);
+      if (lines != lines_ || length != length_) fired_ |= kOnResize;
+      lines_ = lines;
+      length_ = length;
+      run_block();
+    }
+  }
+}
+
+void Executor::run_block() {
+  const Triggers fired = std::exchange(fired_, 0) | kOnEveryBlock;
+  const void** value = values_;
+  for (const Step& step : steps_) {
+    if (step.triggers & fired) *value = evaluate(step);
+    ++value;
+  }
+}
+
+// One block.
+
+Executor::Plane Executor::plane(int affine) const {
+  const i64* terms = affine < 0 ? tile_affine_.data() : &program_.affines_[affine * (loops_ + 1)];
+  i64 first = terms[0];
+  for (int loop = 0; loop < loops_; ++loop) first += terms[loop + 1] * position_[loop];
+  return {first, terms[across_ + 1], terms[along_ + 1]};
+}
+
+Executor::Rectangle Executor::inside(const Step& step) const {
+  Rectangle part{{0, lines_of(step)}, {0, length_of(step)}};
+  for (const int range : step.ranges) {
+    const auto [first, across, along] = plane(range);
+    keep_nonnegative(along == 0 ? part.lines : part.elements, first, across + along);
+  }
+  return part.lines.size() > 0 && part.elements.size() > 0 ? part : Rectangle{};
+}
+
+std::byte* Executor::origin(const Step& access, const Plane& place) const {
+  auto* start = access.buffer == kTile ? tile_ : static_cast<std::byte*>(call_.buffers[access.buffer]);
+  return start + place.first * access.bytes;
+}
+
+bool Executor::is_dense(const Step& access, const Plane& place) const {
+  const i64 length = length_of(access);
+  return (length == 1 || place.along == 1) && (lines_of(access) == 1 || place.across == length);
+}
+
+const void* Executor::evaluate(const Step& step) {
+  std::byte* out = slots_ + step.slot * program_.slot_bytes_;
+  const i64 lines = lines_of(step);
+  const i64 length = length_of(step);
+  const void* first_arg = values_[step.args[0]];
+  switch (step.kind) {
+    case Kind::Constant: return &step.bits;
+    case Kind::Ramp: {
+      const auto [first, across, along] = plane(step.affine);
+      simd::ramp(reinterpret_cast<i64*>(out), first, across, along, lines, length);
+      break;
+    }
+    case Kind::Inside: {
+      const Rectangle part = inside(step);
+      std::memset(out, 0, lines * length);
+      for (i64 line = part.lines.begin; line < part.lines.end; ++line) {
+        std::memset(out + line * length + part.elements.begin, 1, part.elements.size());
+      }
+      break;
+    }
+    case Kind::Load: return load(step, out);
+    case Kind::Map:
+      if (step.store >= 0) {
+        const Step& destination = steps_[step.store];
+        if (const Plane place = plane(destination.affine); is_dense(destination, place)) {
+          out = origin(destination, place);
+        }
+      }
+      step.loop(out, first_arg, values_[step.args[1]], values_[step.args[2]], lines * length);
+      break;
+    case Kind::Repeat: {
+      const Step& source = steps_[step.args[0]];
+      const simd::Strides from{source.varies_across ? length_of(source) : 0, source.varies_along ? 1 : 0};
+      simd::copy(out, {length, 1}, first_arg, from, lines, length, step.bytes);
+      break;
+    }
+    case Kind::Store: store(step); break;
+    case Kind::Report:
+      if (std::memchr(first_arg, 1, lines * length)) call_.report(step.fault);
+      break;
+  }
+  return out;
+}
+
+const void* Executor::load(const Step& step, std::byte* slot) {
+  const Plane place = plane(step.affine);
+  const Rectangle part = inside(step);
+  const i64 count = lines_of(step) * length_of(step);
+  if (step.mask >= 0 || part.lines.size() * part.elements.size() < count) {
+    std::memset(slot, 0, count * step.bytes);
+  } else if (step.offsets < 0 && is_dense(step, place)) {
+    return origin(step, place);
+  }
+  transfer(step, place, part, slot);
+  return slot;
+}
+
+void Executor::store(const Step& step) {
+  const Plane place = plane(step.affine);
+  auto* values = static_cast<std::byte*>(const_cast<void*>(values_[step.args[0]]));
+  const bool written_directly = steps_[step.args[0]].store >= 0 && values == origin(step, place);
+  if (!written_directly) transfer(step, place, inside(step), values);
+}
+
+void Executor::transfer(const Step& step, const Plane& place, const Rectangle& part, std::byte* values) {
+  const bool stores = step.kind == Kind::Store;
+  const i64 length = length_of(step);
+  const auto copy = [&](i64 line, i64 lines, i64 offset) {
+    const i64 element = part.elements.begin;
+    std::byte* memory =
+        origin(step, place) + (line * place.across + element * place.along + offset) * step.bytes;
+    std::byte* block = values + (line * length + element) * step.bytes;
+    if (step.loop) {
+      step.loop(memory, memory, block, nullptr, part.elements.size());
+    } else if (stores) {
+      simd::copy(memory, {place.across, place.along}, block, {length, 1}, lines, part.elements.size(),
+                 step.bytes);
+    } else {
+      simd::copy(block, {length, 1}, memory, {place.across, place.along}, lines, part.elements.size(),
+                 step.bytes);
+    }
+  };
+  if (step.offsets < 0 && step.mask < 0 && !step.loop) return copy(part.lines.begin, part.lines.size(), 0);
+
+  const auto view = [&]<class T>(int position, const T& otherwise) {
+    if (position < 0) return BlockView<T>{&otherwise};
+    const Step& source = steps_[position];
+    return BlockView<T>{static_cast<const T*>(values_[position]),
+                        source.varies_across ? length_of(source) : 0, source.varies_along ? 1 : 0};
+  };
+  static constexpr i64 kNoOffset = 0;
+  static constexpr bool kNoMask = true;
+  const BlockView<i64> offsets = view(step.offsets, kNoOffset);
+  const BlockView<bool> mask = view(step.mask, kNoMask);
+
+  const auto for_each_line = [&](const auto& visit) {
+    for (i64 line = part.lines.begin; line < part.lines.end; ++line) visit(line);
+  };
+  if (offsets.along == 0 && mask.along == 0 && step.varies_along && (!step.loop || place.along == 1)) {
+    for_each_line([&](i64 line) {
+      if (*mask.line(line)) copy(line, 1, *offsets.line(line));
+    });
+  } else if (step.loop) {
+    for_each_line([&](i64 line) {
+      for (i64 i = part.elements.begin; i < part.elements.end; ++i) {
+        const i64 offset = line * place.across + i * place.along + offsets.line(line)[i * offsets.along];
+        std::byte* element = origin(step, place) + offset * step.bytes;
+        if (!mask.line(line)[i * mask.along]) continue;
+        step.loop(element, element, values + (line * length + i) * step.bytes, nullptr, 1);
+      }
+    });
+  } else {
+    simd::dispatch_width(step.bytes, [&]<class T>(T) {
+      const auto move = stores ? transfer_scattered<T, true> : transfer_scattered<T, false>;
+      for_each_line([&](i64 line) {
+        move(reinterpret_cast<T*>(origin(step, place)) + line * place.across, place.along, offsets, mask,
+             line, part.elements, reinterpret_cast<T*>(values) + line * length);
+      });
+    });
+  }
+}
+
+}  // namespace kiln::cpu

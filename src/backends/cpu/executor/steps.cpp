@@ -1,0 +1,346 @@
+#include "backends/cpu/executor/steps.h"
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+#include <map>
+#include <utility>
+
+#include "base/dispatch.h"
+
+namespace kiln::cpu {
+namespace {
+
+using Kind = Step::Kind;
+
+std::array<int*, 5> inputs_of(Step& step) {
+  return {&step.args[0], &step.args[1], &step.args[2], &step.offsets, &step.mask};
+}
+
+int size_of(DType dtype) { return static_cast<int>(bytes_of(dtype)); }
+
+class Lowering {
+ public:
+  explicit Lowering(const LoopNest& nest)
+      : nest_(nest), across_(nest.order().end()[-2]), along_(nest.order().back()) {
+    for (int loop = 0; loop < nest.extents().size(); ++loop) {
+      if (nest.extents()[loop] != 1) real_loops_ |= 1u << loop;
+    }
+  }
+
+  Steps run() {
+    const Program& program = nest_.program();
+    for (const Instruction& instruction : program.code) values_.push_back(lower(instruction));
+    if (program.result >= 0) {
+      const int result = values_[program.result].computed;
+      store(tile_access(Kind::Store, step(result).bytes), result);
+    }
+    return std::move(result_);
+  }
+
+ private:
+  /// The steps that hold an instruction's value in its compute type and, if at hand, as it is stored.
+  struct Lowered {
+    int computed = -1, stored = -1;
+  };
+
+  const Step& step(int position) const { return result_.steps[position]; }
+
+  int add(Step added) {
+    for (const int* input : inputs_of(added)) {
+      if (*input < 0) continue;
+      added.triggers |= step(*input).triggers;
+      added.varies_across |= step(*input).varies_across;
+      added.varies_along |= step(*input).varies_along;
+    }
+    if ((added.triggers & real_loops_) == real_loops_) added.triggers |= kOnEveryBlock;
+    auto& steps = result_.steps;
+    const auto equal = added.kind == Kind::Store ? steps.end() : std::ranges::find(steps, added);
+    if (equal != steps.end()) return static_cast<int>(equal - steps.begin());
+    steps.push_back(std::move(added));
+    return static_cast<int>(steps.size()) - 1;
+  }
+
+  void depend_on_loop(Step& user, int loop) const {
+    user.triggers |= 1u << loop;
+    user.varies_across |= loop == across_;
+    user.varies_along |= loop == along_;
+  }
+
+  int use_affine(Step& user, const Affine& affine) {
+    for (int loop = 0; loop < affine.strides.size(); ++loop) {
+      if (affine.strides[loop] != 0) depend_on_loop(user, loop);
+    }
+    auto& affines = result_.affines;
+    if (!std::ranges::count(affines, affine)) affines.push_back(affine);
+    return static_cast<int>(std::ranges::find(affines, affine) - affines.begin());
+  }
+
+  int repeated(int value, bool across, bool along) {
+    if (step(value).varies_across == across && step(value).varies_along == along) return value;
+    return add({Kind::Repeat, step(value).bytes, across, along, kOnResize, {value, -1, -1}});
+  }
+
+  int map(MapLoop loop, DType result, const std::vector<int>& args) {
+    Step mapped{.kind = Kind::Map, .bytes = size_of(result), .loop = loop};
+    const bool across = std::ranges::any_of(args, [&](int arg) { return step(arg).varies_across; });
+    const bool along = std::ranges::any_of(args, [&](int arg) { return step(arg).varies_along; });
+    for (int i = 0; i < args.size(); ++i) mapped.args[i] = repeated(args[i], across, along);
+    return add(mapped);
+  }
+
+  int apply(ScalarOp op, DType dtype, const std::vector<int>& args) {
+    return map(scalar_loop(op, dtype), gives_bool(op) ? DType::Bool : dtype, args);
+  }
+
+  /// Either may be missing.
+  int joined(ScalarOp op, DType dtype, int a, int b) {
+    return a < 0 ? b : b < 0 ? a : apply(op, dtype, {a, b});
+  }
+
+  int converted(int value, DType from, DType to) {
+    return from == to ? value : map(convert_loop(from, to), to, {value});
+  }
+
+  int constant(const Tensor& scalar) {
+    Step result{.kind = Kind::Constant, .bytes = size_of(scalar.dtype())};
+    std::memcpy(&result.bits, scalar.data(), result.bytes);
+    return add(result);
+  }
+
+  // Index arithmetic.
+
+  int integer(const Dim& expression) {
+    const auto [affine, rest] = nest_.split(expression);
+    const int irregular = sum(rest);
+    if (irregular >= 0 && affine == nest_.split(0).affine) return irregular;
+    Step ramp{.kind = Kind::Ramp, .bytes = sizeof(i64)};
+    ramp.affine = use_affine(ramp, affine);
+    return joined(ScalarOp::Add, DType::I64, add(ramp), irregular);
+  }
+
+  int sum(const std::vector<Product>& products) {
+    int total = -1;
+    for (const auto& [coefficient, factors] : products) {
+      int product = coefficient == 1 ? -1 : integer(coefficient);
+      for (const auto& atom : factors) product = joined(ScalarOp::Mul, DType::I64, product, factor(atom));
+      total = joined(ScalarOp::Add, DType::I64, total, product);
+    }
+    return total;
+  }
+
+  int factor(const std::shared_ptr<const Atom>& atom) {
+    if (!atom->is_symbol())
+      return map(atom_loop(atom->kind), DType::I64, {integer(atom->a), integer(atom->b)});
+    const auto lookup = lookups_.find(atom->hash);
+    return lookup != lookups_.end() ? lookup->second : integer(Dim::of(atom));
+  }
+
+  void restrict_to(Step& user, const Shape& conditions) {
+    for (const Dim& condition : conditions) {
+      if (condition.bounds().low >= 0) continue;
+      const auto [affine, rest] = nest_.split(condition);
+      if (rest.empty() && (affine.strides[across_] == 0 || affine.strides[along_] == 0)) {
+        user.ranges.push_back(use_affine(user, affine));
+      } else {
+        const int holds = apply(ScalarOp::LessEqual, DType::I64, {integer(0), integer(condition)});
+        user.mask = joined(ScalarOp::BitAnd, DType::Bool, user.mask, holds);
+      }
+    }
+  }
+
+  int inside(const Shape& conditions) {
+    Step ranges{.kind = Kind::Inside, .bytes = 1};
+    restrict_to(ranges, conditions);
+    const int mask = std::exchange(ranges.mask, -1);
+    return mask >= 0 && ranges.ranges.empty() ? mask
+                                              : joined(ScalarOp::BitAnd, DType::Bool, add(ranges), mask);
+  }
+
+  // Memory.
+
+  Step access(Kind kind, const Instruction& instruction) {
+    Step result{.kind = kind, .bytes = size_of(instruction.dtype), .buffer = instruction.buffer};
+    const auto [affine, rest] = nest_.split(instruction.expression);
+    result.affine = use_affine(result, affine);
+    result.offsets = sum(rest);
+    restrict_to(result, instruction.conditions);
+    return result;
+  }
+
+  Step whole_block(Step result) const {
+    for (int loop = 0; loop < nest_.extents().size(); ++loop) {
+      if (real_loops_ >> loop & 1) depend_on_loop(result, loop);
+    }
+    return result;
+  }
+
+  Step tile_access(Kind kind, int bytes) const { return whole_block({.kind = kind, .bytes = bytes}); }
+
+  void store(Step destination, int value) {
+    destination = whole_block(destination);
+    destination.args[0] = repeated(value, destination.varies_across, destination.varies_along);
+    add(destination);
+  }
+
+  void report(Fault fault, int where, const Shape& conditions) {
+    if (!conditions.empty()) where = apply(ScalarOp::BitAnd, DType::Bool, {where, inside(conditions)});
+    add({.kind = Kind::Report, .args = {where, -1, -1}, .fault = fault});
+  }
+
+  // Instructions.
+
+  int as_stored(const Lowered& value, DType dtype) {
+    return value.stored >= 0 ? value.stored : converted(value.computed, compute_type(dtype), dtype);
+  }
+  Lowered from_stored(int stored, DType dtype) {
+    return {converted(stored, dtype, compute_type(dtype)), stored};
+  }
+
+  Lowered lower_scalar(const Instruction& instruction) {
+    const DType from = nest_.program().code[instruction.args.back()].dtype;
+    const DType to = instruction.dtype;
+    const Lowered last = values_[instruction.args.back()];
+    if (instruction.op == ScalarOp::Bitcast) return from_stored(as_stored(last, from), to);
+    if (instruction.op == ScalarOp::Cast) {
+      const Lowered cast{converted(last.computed, compute_type(from), compute_type(to))};
+      return instruction.narrowed ? cast : from_stored(as_stored(cast, to), to);
+    }
+    std::vector<int> args;
+    for (const int arg : instruction.args) args.push_back(values_[arg].computed);
+    return {apply(instruction.op, compute_type(from), args)};
+  }
+
+  void lower_lookup(const Instruction& lookup) {
+    const DType dtype = compute_type(nest_.program().code[lookup.args[0]].dtype);
+    const int index = converted(values_[lookup.args[0]].computed, dtype, DType::I64);
+    const int zero = integer(0);
+    const int last = integer(lookup.expression - 1);
+    const int bad = apply(
+        ScalarOp::BitOr, DType::Bool,
+        {apply(ScalarOp::Less, DType::I64, {index, zero}), apply(ScalarOp::Less, DType::I64, {last, index})});
+    report(Fault::BadIndex, bad, lookup.conditions);
+    lookups_[lookup.symbol.as_symbol()->hash] =
+        apply(ScalarOp::Max, DType::I64, {apply(ScalarOp::Min, DType::I64, {index, last}), zero});
+  }
+
+  void lower_store(const Instruction& instruction) {
+    const DType dtype = instruction.dtype;
+    Lowered value = values_[instruction.args[0]];
+    if (nest_.program().code[instruction.args[0]].dtype != dtype) value.stored = -1;
+    const int stored = as_stored(value, dtype);
+    if (instruction.narrowed && value.stored < 0 && is_float(dtype) && dtype != compute_type(dtype)) {
+      const int infinity = constant(Tensor::of(DType::F32, {}, {std::numeric_limits<double>::infinity()}));
+      const auto is_finite = [&](int x) {
+        return apply(ScalarOp::Less, DType::F32, {apply(ScalarOp::Abs, DType::F32, {x}), infinity});
+      };
+      const int rounded = from_stored(stored, dtype).computed;
+      report(Fault::Overflow,
+             apply(ScalarOp::Less, DType::Bool, {is_finite(rounded), is_finite(value.computed)}),
+             instruction.conditions);
+    }
+    Step destination = access(Kind::Store, instruction);
+    if (instruction.op != ScalarOp::None) destination.loop = scalar_loop(instruction.op, dtype);
+    store(destination, stored);
+  }
+
+  Lowered lower(const Instruction& instruction) {
+    const DType computed = compute_type(instruction.dtype);
+    switch (instruction.kind) {
+      case Instruction::Kind::Constant: return {constant(instruction.constant.converted(computed))};
+      case Instruction::Kind::Index: return {integer(instruction.expression)};
+      case Instruction::Kind::Inside: return {inside(instruction.conditions)};
+      case Instruction::Kind::Anchor: return {add(tile_access(Kind::Load, size_of(computed)))};
+      case Instruction::Kind::Load:
+        return from_stored(add(access(Kind::Load, instruction)), instruction.dtype);
+      case Instruction::Kind::Scalar: return lower_scalar(instruction);
+      case Instruction::Kind::Lookup: lower_lookup(instruction); break;
+      case Instruction::Kind::Store: lower_store(instruction); break;
+    }
+    return {};
+  }
+
+  const LoopNest& nest_;
+  int across_, along_;
+  Triggers real_loops_ = 0;
+  Steps result_;
+  std::vector<Lowered> values_;
+  std::map<u64, int> lookups_;  ///< by the symbol's hash
+};
+
+bool has_value(const Step& step) { return step.kind != Kind::Store && step.kind != Kind::Report; }
+
+void remove_dead_steps(std::vector<Step>& steps) {
+  std::vector<bool> needed(steps.size());
+  for (auto position = std::ssize(steps) - 1; position >= 0; --position) {
+    if (!has_value(steps[position])) needed[position] = true;
+    for (const int* input : inputs_of(steps[position])) {
+      if (needed[position] && *input >= 0) needed[*input] = true;
+    }
+  }
+  std::vector<Step> kept;
+  std::vector<int> moved_to;
+  for (Step& step : steps) {
+    moved_to.push_back(static_cast<int>(kept.size()));
+    if (!needed[moved_to.size() - 1]) continue;
+    for (int* input : inputs_of(step)) {
+      if (*input >= 0) *input = moved_to[*input];
+    }
+    kept.push_back(std::move(step));
+  }
+  steps = std::move(kept);
+}
+
+/// Values that are computed anew for every block share slots, so that few are in cache. Gives their number.
+int assign_slots(std::vector<Step>& steps) {
+  std::vector<int> last_use(steps.size());
+  for (int position = 0; position < steps.size(); ++position) {
+    for (const int* input : inputs_of(steps[position])) {
+      if (*input >= 0) last_use[*input] = position;
+    }
+  }
+  int slots = 0;
+  std::vector<int> free;
+  for (int position = 0; position < steps.size(); ++position) {
+    Step& step = steps[position];
+    if (has_value(step) && (step.triggers & kOnEveryBlock) && !free.empty()) {
+      step.slot = free.back();
+      free.pop_back();
+    } else if (has_value(step)) {
+      step.slot = slots++;
+    }
+    for (const int* input : inputs_of(step)) {
+      if (*input < 0 || !(steps[*input].triggers & kOnEveryBlock)) continue;
+      if (last_use[*input] == position) {
+        free.push_back(steps[*input].slot);
+        last_use[*input] = -1;
+      }
+    }
+  }
+  return slots;
+}
+
+void link_direct_stores(std::vector<Step>& steps) {
+  for (int position = 0; position < steps.size(); ++position) {
+    const Step& store = steps[position];
+    if (store.kind != Kind::Store || store.offsets >= 0 || store.mask >= 0 || !store.ranges.empty() ||
+        store.loop) {
+      continue;
+    }
+    Step& source = steps[store.args[0]];
+    if (source.kind == Kind::Map && (source.triggers & kOnEveryBlock)) source.store = position;
+  }
+}
+
+}  // namespace
+
+Steps lower_to_steps(const LoopNest& nest) {
+  require(nest.extents().size() <= kMostLoops, "the CPU back end takes at most {} axes", kMostLoops);
+  Steps result = Lowering(nest).run();
+  remove_dead_steps(result.steps);
+  result.slots = assign_slots(result.steps);
+  link_direct_stores(result.steps);
+  return result;
+}
+
+}  // namespace kiln::cpu

@@ -1,0 +1,67 @@
+// A program as steps that each handle a whole block: some lines of elements, taken from the two innermost
+// loops.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "backends/cpu/executor/loop_nest.h"
+#include "backends/cpu/executor/loops.h"
+#include "compiler/backend.h"
+
+namespace kiln::cpu {
+
+inline constexpr int kMostLoops = 30;
+
+/// When a step's value goes stale: a bit for each loop that it depends on, and the two below. A step is
+/// skipped while none of them applies, which hoists it out of the other loops.
+using Triggers = u32;
+inline constexpr Triggers kOnResize = 1u << kMostLoops;
+inline constexpr Triggers kOnEveryBlock = 2u << kMostLoops;
+
+/// In place of a buffer: the tile that holds an anchor's results, or is to hold an operand's values.
+inline constexpr int kTile = -1;
+
+/// Gives a dense array, which has only one line unless it `varies_across`, and only one element to a line
+/// unless it `varies_along`. Elements are inside where `ranges` are not negative and `mask` is true.
+struct Step {
+  enum class Kind : u8 {
+    Constant,  ///< `bits`
+    Ramp,      ///< `affine`, as i64
+    Inside,    ///< whether each element is inside `ranges`, as bool
+    Load,      ///< element `affine` + `offsets` of `buffer`, or 0 outside
+    Map,       ///< `loop` on `args`, which have this step's shape
+    Repeat,    ///< args[0], repeated to this step's shape
+    Store,     ///< writes args[0] where a Load would read; a `loop` first combines it with what is there
+    Report,    ///< `fault`, if args[0] is true anywhere
+  };
+
+  Kind kind;
+  int bytes = 0;  ///< of an element
+  bool varies_across = false, varies_along = false;
+  Triggers triggers = kOnResize;
+  std::array<int, 3> args{-1, -1, -1};  ///< positions of earlier steps, as are `offsets` and `mask`
+  int offsets = -1, mask = -1;
+  int affine = -1;          ///< a position in Steps::affines
+  std::vector<int> ranges;  ///< likewise; none varies both across and along
+  int buffer = kTile;
+  MapLoop loop = nullptr;
+  u64 bits = 0;
+  Fault fault = Fault::None;
+
+  int slot = -1;   ///< the memory for its value
+  int store = -1;  ///< a Store of its value, to whose place a Map may write directly
+
+  bool operator==(const Step&) const = default;
+};
+
+struct Steps {
+  std::vector<Step> steps;
+  std::vector<Affine> affines;
+  int slots = 0;
+};
+
+/// A program with a result stores it in the tile. A Store with an `op` combines with what is in memory.
+Steps lower_to_steps(const LoopNest& nest);
+
+}  // namespace kiln::cpu

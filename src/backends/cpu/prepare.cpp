@@ -1,0 +1,70 @@
+#include "backends/cpu/prepare.h"
+
+#include <algorithm>
+
+#include "backends/cpu/tactics/tactic.h"
+#include "base/dispatch.h"
+#include "passes/passes.h"
+#include "passes/rewriter.h"
+
+namespace kiln::cpu {
+namespace {
+
+using passes::Replacement;
+using passes::Rewriter;
+
+bool is_half(Value value) { return value.dtype() == DType::F16 || value.dtype() == DType::BF16; }
+bool is_narrow(Value value) { return value.dtype() != compute_type(value.dtype()); }
+
+/// The node on wider operands, with its results cast back.
+std::vector<Value> on_wider_operands(Rewriter& rw, const Node& node, std::vector<Value> operands) {
+  Attrs attrs = node.attrs;
+  if (attrs.has("dtype") && is_half(node.result())) attrs.set({"dtype", DType::F32});
+  std::vector<Value> results = rw.emit(*node.op, std::move(operands), attrs).results();
+  for (int i = 0; i < results.size(); ++i) results[i] = rw.cast(results[i], node.types[i].dtype);
+  return results;
+}
+
+/// Each op leaves a cast back to the narrow type behind, which the next one looks through. The casts that the
+/// model itself asks for still round.
+Replacement widen_halves(Rewriter& rw, const Node& node) {
+  if (std::ranges::none_of(node.inputs, is_half) || node.op->op_class == OpClass::Control ||
+      node.is(ops::kBitcast)) {
+    return {};
+  }
+  std::vector<Value> operands = node.inputs;
+  for (int i = 0; i < operands.size(); ++i) {
+    if (!is_half(operands[i])) continue;
+    const Node& source = *rw.original().inputs[i].node;
+    const Node* cast = operands[i].made_by(ops::kCast);
+    const bool must_round = source.is(ops::kCast) && !source.narrowed;
+    operands[i] = rw.cast(cast && !must_round ? cast->inputs[0] : operands[i], DType::F32);
+  }
+  if (node.is(ops::kCast)) return rw.cast(operands[0], node.types[0].dtype);
+  return on_wider_operands(rw, node, std::move(operands));
+}
+
+/// For the kernels that read or write memory themselves, and only in compute types.
+Replacement widen_narrow_operands(Rewriter& rw, const Node& node) {
+  const Tactic* tactic = tactic_for(node);
+  if (!tactic || !(tactic->needs_f32 || node.is(ops::kScatter))) return {};
+  std::vector<Value> operands = node.inputs;
+  for (int i = 0; i < operands.size(); ++i) {
+    if (!is_narrow(operands[i])) continue;
+    const bool stored = tactic->need && tactic->need(node, i).in_memory && !rw.is_constant(operands[i]);
+    operands[i] = stored ? rw.emit(kWiden, {operands[i]}).result()
+                         : rw.cast(operands[i], compute_type(operands[i].dtype()));
+  }
+  if (operands == node.inputs) return {};
+  return on_wider_operands(rw, node, std::move(operands));
+}
+
+}  // namespace
+
+Graph prepare(const Graph& graph, bool emulate_narrow) {
+  Graph result = passes::expand(graph, [](const Node& node) { return !tactic_for(node); });
+  if (!emulate_narrow) result = passes::rewrite_once(result, {widen_halves});
+  return passes::fold_weights(passes::rewrite_once(result, {widen_narrow_operands}));
+}
+
+}  // namespace kiln::cpu

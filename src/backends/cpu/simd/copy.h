@@ -1,0 +1,30 @@
+#pragma once
+
+#include "base/elements.h"
+
+namespace kiln::cpu::simd {
+
+/// In elements. Either may be 0 or negative.
+struct Strides {
+  i64 row, column;
+};
+
+/// Copies a matrix whose elements take `bytes` each. Repeats and transposes as the strides say.
+void copy(void* to, Strides to_strides, const void* from, Strides from_strides, i64 rows, i64 columns,
+          int bytes = sizeof(f32));
+
+/// out[r, c] = first + r * row_step + c * column_step
+void ramp(i64* out, i64 first, i64 row_step, i64 column_step, i64 rows, i64 columns);
+
+/// Calls `visit` with an unsigned integer that takes `bytes`.
+template <class Visitor>
+void dispatch_width(int bytes, const Visitor& visit) {
+  switch (bytes) {
+    case 1: return visit(u8{});
+    case 2: return visit(u16{});
+    case 4: return visit(u32{});
+    default: return visit(u64{});
+  }
+}
+
+}  // namespace kiln::cpu::simd

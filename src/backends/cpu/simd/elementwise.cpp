@@ -1,0 +1,224 @@
+#include "backends/cpu/simd/elementwise.h"
+
+#include "ir/scalar_math.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/simd/elementwise.cpp"
+#include <hwy/foreach_target.h>
+
+#include <hwy/contrib/math/math-inl.h>
+
+#include "backends/cpu/simd/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace kiln::cpu::simd::HWY_NAMESPACE {
+namespace {
+
+/// Highway's sine and cosine are accurate up to here.
+constexpr f32 kLargestAngle = 39000;
+
+Floats each_lane(Floats x, f32 (*function)(f32)) {
+  f32 lanes[kLanes];
+  hn::StoreU(x, kFloats, lanes);
+  for (f32& lane : lanes) lane = function(lane);
+  return hn::LoadU(kFloats, lanes);
+}
+
+bool all_within(Floats x, f32 low, f32 high) {
+  return hn::AllTrue(kFloats, hn::And(hn::Ge(x, splat(low)), hn::Le(x, splat(high))));
+}
+
+template <ScalarOp kOp>
+HWY_INLINE Floats apply(Floats x) {
+  using enum ScalarOp;
+  using Limits = std::numeric_limits<f32>;
+  const Floats one = splat(1);
+  if constexpr (kOp == Neg) return hn::Neg(x);
+  if constexpr (kOp == Abs) return hn::Abs(x);
+  if constexpr (kOp == Floor) return hn::Floor(x);
+  if constexpr (kOp == Ceil) return hn::Ceil(x);
+  if constexpr (kOp == Round) return hn::Round(x);
+  if constexpr (kOp == Sqrt) return hn::Sqrt(x);
+  if constexpr (kOp == Rsqrt) return hn::Div(one, hn::Sqrt(x));
+  if constexpr (kOp == Exp) return exp(x);
+  if constexpr (kOp == Tanh) return tanh(x);
+  if constexpr (kOp == Erf) return erf(x);
+  if constexpr (kOp == Sigmoid) return hn::Div(one, hn::Add(one, exp(hn::Neg(x))));
+  if constexpr (kOp == Gelu) {
+    return hn::Mul(hn::Mul(x, splat(0.5f)), hn::Add(one, erf(hn::Mul(x, splat(0.707106781f)))));
+  }
+  if constexpr (kOp == Softplus) {
+    return hn::Add(maximum(x, splat(0)), hn::Log1p(kFloats, exp(hn::Neg(hn::Abs(x)))));
+  }
+  if constexpr (kOp == Log) {
+    return all_within(x, Limits::min(), Limits::max()) ? hn::Log(kFloats, x) : each_lane(x, math::log);
+  }
+  if constexpr (kOp == Sin) {
+    return all_within(x, -kLargestAngle, kLargestAngle) ? hn::Sin(kFloats, x) : each_lane(x, math::sin);
+  }
+  if constexpr (kOp == Cos) {
+    return all_within(x, -kLargestAngle, kLargestAngle) ? hn::Cos(kFloats, x) : each_lane(x, math::cos);
+  }
+}
+
+template <ScalarOp kOp, class Vector>
+HWY_INLINE auto apply(Vector a, Vector b) {
+  using enum ScalarOp;
+  if constexpr (kOp == Add) return hn::Add(a, b);
+  if constexpr (kOp == Sub) return hn::Sub(a, b);
+  if constexpr (kOp == Mul) return hn::Mul(a, b);
+  if constexpr (kOp == Div) return hn::Div(a, b);
+  if constexpr (kOp == Min) return minimum(a, b);
+  if constexpr (kOp == Max) return maximum(a, b);
+  if constexpr (kOp == BitAnd) return hn::And(a, b);
+  if constexpr (kOp == BitOr) return hn::Or(a, b);
+  if constexpr (kOp == Equal) return hn::Eq(a, b);
+  if constexpr (kOp == Less) return hn::Lt(a, b);
+  if constexpr (kOp == LessEqual) return hn::Le(a, b);
+}
+
+template <ScalarOp kOp>
+void unary(void* out, const void* a, const void*, const void*, i64 count) {
+  for_each_vector(count, [&](i64 i, auto lanes) HWY_ATTR {
+    lanes.store(static_cast<f32*>(out) + i, apply<kOp>(lanes.load(static_cast<const f32*>(a) + i)));
+  });
+}
+
+template <class T, ScalarOp kOp>
+void binary(void* out, const void* a, const void* b, const void*, i64 count) {
+  const hn::ScalableTag<T> tag;
+  for_each_vector<T>(count, [&](i64 i, auto lanes) HWY_ATTR {
+    const auto result = apply<kOp>(lanes.load(tag, static_cast<const T*>(a) + i),
+                                   lanes.load(tag, static_cast<const T*>(b) + i));
+    if constexpr (gives_bool(kOp)) {
+      const hn::RebindToUnsigned<decltype(tag)> wide;
+      const hn::Rebind<u8, decltype(tag)> bytes;
+      const auto ones = hn::IfThenElseZero(hn::RebindMask(wide, result), hn::Set(wide, 1));
+      lanes.store(bytes, static_cast<u8*>(out) + i, hn::TruncateTo(bytes, ones));
+    } else {
+      lanes.store(tag, static_cast<T*>(out) + i, result);
+    }
+  });
+}
+
+template <class T>
+void select(void* out, const void* condition, const void* yes, const void* no, i64 count) {
+  const hn::ScalableTag<T> tag;
+  const hn::RebindToUnsigned<decltype(tag)> wide;
+  const hn::Rebind<u8, decltype(tag)> bytes;
+  for_each_vector<T>(count, [&](i64 i, auto lanes) HWY_ATTR {
+    const auto flags = hn::PromoteTo(wide, lanes.load(bytes, static_cast<const u8*>(condition) + i));
+    lanes.store(tag, static_cast<T*>(out) + i,
+                hn::IfThenElse(hn::RebindMask(tag, hn::Eq(flags, hn::Zero(wide))),
+                               lanes.load(tag, static_cast<const T*>(no) + i),
+                               lanes.load(tag, static_cast<const T*>(yes) + i)));
+  });
+}
+
+template <class T>
+MapLoop arithmetic_loop(ScalarOp op) {
+  using enum ScalarOp;
+  switch (op) {
+    case Add: return binary<T, Add>;
+    case Sub: return binary<T, Sub>;
+    case Mul: return binary<T, Mul>;
+    case Min: return binary<T, Min>;
+    case Max: return binary<T, Max>;
+    case Equal: return binary<T, Equal>;
+    case Less: return binary<T, Less>;
+    case LessEqual: return binary<T, LessEqual>;
+    case Select: return select<T>;
+    default: return nullptr;
+  }
+}
+
+MapLoop float_loop(ScalarOp op) {
+  using enum ScalarOp;
+  switch (op) {
+    case Neg: return unary<Neg>;
+    case Abs: return unary<Abs>;
+    case Floor: return unary<Floor>;
+    case Ceil: return unary<Ceil>;
+    case Round: return unary<Round>;
+    case Sqrt: return unary<Sqrt>;
+    case Rsqrt: return unary<Rsqrt>;
+    case Exp: return unary<Exp>;
+    case Log: return unary<Log>;
+    case Sin: return unary<Sin>;
+    case Cos: return unary<Cos>;
+    case Tanh: return unary<Tanh>;
+    case Erf: return unary<Erf>;
+    case Sigmoid: return unary<Sigmoid>;
+    case Softplus: return unary<Softplus>;
+    case Gelu: return unary<Gelu>;
+    case Div: return binary<f32, Div>;
+    default: return arithmetic_loop<f32>(op);
+  }
+}
+
+/// To or from f32, for the types whose conversion the processor does as convert() defines it.
+template <class From, class To>
+void convert(void* out, const void* in, const void*, const void*, i64 count) {
+  const hn::Rebind<From, FloatTag> from;
+  const hn::Rebind<To, FloatTag> to;
+  for_each_vector(count, [&](i64 i, auto lanes) HWY_ATTR {
+    const auto x = lanes.load(from, static_cast<const From*>(in) + i);
+    To* place = static_cast<To*>(out) + i;
+    if constexpr (sizeof(From) == 1) {
+      lanes.store(place, hn::ConvertTo(to, hn::PromoteTo(hn::RebindToSigned<FloatTag>(), x)));
+    } else if constexpr (sizeof(To) == 1) {
+      const Floats clamped = hn::Min(hn::IfThenZeroElse(hn::IsNaN(x), x), splat(255));
+      lanes.store(to, place, hn::DemoteTo(to, hn::ConvertTo(hn::RebindToSigned<FloatTag>(), clamped)));
+    } else if constexpr (sizeof(From) == 2) {
+      lanes.store(place, hn::PromoteTo(to, x));
+    } else if constexpr (sizeof(To) == 2) {
+      lanes.store(to, place, hn::DemoteTo(to, x));
+    } else {
+      lanes.store(place, hn::ConvertTo(to, x));
+    }
+  });
+}
+
+}  // namespace
+
+MapLoop scalar_loop(ScalarOp op, DType dtype) {
+  switch (dtype) {
+    case DType::F32: return float_loop(op);
+    case DType::I32: return arithmetic_loop<i32>(op);
+    case DType::I64: return arithmetic_loop<i64>(op);
+    case DType::Bool:
+      if (op == ScalarOp::BitAnd) return binary<u8, ScalarOp::BitAnd>;
+      return op == ScalarOp::BitOr ? binary<u8, ScalarOp::BitOr> : nullptr;
+    default: return nullptr;
+  }
+}
+
+MapLoop convert_loop(DType from, DType to) {
+  if (from != DType::F32 && to != DType::F32) return nullptr;
+  const bool widens = to == DType::F32;
+  switch (widens ? from : to) {
+    case DType::Bool: return widens ? convert<u8, f32> : nullptr;
+    case DType::U8: return widens ? convert<u8, f32> : convert<f32, u8>;
+    case DType::I8: return widens ? convert<i8, f32> : convert<f32, i8>;
+    case DType::I32: return widens ? convert<i32, f32> : nullptr;
+#if HWY_TARGET <= HWY_AVX2  // Highway's emulation for older sets has no infinities
+    case DType::F16: return widens ? convert<hwy::float16_t, f32> : convert<f32, hwy::float16_t>;
+#endif
+    default: return nullptr;
+  }
+}
+
+}  // namespace kiln::cpu::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace kiln::cpu::simd {
+
+HWY_EXPORT(scalar_loop);
+HWY_EXPORT(convert_loop);
+
+MapLoop scalar_loop(ScalarOp op, DType dtype) { return HWY_DYNAMIC_DISPATCH(scalar_loop)(op, dtype); }
+MapLoop convert_loop(DType from, DType to) { return HWY_DYNAMIC_DISPATCH(convert_loop)(from, to); }
+
+}  // namespace kiln::cpu::simd
+#endif

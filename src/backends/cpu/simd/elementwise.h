@@ -1,0 +1,11 @@
+#pragma once
+
+#include "backends/cpu/executor/loops.h"
+
+namespace kiln::cpu::simd {
+
+// As their namesakes in loops.h, or null where there is no vector loop.
+MapLoop scalar_loop(ScalarOp op, DType dtype);
+MapLoop convert_loop(DType from, DType to);
+
+}  // namespace kiln::cpu::simd

@@ -1,0 +1,23 @@
+// Loops over whole rows of floats, which are contiguous and not empty.
+#pragma once
+
+#include "backends/cpu/executor/loops.h"
+
+namespace kiln::cpu::simd {
+
+FoldLoop fold_loop(ScalarOp combiner);
+
+/// What attention does to its scores on the way into a softmax.
+struct Scoring {
+  f32 scale = 1;
+  const f32* bias = nullptr;      ///< laid out as the values are
+  bool zero_masked_rows = false;  ///< a row that is all -infinity gives zeros
+};
+
+/// In place, on rows that start `pitch` elements apart.
+void softmax(f32* values, i64 pitch, i64 rows, i64 length, const Scoring& scoring = {});
+
+/// In place, as the normalize op.
+void normalize(f32* values, i64 rows, i64 length, f32 epsilon, bool center);
+
+}  // namespace kiln::cpu::simd

@@ -1,0 +1,220 @@
+// 3x3 convolution by Winograd's F(4x4, 3x3). A block of squares is transformed, multiplied and transformed
+// back while it is in cache.
+#include <cstring>
+
+#include "backends/cpu/executor/executor.h"
+#include "backends/cpu/simd/winograd.h"
+#include "backends/cpu/tactics/conv.h"
+#include "backends/cpu/tactics/panels.h"
+#include "backends/cpu/tactics/sliding.h"
+
+namespace kiln::cpu {
+namespace {
+
+using simd::WinogradTransform;
+constexpr i64 kSide = simd::kWinogradResults;
+constexpr i64 kInputSide = simd::kWinogradInputs;
+constexpr i64 kPoints = simd::kWinogradPoints;
+
+/// Transformed filters of this many floats stay in the second cache beside a small block of squares. Larger
+/// ones are read once for each block, so blocks are larger then.
+constexpr i64 kCachedFilters = 160 << 10;
+constexpr i64 kSmallBlock = 12;
+constexpr i64 kLargeBlock = 54;
+/// Keeps the squares of a block from starting at the same place in a page.
+constexpr i64 kSkew = 16;
+
+i64 squares_along(const SlidingAxis& axis) { return ceil_div(axis.positions, kSide); }
+i64 squares_of(const Sliding& sliding) {
+  return sliding.batch * squares_along(sliding.axes[0]) * squares_along(sliding.axes[1]);
+}
+
+/// For each panel of `panels`, the matrix of each point.
+Tensor transformed_filters(const Panels& panels, const f32* weights, const Extents& strides) {
+  Tensor result(DType::F32, {kPoints * panels.size()});
+  const Scratch taps(9 * panels.depth() * panels.width() * sizeof(f32));
+  for (i64 panel = 0; panel < panels.count(); ++panel) {
+    const Panels part = panels.part({panel, panel + 1});
+    const i64 size = part.size();
+    for (i64 tap = 0; tap < 9; ++tap) {
+      const f32* first =
+          weights + panel * panels.width() * strides[0] + tap / 3 * strides[2] + tap % 3 * strides[3];
+      part.pack(taps.floats() + tap * size, {0, part.depth()}, first, {strides[1], strides[0]});
+    }
+    simd::transform(WinogradTransform::Filter,
+                    result.elements<f32>().data() + kPoints * panels.offset_of(panel),
+                    {kInputSide * size, size}, taps.floats(), {3 * size, size}, size);
+  }
+  return result;
+}
+
+class WinogradTask {
+ public:
+  WinogradTask(Sliding sliding, const Panels& panels, const f32* filters, BoundProgram epilogue)
+      : sliding_(std::move(sliding)),
+        panels_(panels),
+        filters_(filters),
+        epilogue_(std::move(epilogue)),
+        squares_(squares_of(sliding_)),
+        cycles_(product_cycles(static_cast<double>(squares_ * kPoints) * static_cast<double>(panels.size()))),
+        channel_pitch_(round_up(sliding_.channels, simd::vector_lanes())) {
+    const bool cached = kPoints * panels.size() <= kCachedFilters;
+    blocks_ = ceil_div(squares_, cached ? kSmallBlock : kLargeBlock);
+    // Threads divide panels rather than blocks only where that saves each from reading all the filters.
+    const i64 threads = threads_for(cycles_);
+    if (cached || blocks_ > threads) blocks_ = std::min(round_up(blocks_, threads), squares_);
+  }
+
+  void operator()(const Call& call) const {
+    parallel_for(blocks_ * panels_.count(), cycles_, [&](Range jobs) {
+      const i64 most = ceil_div(squares_, blocks_);
+      const i64 input_pitch = kPoints * channel_pitch_ + kSkew;
+      const i64 sums_pitch = kPoints * panels_.width() + kSkew;
+      const Scratch inputs(most * input_pitch * sizeof(f32));
+      const Scratch sums(most * sums_pitch * sizeof(f32));
+      Executor epilogue(epilogue_, call);
+      for (i64 job = jobs.begin; job < jobs.end; ++job) {
+        const Range squares = share(squares_, blocks_, job / panels_.count());
+        const i64 panel = job % panels_.count();
+        if (job == jobs.begin || panel == 0) {
+          for (i64 i = 0; i < squares.size(); ++i) {
+            transform_input(sliding_.input.floats(call), squares.begin + i,
+                            inputs.floats() + i * input_pitch);
+          }
+        }
+        const Panels part = panels_.part({panel, panel + 1});
+        const f32* filters = filters_ + kPoints * panels_.offset_of(panel);
+        for (i64 point = 0; point < kPoints; ++point) {
+          part.multiply({inputs.floats() + point * channel_pitch_, input_pitch}, squares.size(),
+                        filters + point * part.size(), sums.floats() + point * panels_.width(), sums_pitch);
+        }
+        finish(epilogue, squares, panels_.columns_of({panel, panel + 1}), sums.floats(), sums_pitch);
+      }
+    });
+  }
+
+ private:
+  /// A square's image, and its first result.
+  struct Corner {
+    i64 image, y, x;
+  };
+
+  Corner corner_of(i64 square) const {
+    const i64 across = squares_along(sliding_.axes[1]);
+    const i64 down = squares_along(sliding_.axes[0]);
+    return {square / across / down, square / across % down * kSide, square % across * kSide};
+  }
+
+  void transform_input(const f32* input, i64 square, f32* to) const {
+    const SlidingAxis& down = sliding_.axes[0];
+    const SlidingAxis& across = sliding_.axes[1];
+    const i64 channels = sliding_.channels;
+    const Corner corner = corner_of(square);
+    const i64 top = corner.y - down.before;
+    const i64 left = corner.x - across.before;
+    const f32* from = input + corner.image * sliding_.input.strides[0] + top * down.input_stride +
+                      left * across.input_stride;
+    const simd::Strides points{kInputSide * channel_pitch_, channel_pitch_};
+    if (top >= 0 && left >= 0 && top + kInputSide <= down.size && left + kInputSide <= across.size) {
+      return simd::transform(WinogradTransform::Input, to, points, from,
+                             {down.input_stride, across.input_stride}, channels);
+    }
+    // At a border, the square is first put together with its zeros, and then transformed in place.
+    std::memset(to, 0, kPoints * channel_pitch_ * sizeof(f32));
+    const Range columns{std::max<i64>(-left, 0), std::min(kInputSide, across.size - left)};
+    for (i64 row = 0; row < kInputSide && columns.size() > 0; ++row) {
+      if (!down.is_inside(top + row)) continue;
+      simd::copy(to + row * points.row + columns.begin * points.column, {points.column, 1},
+                 from + row * down.input_stride + columns.begin * across.input_stride,
+                 {across.input_stride, 1}, columns.size(), channels);
+    }
+    simd::transform(WinogradTransform::Input, to, points, to, points, channels);
+  }
+
+  /// Transforms squares back and runs the epilogue, on a few side by side at a time.
+  void finish(Executor& epilogue, Range squares, Range columns, const f32* sums, i64 sums_pitch) const {
+    constexpr i64 kMostTogether = 4;
+    const i64 height = sliding_.axes[0].positions;
+    const i64 width = sliding_.axes[1].positions;
+    const i64 channels = columns.size();
+    const i64 line_pitch = kMostTogether * kSide * channels + kSkew;
+    const Scratch results(kSide * line_pitch * sizeof(f32));
+    while (squares.size() > 0) {
+      const auto [image, y, x] = corner_of(squares.begin);
+      const i64 together = std::min({kMostTogether, squares.size(), ceil_div(width - x, kSide)});
+      for (i64 i = 0; i < together; ++i, sums += sums_pitch) {
+        simd::transform(WinogradTransform::Result, results.floats() + i * kSide * channels,
+                        {line_pitch, channels}, sums, {kInputSide * panels_.width(), panels_.width()},
+                        channels);
+      }
+      const Range pixels{x, std::min(x + together * kSide, width)};
+      for (i64 line = 0; line < std::min(kSide, height - y); ++line) {
+        epilogue.run(pixels + (image * height + y + line) * width, columns,
+                     results.floats() + line * line_pitch, channels);
+      }
+      squares.begin += together;
+    }
+  }
+
+  Sliding sliding_;
+  Panels panels_;
+  const f32* filters_;
+  BoundProgram epilogue_;
+  i64 squares_;
+  double cycles_;
+  i64 channel_pitch_;
+  i64 blocks_;
+};
+
+class WinogradKernel : public HostKernel {
+ public:
+  WinogradKernel(const Region& region, const Bindings& typical)
+      : shape_(region),
+        panels_(region.operands[1].shape[1].value(), region.operands[1].shape[0].value()),
+        filters_(transformed_filters(panels_, weights_of(region, 1), evaluate(array_of(region, 1).strides))),
+        epilogue_(region.epilogue, pixels_by_channels(region), typical),
+        unread_buffer_(has_buffer_to_itself(region, 1) ? array_of(region, 1).buffer : -1) {}
+
+  bool reads(int buffer) const override { return buffer != unread_buffer_; }
+
+  Task bind(const Bindings& sizes) const override {
+    return WinogradTask(shape_.bind(sizes), panels_, filters_.elements<f32>().data(), {epilogue_, sizes});
+  }
+
+ private:
+  SlidingShape shape_;
+  Panels panels_;
+  Tensor filters_;
+  CompiledProgram epilogue_;
+  int unread_buffer_;
+};
+
+}  // namespace
+
+Choice winograd_conv() { return choice_of<WinogradKernel>("conv winograd"); }
+
+bool winograd_pays(const Region& region, const Bindings& typical) {
+  const Sliding sliding = SlidingShape(region).bind(typical);
+  const auto fits = [](const SlidingAxis& axis) {
+    return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1;
+  };
+  if (sliding.axes.size() != 2 || !std::ranges::all_of(sliding.axes, fits) || !weights_of(region, 1) ||
+      region.anchor->attrs.integer("groups") != 1 || array_of(region, 0).strides[1] != 1) {
+    return false;
+  }
+  // Measured costs, in cycles: of transforming a vector of squares, and of reading a weight from memory.
+  constexpr double kTransformCycles = 150;
+  constexpr double kWeightCycles = 0.5;
+  const Panels panels(sliding.channels, region.operands[1].shape[0].value());
+  const auto weights = static_cast<double>(panels.size());
+  const auto squares = static_cast<double>(squares_of(sliding));
+  const auto vectors =
+      static_cast<double>(ceil_div(sliding.channels + panels.padded_columns(), simd::vector_lanes()));
+  const double direct =
+      9 * weights * std::max(product_cycles(static_cast<double>(sliding.pixels())), kWeightCycles);
+  const double winograd = kPoints * weights * std::max(product_cycles(squares), kWeightCycles) +
+                          squares * vectors * kTransformCycles;
+  return winograd < 0.9 * direct;
+}
+
+}  // namespace kiln::cpu

@@ -1,0 +1,43 @@
+// Right operands of products, packed for the inner loop.
+#pragma once
+
+#include "backends/cpu/simd/copy.h"
+#include "backends/cpu/simd/panel_product.h"
+#include "backends/cpu/threads.h"
+
+namespace kiln::cpu {
+
+/// The layout of a [depth, columns] matrix that is cut into dense panels of a few vectors' width. The last
+/// one is filled up to whole vectors with zeros.
+class Panels {
+ public:
+  Panels() = default;
+  Panels(i64 depth, i64 columns);
+
+  i64 depth() const { return depth_; }
+  i64 columns() const { return columns_; }
+  i64 width() const { return width_; }
+  i64 count() const { return (padded_columns_ + width_ - 1) / width_; }
+  i64 padded_columns() const { return padded_columns_; }
+  /// In floats.
+  i64 size() const { return depth_ * padded_columns_; }
+
+  Range columns_of(Range panels) const;
+  /// The layout of only those panels, which start at offset_of() the first.
+  Panels part(Range panels) const;
+  i64 offset_of(i64 panel) const { return panel * width_ * depth_; }
+
+  /// Packs some of the matrix's rows. `from` is the first element of the first of them.
+  void pack(f32* packed, Range rows, const f32* from, simd::Strides strides) const;
+  /// Writes padded_columns() for each row of the result.
+  void multiply(const simd::LeftMatrix& left, i64 rows, const f32* packed, f32* result,
+                i64 result_pitch) const;
+
+ private:
+  i64 depth_ = 0, columns_ = 0, padded_columns_ = 0, width_ = 1;
+};
+
+/// What so many multiply-adds take at the peak rate.
+double product_cycles(double multiply_adds);
+
+}  // namespace kiln::cpu

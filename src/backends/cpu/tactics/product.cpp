@@ -1,0 +1,77 @@
+#include "backends/cpu/tactics/product.h"
+
+namespace kiln::cpu {
+namespace {
+
+constexpr i64 kMostTileRows = 240;
+constexpr i64 kLeastTileRows = 24;
+constexpr i64 kMostTileColumns = 256;
+/// A right operand of this many floats stays in the second cache. Tiles then gain nothing from height, and
+/// are made to fit the first cache for the epilogue's sake.
+constexpr i64 kCachedOperand = 32 << 10;
+constexpr i64 kCachedTile = 4 << 10;
+/// With so many tiles each, threads finish at about the same time however they divide.
+constexpr i64 kTilesPerThread = 8;
+
+}  // namespace
+
+i64 offset_at(i64 position, std::span<const i64> extents, std::span<const i64> strides) {
+  i64 offset = 0;
+  for (auto axis = std::ssize(extents) - 1; axis >= 0 && position > 0; position /= extents[axis--]) {
+    offset += position % extents[axis] * strides[axis];
+  }
+  return offset;
+}
+
+void RightOperand::pack(f32* packed, const f32* data, i64 batch, Range range) const {
+  data += offset_at(batch, batch_extents, batch_strides) + panels.columns_of(range).begin * strides.column;
+  const Panels part = panels.part(range);
+  for (i64 run = 0; run < run_offsets.size(); ++run) {
+    part.pack(packed, share(panels.depth(), std::ssize(run_offsets), run), data + run_offsets[run], strides);
+  }
+}
+
+Tensor RightOperand::packed(const f32* data) const {
+  Tensor result(DType::F32, {batches, panels.size()});
+  for (i64 batch = 0; batch < batches; ++batch) {
+    for (i64 panel = 0; panel < panels.count(); ++panel) {
+      pack(result.elements<f32>().data() + batch * panels.size() + panels.offset_of(panel), data, batch,
+           {panel, panel + 1});
+    }
+  }
+  return result;
+}
+
+TiledProduct::TiledProduct(i64 rows, RightOperand right, const f32* packed, BoundProgram epilogue)
+    : rows_(rows), right_(std::move(right)), packed_(packed), epilogue_(std::move(epilogue)) {
+  const Panels& panels = right_.panels;
+  cycles_ = product_cycles(static_cast<double>(right_.batches * std::max<i64>(rows, 6)) *
+                           static_cast<double>(panels.size())) +
+            epilogue_.cycles();
+  if (rows == 0 || panels.columns() == 0) return;
+
+  column_tiles_ = ceil_div(panels.padded_columns(), kMostTileColumns);
+  const i64 cached_rows =
+      kCachedTile * column_tiles_ / panels.padded_columns() / kLeastTileRows * kLeastTileRows;
+  const bool cached = panels.size() <= kCachedOperand && (packed || column_tiles_ == 1);
+  row_tiles_ =
+      ceil_div(rows, cached ? std::clamp(cached_rows, kLeastTileRows, kMostTileRows) : kMostTileRows);
+
+  const i64 threads = threads_for(cycles_);
+  for (i64 tiles = 0; (tiles = right_.batches * row_tiles_ * column_tiles_) < threads * kTilesPerThread;) {
+    const bool even =
+        tiles % threads == 0 && (panels.count() % column_tiles_ == 0 || tiles / column_tiles_ % threads == 0);
+    if (even) break;
+    // Threads with columns of their own share no weights; with rows of their own, no inputs.
+    const bool more_rows = rows / (row_tiles_ + 1) >= kLeastTileRows / 4;
+    if (column_tiles_ < panels.count() && (!more_rows || rows < panels.columns())) {
+      ++column_tiles_;
+    } else if (more_rows) {
+      ++row_tiles_;
+    } else {
+      break;
+    }
+  }
+}
+
+}  // namespace kiln::cpu

@@ -1,0 +1,86 @@
+// What matmul and convolution share: a batch of products, computed a tile at a time on all threads, with the
+// epilogue run on each tile while it is in cache.
+#pragma once
+
+#include <algorithm>
+
+#include "backends/cpu/executor/executor.h"
+#include "backends/cpu/tactics/panels.h"
+
+namespace kiln::cpu {
+
+/// Where a right operand's elements are. Its rows come in runs, one for each tap of a filter.
+struct RightOperand {
+  Panels panels;
+  i64 batches = 1;
+  /// The offset of a batch follows from these, as an index does from its digits.
+  Extents batch_extents, batch_strides;
+  Extents run_offsets{0};
+  simd::Strides strides{};
+
+  /// Packs some panels of one batch.
+  void pack(f32* packed, const f32* data, i64 batch, Range range) const;
+  /// Packs it all, batch after batch.
+  Tensor packed(const f32* data) const;
+};
+
+/// The offset of the element at a row-major `position` among `extents`.
+i64 offset_at(i64 position, std::span<const i64> extents, std::span<const i64> strides);
+
+class TiledProduct {
+ public:
+  /// `packed` may be null: then each tile packs its part of `right`.
+  TiledProduct(i64 rows, RightOperand right, const f32* packed, BoundProgram epilogue);
+
+  i64 most_tile_rows() const { return ceil_div(rows_, row_tiles_); }
+
+  /// `Reader` is made once on each thread, from `source`, the call and most_tile_rows(). Its
+  /// read(batch, rows) gives the left operand. A batch takes the next rows of the epilogue's matrix, or, if
+  /// that has no more, the next columns.
+  template <class Reader, class Source>
+  void run(const Call& call, const Source& source, const f32* right_data) const;
+
+ private:
+  i64 rows_;
+  RightOperand right_;
+  const f32* packed_;
+  BoundProgram epilogue_;
+  double cycles_;
+  i64 row_tiles_ = 1, column_tiles_ = 1;
+};
+
+template <class Reader, class Source>
+void TiledProduct::run(const Call& call, const Source& source, const f32* right_data) const {
+  if (rows_ == 0 || right_.panels.columns() == 0) return;
+  parallel_for(right_.batches * row_tiles_ * column_tiles_, cycles_, [&](Range tiles) {
+    const Panels& panels = right_.panels;
+    const i64 most_columns = ceil_div(panels.count(), column_tiles_) * panels.width();
+    Reader reader(source, call, most_tile_rows());
+    Executor epilogue(epilogue_, call);
+    const Scratch sums(most_tile_rows() * most_columns * sizeof(f32));
+    const Scratch packed_here(packed_ ? 0 : panels.depth() * most_columns * sizeof(f32));
+    simd::LeftMatrix left;
+    for (i64 tile = tiles.begin; tile < tiles.end; ++tile) {
+      const i64 column_tile = tile % column_tiles_;
+      const i64 row_tile = tile / column_tiles_ % row_tiles_;
+      const i64 batch = tile / column_tiles_ / row_tiles_;
+      const Range rows = share(rows_, row_tiles_, row_tile);
+      const Range range = share(panels.count(), column_tiles_, column_tile);
+      if (tile == tiles.begin || column_tile == 0) left = reader.read(batch, rows);
+      if (!packed_ && (tile == tiles.begin || column_tiles_ > 1 || row_tile == 0)) {
+        right_.pack(packed_here.floats(), right_data, batch, range);
+      }
+      const Panels part = panels.part(range);
+      const f32* right =
+          packed_ ? packed_ + batch * panels.size() + panels.offset_of(range.begin) : packed_here.floats();
+      part.multiply(left, rows.size(), right, sums.floats(), part.padded_columns());
+
+      const bool side_by_side = epilogue_.rows() == rows_;
+      epilogue.run(rows + (side_by_side ? 0 : batch * rows_),
+                   panels.columns_of(range) + (side_by_side ? batch * panels.columns() : 0), sums.data(),
+                   part.padded_columns());
+    }
+  });
+}
+
+}  // namespace kiln::cpu

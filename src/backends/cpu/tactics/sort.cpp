@@ -1,0 +1,54 @@
+#include "backends/cpu/tactics/sort.h"
+
+#include <hwy/contrib/sort/vqsort.h>
+
+#include <algorithm>
+#include <type_traits>
+
+#include "backends/cpu/threads.h"
+#include "base/dispatch.h"
+
+namespace kiln::cpu {
+namespace {
+
+/// An unsigned integer that sorts as the value does.
+template <class T>
+u64 rank_of(T value) {
+  using Bits = std::conditional_t<sizeof(T) <= 4, u32, u64>;
+  constexpr Bits kSign = Bits{1} << (8 * sizeof(Bits) - 1);
+  if constexpr (kIsFloat<T>) {
+    const Bits bits = bit_cast<Bits>(value + T(0));  // makes -0 equal to 0
+    return value != value ? ~Bits{0} : bits & kSign ? ~bits : bits | kSign;
+  } else {
+    return static_cast<Bits>(value) ^ (kIsSigned<T> ? kSign : 0);
+  }
+}
+
+// A key is a rank followed by a position, so keys are distinct and any sort of them is stable.
+void make_key(u64& key, u64 rank, u64 position) { key = rank << 32 | position; }
+void make_key(hwy::uint128_t& key, u64 rank, u64 position) { key = {.lo = position, .hi = rank}; }
+i64 position_of(u64 key) { return static_cast<u32>(key); }
+i64 position_of(hwy::uint128_t key) { return static_cast<i64>(key.lo); }
+
+template <class Key, class T>
+void sort_by_keys(i64* positions, i64 count, const T* values, i64 length, bool descending) {
+  const Scratch memory(length * sizeof(Key));
+  auto* keys = reinterpret_cast<Key*>(memory.data());
+  const u64 flip = descending ? ~u64{0} : 0;
+  for (i64 i = 0; i < length; ++i) make_key(keys[i], rank_of(values[i]) ^ flip, i);
+  if (count < length) hwy::VQSelect(keys, length, count, hwy::SortAscending());
+  hwy::VQSort(keys, count, hwy::SortAscending());
+  for (i64 i = 0; i < count; ++i) positions[i] = position_of(keys[i]);
+}
+
+}  // namespace
+
+void sort_positions(i64* positions, i64 count, const void* values, DType dtype, i64 length, bool descending) {
+  dispatch_native(dtype, [&]<class T>(T) {
+    const bool fits_64_bits = sizeof(T) <= 4 && length <= i64{1} << 32;
+    const auto sort = fits_64_bits ? sort_by_keys<u64, T> : sort_by_keys<hwy::uint128_t, T>;
+    sort(positions, count, static_cast<const T*>(values), length, descending);
+  });
+}
+
+}  // namespace kiln::cpu

@@ -1,0 +1,78 @@
+#include "backends/cpu/threads.h"
+
+#include <omp.h>
+
+#include <algorithm>
+#include <exception>
+#include <vector>
+
+#include "kiln/tensor.h"
+
+namespace kiln::cpu {
+namespace {
+
+/// Handing work to a spinning thread and waiting for it costs a few thousand cycles.
+constexpr double kCyclesPerThread = 12'000;
+/// Larger blocks are rare, and so are not kept.
+constexpr std::size_t kMostKeptBytes = 32 << 20;
+
+/// Scratches are local variables, so they come and go in stack order.
+struct ScratchStack {
+  std::vector<Tensor> blocks;
+  std::size_t used = 0;
+};
+thread_local ScratchStack scratch_stack;
+
+}  // namespace
+
+ThreadLimit::ThreadLimit(int threads) : outer_(omp_get_max_threads()) { omp_set_num_threads(threads); }
+ThreadLimit::~ThreadLimit() { omp_set_num_threads(outer_); }
+
+int thread_count() { return omp_get_max_threads(); }
+
+int threads_for(double cycles) {
+  if (cycles < 2 * kCyclesPerThread) return 1;
+  return static_cast<int>(std::min<double>(cycles / kCyclesPerThread, thread_count()));
+}
+
+Range share(i64 count, i64 parts, i64 part) {
+  const i64 least = count / parts;
+  const i64 longer = count % parts;
+  const i64 begin = part * least + std::min(part, longer);
+  return {begin, begin + least + (part < longer ? 1 : 0)};
+}
+
+void run_on_threads(i64 count, int threads, void (*call)(const void*, Range), const void* body) {
+  if (count == 0) return;
+  if (count == 1 || threads == 1) return call(body, {0, count});
+  std::exception_ptr failure;
+  // The whole team starts even if some of it has nothing to do: libgomp ends the threads that a team omits.
+#pragma omp parallel
+  {
+    const i64 parts = std::min<i64>({count, threads, omp_get_num_threads()});
+    try {
+      if (omp_get_thread_num() < parts) call(body, share(count, parts, omp_get_thread_num()));
+    } catch (...) {
+#pragma omp critical
+      failure = std::current_exception();
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+Scratch::Scratch(std::size_t bytes) {
+  ScratchStack& stack = scratch_stack;
+  if (stack.used == stack.blocks.size()) stack.blocks.emplace_back();
+  Tensor& block = stack.blocks[stack.used];
+  if (block.size() < bytes) block = Tensor(DType::U8, {static_cast<i64>(bytes + bytes / 4)});
+  data_ = static_cast<std::byte*>(block.data());
+  ++stack.used;
+}
+
+Scratch::~Scratch() {
+  ScratchStack& stack = scratch_stack;
+  Tensor& block = stack.blocks[--stack.used];
+  if (block.size() > kMostKeptBytes) block = {};
+}
+
+}  // namespace kiln::cpu

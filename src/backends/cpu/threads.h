@@ -1,0 +1,68 @@
+// The one thread pool, which is OpenMP's because oneDNN uses that, and memory that belongs to its threads.
+#pragma once
+
+#include <cstddef>
+
+#include "base/elements.h"
+
+namespace kiln::cpu {
+
+/// While it lives, work started from this thread uses `threads` threads, in oneDNN too.
+class ThreadLimit {
+ public:
+  explicit ThreadLimit(int threads);
+  ~ThreadLimit();
+  ThreadLimit(const ThreadLimit&) = delete;
+  ThreadLimit& operator=(const ThreadLimit&) = delete;
+
+ private:
+  int outer_;
+};
+
+/// The limit in force. Without a ThreadLimit, it follows OMP_NUM_THREADS.
+int thread_count();
+/// How many threads are worth waking for work that would take one about `cycles`.
+int threads_for(double cycles);
+
+struct Range {
+  i64 begin = 0, end = 0;
+  i64 size() const { return end - begin; }
+  Range operator+(i64 offset) const { return {begin + offset, end + offset}; }
+};
+
+/// Calls `visit` for consecutive pieces of `range`, all but the last of `size` elements.
+template <class Visit>
+void for_each_piece(Range range, i64 size, const Visit& visit) {
+  for (; range.size() > size; range.begin += size) visit(Range{range.begin, range.begin + size});
+  if (range.size() > 0) visit(range);
+}
+
+/// One of `parts` ranges that cover 0..count-1 and differ in size by at most 1.
+Range share(i64 count, i64 parts, i64 part);
+
+void run_on_threads(i64 count, int threads, void (*call)(const void* body, Range), const void* body);
+
+/// Calls body(range) once on each thread that takes part, with ranges that cover 0..count-1.
+template <class Body>
+void parallel_for(i64 count, double cycles, const Body& body) {
+  const auto call = [](const void* erased, Range range) { (*static_cast<const Body*>(erased))(range); };
+  run_on_threads(count, threads_for(cycles), call, &body);
+}
+
+/// Uninitialised memory, aligned to 64 bytes, for a local variable. Each thread keeps what it has used, so
+/// repeated work allocates nothing and finds its memory in cache.
+class Scratch {
+ public:
+  explicit Scratch(std::size_t bytes);
+  ~Scratch();
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+
+  std::byte* data() const { return data_; }
+  f32* floats() const { return reinterpret_cast<f32*>(data_); }
+
+ private:
+  std::byte* data_;
+};
+
+}  // namespace kiln::cpu
