@@ -1,0 +1,99 @@
+// Reductions, and the other ops that work along axes.
+#include <limits>
+
+#include "harness.h"
+#include "reference/interpreter.h"
+
+namespace kiln::test {
+namespace {
+
+const std::vector<Sizes> kMatrices{{{"m", 0}, {"n", 3}},    {{"m", 3}, {"n", 0}},    {{"m", 1}, {"n", 1}},
+                                   {{"m", 2}, {"n", 4097}}, {{"m", 4097}, {"n", 2}}, {{"m", 70}, {"n", 513}}};
+const std::vector<Sizes> kLong{{{"n", 0}}, {{"n", 1}}, {{"n", 70001}}};
+constexpr Tolerance kSum{1e-4, 1e-5};
+
+TEST(CpuAxes, Reductions) {
+  expect_agreement({
+      {"input %x: f32[m, n] output sqrt(reduce(mul(%x, %x), axes=[1], combine=add))", "reduce", kMatrices},
+      {"input %x: f32[m, n] input %y: f32[1, n] output add(reduce(%x, axes=[0], combine=add), %y)", "reduce",
+       kMatrices, kSum},
+      {"input %x: f32[m, n] output reduce(%x, axes=[0, 1], combine=max)", "reduce", kMatrices},
+      {"input %x: f32[2, m, n] output reduce(%x, axes=[0, 2], combine=min)", "reduce", kMatrices},
+      {"input %x: f32[m, 3, n] output reduce(%x, axes=[1], combine=mul)", "reduce", kMatrices},
+      {"input %x: i32[m, n] output reduce(transpose(%x, perm=[1, 0]), axes=[1], combine=add)", "reduce",
+       kMatrices},
+      {"input %x: bool[m, n] output reduce(%x, axes=[1], combine=min)", "reduce", kMatrices},
+      {"input %x: f64[n] output reduce(%x, axes=[0], combine=add)", "reduce", kLong},
+      {"input %x: f32[n, 3] output exp(reduce(%x, axes=[0], combine=max))", "reduce", kLong},
+      {"input %x: f16[n] output reduce(%x, axes=[0], combine=add)", "reduce", kLong, kHalfTolerance},
+  });
+}
+
+TEST(CpuAxes, LongSumsKeepTheirDigits) {
+  for (const std::string_view axis : {"0", "1"}) {
+    const Graph graph = parse_graph(
+        fmt::format("input %x: f32[1, 1] output reduce(broadcast(%x, shape={}), axes=[{}], combine=add)",
+                    axis == "0" ? "[30000000, 2]" : "[2, 30000000]", axis));
+    for (const double sum :
+         run_on_cpu(graph, {Tensor::of(DType::F32, {1, 1}, {0.1})}).outputs[0].to_doubles()) {
+      EXPECT_NEAR(sum, 3e6, 3);
+    }
+  }
+}
+
+TEST(CpuAxes, WholeRows) {
+  expect_agreement({
+      {"input %x: f32[m, n] output softmax(mul(%x, 50), axis=1)", "softmax", kMatrices},
+      {"input %x: f32[m, n] output log(softmax(%x, axis=0))", "softmax", kMatrices},
+      {"input %x: f64[m, n] output softmax(%x, axis=0)", "reduce", kMatrices},
+      {"input %x: f32[m, 70] input %w: f32[70] output mul(normalize(add(%x, 9), axes=[1], epsilon=1e-5, "
+       "center=1), %w)",
+       "normalize", kMatrices},
+      {"input %x: f32[5, m, 7] output normalize(%x, axes=[0, 2], epsilon=1e-5, center=0)", "normalize",
+       kMatrices},
+      {"input %x: f32[m, n] output normalize(%x, axes=[1], epsilon=1e-2, center=1)", "reduce", kMatrices},
+      {"input %x: f32[m, n] output scan(%x, axis=1, combine=add)", "scan", kMatrices},
+      {"input %x: i8[m, n] output neg(scan(%x, axis=0, combine=max))", "scan", kMatrices},
+      {"input %x: f32[m, n] output argsort(%x, axis=1, descending=0)", "argsort", kMatrices},
+      {"input %x: i8[m, n] output argsort(%x, axis=0, descending=1)", "argsort", kMatrices},
+      {"input %x: i64[m, n] output argsort(%x, axis=1, descending=1)", "argsort", kMatrices},
+  });
+}
+
+TEST(CpuAxes, NansAndInfinities) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+  const Tensor x =
+      Tensor::of(DType::F32, {4, 3},
+                 {1, -kNan, 2, -kInfinity, -kInfinity, -kInfinity, 0, -0., kInfinity, -kInfinity, 3, 3});
+  for (const std::string_view call :
+       {"reduce(%x, axes=[1], combine=max)", "reduce(%x, axes=[0], combine=min)", "softmax(%x, axis=1)",
+        "argsort(%x, axis=1, descending=0)", "argsort(cast(%x, dtype=f64), axis=1, descending=1)",
+        "scan(%x, axis=0, combine=max)"}) {
+    const Graph graph = parse_graph(fmt::format("input %x: f32[4, 3] output {}", call));
+    EXPECT_TRUE(tensors_match(run_on_cpu(graph, {x}).outputs, reference::interpret(graph, {x}))) << call;
+  }
+}
+
+TEST(CpuAxes, Scatters) {
+  expect_agreement({
+      {"input %x: f32[9] input %u: f32[n] input %i: u8[n] output scatter(%x, %u, cast(%i, dtype=i64), "
+       "combine=replace)",
+       "scatter", kLong},
+      {"input %x: i32[9] input %u: i32[m, n] input %i: u8[n, m]"
+       " output scatter(%x, %u, cast(transpose(%i, perm=[1, 0]), dtype=i64), combine=replace)",
+       "scatter", kMatrices},
+      {"input %x: f32[9, n] input %u: f32[m, n] input %i: u8[m, 1] output scatter(neg(%x), %u,"
+       " broadcast(cast(%i, dtype=i64), shape=[m, n]), iota(shape=[m, n], axis=1), combine=add)",
+       "scatter", kMatrices, kSum},
+      {"input %x: f16[m, 9] input %u: f16[m, n] input %i: u8[m, n]"
+       " output scatter(%x, %u, iota(shape=[m, n], axis=0), cast(%i, dtype=i64), combine=max)",
+       "scatter", kMatrices},
+      {"input %x: i32[9] input %u: i32[n] input %i: u8[1]"
+       " output scatter(%x, %u, broadcast(cast(%i, dtype=i64), shape=[n]), combine=add)",
+       "scatter", kLong},
+  });
+}
+
+}  // namespace
+}  // namespace kiln::test

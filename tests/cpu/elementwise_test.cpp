@@ -1,0 +1,131 @@
+#include <cmath>
+#include <limits>
+
+#include "base/dispatch.h"
+#include "harness.h"
+#include "ir/builder.h"
+#include "reference/interpreter.h"
+
+namespace kiln::test {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+
+#define KILN_ENUMERATOR(name, Stored, bits) DType::name,
+constexpr DType kNativeTypes[] = {KILN_NATIVE_DTYPES(KILN_ENUMERATOR)};
+constexpr DType kAllTypes[] = {KILN_DTYPES(KILN_ENUMERATOR)};
+
+std::vector<double> awkward_values() {
+  std::vector<double> values{kNan};
+  for (const double value :
+       {0.,   1e-42, 1e-20, 0.3,   0.5,  1.,   1.5, 2.,     2.5,    3.93, 7.,   9.1,  31.,    64.,
+        88.5, 89.,   103.,  127.9, 255., 256., 4e4, 65519., 65520., 3e9,  1e19, 1e30, 3.4e38, kInfinity}) {
+    values.insert(values.end(), {value, -value});
+  }
+  return values;
+}
+
+void expect_match(const std::string& text, const std::vector<Tensor>& inputs, Tolerance tolerance) {
+  const Graph graph = parse_graph(text);
+  EXPECT_TRUE(
+      tensors_match(run_on_cpu(graph, inputs).outputs, reference::interpret(graph, inputs), tolerance))
+      << text;
+}
+
+TEST(CpuElementwise, EveryOpOnEveryTypeAtAwkwardValues) {
+  const struct {
+    std::string_view call;
+    Domain domain;
+  } ops[] = {
+#define KILN_UNARY(name, Name, domain) {#name "(%a)", Domain::domain},
+#define KILN_BINARY(name, Name, domain) {#name "(%a, %b)", Domain::domain},
+      KILN_UNARY_OPS(KILN_UNARY) KILN_BINARY_OPS(KILN_BINARY){"select(less(%a, %b), %b, %a)", Domain::Any}};
+  const std::vector<double> values = awkward_values();
+  const i64 count = std::ssize(values);
+  for (const DType dtype : kNativeTypes) {
+    const std::vector inputs{Tensor::of(dtype, {count}, values), Tensor::of(dtype, {count, 1}, values)};
+    for (const auto& [call, domain] : ops) {
+      if (!domain_accepts(domain, is_float(dtype), dtype == DType::Bool)) continue;
+      expect_match(fmt::format("input %a: {0}[n] input %b: {0}[m, 1] output {1}", dtype, call), inputs,
+                   {1e-7, 1e-6});
+    }
+  }
+}
+
+TEST(CpuElementwise, FunctionsAreAccurateThroughout) {
+  const struct {
+    std::string_view name;
+    double low, high, absolute;
+  } cases[] = {{"exp", -104, 89, 3e-45}, {"log", 1e-6, 50, 0},     {"tanh", -10, 10, 0},
+               {"tanh", -1e-3, 1e-3, 0}, {"erf", -5, 5, 0},        {"erf", -1e-3, 1e-3, 0},
+               {"sigmoid", -80, 80, 0},  {"softplus", -80, 80, 0}, {"gelu", -8, 8, 1e-6},
+               {"sin", -5e4, 5e4, 2e-7}, {"cos", -5e4, 5e4, 2e-7}};
+  constexpr i64 kCount = 20001;
+  for (const auto& [name, low, high, absolute] : cases) {
+    std::vector<double> values;
+    for (i64 i = 0; i < kCount; ++i)
+      values.push_back(low + (high - low) * static_cast<double>(i) / (kCount - 1));
+    const Tensor x = Tensor::of(DType::F32, {kCount}, values);
+    const Graph narrow = parse_graph(fmt::format("input %x: f32[n] output {}(%x)", name));
+    const Graph wide =
+        parse_graph(fmt::format("input %x: f32[n] output cast({}(cast(%x, dtype=f64)), dtype=f32)", name));
+    EXPECT_TRUE(
+        tensors_match(run_on_cpu(narrow, {x}).outputs, reference::interpret(wide, {x}), {absolute, 5e-7}))
+        << name;
+  }
+}
+
+TEST(CpuElementwise, EveryCastAndBitcast) {
+  const std::vector<double> values = awkward_values();
+  for (const DType from : kAllTypes) {
+    std::string text = fmt::format("input %x: {}[n]", from);
+    for (const DType to : kAllTypes) {
+      text += fmt::format(" output cast(%x, dtype={})", to);
+      if (bits_of(to) == bits_of(from) && to != DType::Bool)
+        text += fmt::format(" output bitcast(%x, dtype={})", to);
+    }
+    expect_match(text, {Tensor::of(from, {std::ssize(values)}, values)}, kExact);
+  }
+}
+
+TEST(CpuElementwise, ViewsAndIndexing) {
+  const std::vector<Sizes> lengths{{{"n", 0}}, {{"n", 1}}, {{"n", 17}}, {{"n", 1025}}};
+  const std::vector<Sizes> planes{
+      {{"h", 0}, {"w", 2}}, {{"h", 1}, {"w", 1}}, {{"h", 2}, {"w", 1030}}, {{"h", 35}, {"w", 41}}};
+  expect_agreement({
+      {"input %x: f32[] output exp(%x)", "map"},
+      {"input %x: f32[n, 70] input %w: f32[70] input %y: f32[n, 1] output mul(add(%x, exp(%w)), tanh(%y))",
+       "map", lengths},
+      {"input %x: f32[3, n] input %y: f32[3, 1] output sub(%x, %y)", "map", lengths},
+      {"input %x: f32[h, w] output transpose(%x, perm=[1, 0])", "map", planes},
+      {"input %x: u8[2, h, w, 3] output cast(transpose(%x, perm=[0, 3, 1, 2]), dtype=f32)", "map", planes},
+      {"input %x: i64[h, 3, w] input %y: i64[w, 3, h] output add(%x, transpose(%y, perm=[2, 1, 0]))", "map",
+       planes},
+      {"input %x: f16[h, w] output slice(%x, starts=[h-1, w-1], steps=[-1, -2], shape=[h, div(w+1, 2)])",
+       "map", planes},
+      {"input %x: f32[h, w] output pad(exp(%x), f32[]{7}, before=[2, 1], after=[1, 3])", "map", planes},
+      {"input %x: f32[h, w] output reshape(pad(%x, f32[]{7}, before=[0, 1], after=[0, 0]), shape=[w+1, h])",
+       "map", planes},
+      {"input %x: f32[h, w] output neg(concat(%x, abs(%x), %x, axis=1))", "map", planes},
+      {"input %x: f32[h, w] output reshape(transpose(%x, perm=[1, 0]), shape=[h, w])", "map", planes},
+      {"input %x: f32[3, 2, 2, h, w] output reshape(transpose(%x, perm=[0, 3, 1, 4, 2]), shape=[3, 2*h, "
+       "2*w])",
+       "map", planes},
+      {"input %x: f32[h, 1, w, 1] output reshape(broadcast(%x, shape=[h, 3, w, 3]), shape=[3*h, 3*w])", "map",
+       planes},
+      {"input %x: f32[h, w] output select(less(iota(shape=[h, w], axis=0), iota(shape=[h, w], axis=1)), %x, "
+       "0)",
+       "map", planes},
+      {"input %x: f32[9] input %i: u8[n] output gather(%x, cast(%i, dtype=i64))", "map", lengths},
+      {"input %x: f32[9, w] input %i: u8[h, 1]"
+       " output gather(%x, broadcast(cast(%i, dtype=i64), shape=[h, w]), iota(shape=[h, w], axis=1))",
+       "map", planes},
+      {"input %x: i16[h, 9] input %i: u8[1, w]"
+       " output gather(%x, iota(shape=[h, w], axis=0), broadcast(cast(%i, dtype=i64), shape=[h, w]))",
+       "map", planes},
+  });
+}
+
+}  // namespace
+}  // namespace kiln::test

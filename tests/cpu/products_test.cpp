@@ -1,0 +1,119 @@
+// Matrix products, convolution, pooling and attention.
+#include "harness.h"
+
+namespace kiln::test {
+namespace {
+
+/// Sums of up to a thousand terms near 1.
+constexpr Tolerance kProduct{1e-4, 1e-5};
+
+TEST(CpuProducts, Matmul) {
+  const std::vector<Sizes> rows{{{"m", 0}}, {{"m", 1}}, {{"m", 7}}, {{"m", 241}}};
+  const std::vector<Sizes> all{{{"m", 2}, {"k", 0}, {"n", 3}},
+                               {{"m", 2}, {"k", 3}, {"n", 0}},
+                               {{"m", 1}, {"k", 1}, {"n", 1}},
+                               {{"m", 3}, {"k", 1030}, {"n", 70}},
+                               {{"m", 50}, {"k", 9}, {"n", 257}}};
+  expect_agreement({
+      {"input %a: f32[m, 33] input %w: f32[33, 81] input %wb: f32[81] output gelu(add(matmul(%a, %w, "
+       "dtype=f32), %wb))",
+       "matmul", rows, kProduct},
+      {"input %a: f32[m, 5] input %w: f32[300, 5] output matmul(%a, transpose(%w, perm=[1, 0]), dtype=f32)",
+       "matmul", rows},
+      {"input %a: f32[m, 8] input %w: f32[8, 24]"
+       " output transpose(reshape(matmul(%a, %w, dtype=f32), shape=[m, 3, 8]), perm=[1, 0, 2])",
+       "matmul", rows},
+      {"input %a: f32[2, m, k] input %b: f32[2, k, n] output matmul(%a, %b, dtype=f32)", "matmul", all,
+       kProduct},
+      {"input %a: f32[k, m] input %b: f32[n, k]"
+       " output matmul(transpose(%a, perm=[1, 0]), transpose(%b, perm=[1, 0]), dtype=f32)",
+       "matmul", all, kProduct},
+      {"input %a: f32[2, 3, m, 4] input %w: f32[2, 3, 4, 5] output matmul(%a, %w, dtype=f32)", "matmul",
+       rows},
+      {"input %a: f32[2, 3, m, 4] input %w: f32[1, 3, 4, 5] output matmul(%a, broadcast(%w, shape=[2, 3, 4, "
+       "5]), dtype=f32)",
+       "matmul", rows},
+      {"input %w: f32[6, 6] input %a: f32[6, 6] output add(matmul(%a, %w, dtype=f32), %w)", "matmul"},
+      {"input %a: f16[m, 33] input %w: f16[33, 17] output matmul(%a, %w, dtype=f16)", "matmul", rows,
+       kHalfTolerance},
+      {"input %a: f32[m, 33] input %w: f32[33, 1] output matmul(%a, %w, dtype=f32)", "reduce", rows},
+      {"input %a: i8[m, 33] input %w: i8[33, 17] output matmul(%a, %w, dtype=i32)", "reduce", rows},
+      {"input %a: f64[m, 33] input %w: f64[33, 17] output matmul(%a, %w, dtype=f64)", "reduce", rows},
+  });
+}
+
+const std::vector<Sizes> kImages{{{"n", 0}, {"h", 5}, {"w", 5}},
+                                 {{"n", 1}, {"h", 1}, {"w", 1}},
+                                 {{"n", 1}, {"h", 2}, {"w", 130}},
+                                 {{"n", 2}, {"h", 13}, {"w", 18}}};
+
+TEST(CpuProducts, FiltersOverImages) {
+  constexpr std::string_view kSame = "strides=[1, 1], dilations=[1, 1], before=[1, 1], after=[1, 1]";
+  constexpr std::string_view kUnpadded = "strides=[2, 3], dilations=[1, 1], before=[0, 0], after=[0, 0]";
+  constexpr std::string_view kUneven = "strides=[2, 3], dilations=[2, 3], before=[4, 0], after=[1, 8]";
+  const struct {
+    int channels;
+    std::string_view filter, call, window, kernel;
+  } rows[] = {
+      {3, "%w: f32[20, 3, 3, 3]", "conv(%x, %w, groups=1, dtype=f32, {})", kSame, "conv direct"},
+      {7, "%w: f32[70, 7, 1, 1]", "conv(%x, %w, groups=1, dtype=f32, {})", kUnpadded, "conv direct"},
+      {6, "%w: f32[9, 2, 2, 3]", "conv(%x, %w, groups=3, dtype=f32, {})", kUneven, "conv direct"},
+      {6, "%f: f32[9, 2, 3, 3]", "conv(%x, %f, groups=3, dtype=f32, {})", kSame, "conv direct"},
+      {2, "%w: f32[4, 1, 3, 3]", "conv(%x, %w, groups=2, dtype=f32, {})", kUneven, "conv direct"},
+      {60, "%w: f32[3, 60, 3, 3]", "conv(%x, %w, groups=1, dtype=f32, {})", kUneven, "conv direct"},
+      {35, "%w: f32[67, 35, 3, 3]", "max(conv(%x, %w, groups=1, dtype=f32, {}), 0)", kSame, "conv winograd"},
+      {32, "%w: f32[32, 32, 3, 3]",
+       "transpose(reshape(add(conv(%x, %w, groups=1, dtype=f32, {}), %x), shape=[n, 8, 2, 2, h, w]), "
+       "perm=[0, 1, 4, 2, 5, 3])",
+       kSame, "conv winograd"},
+      {70, "%w: f32[70, 1, 3, 3]", "sigmoid(conv(%x, %w, groups=70, dtype=f32, {}))", kSame,
+       "conv depthwise"},
+      {5, "%f: f32[5, 1, 3, 2]", "conv(%x, %f, groups=5, dtype=f32, {})", kUneven, "conv depthwise"},
+      {6, "%w: f32[6, 5, 4, 4]", "conv_transpose(%x, %w, groups=2, dtype=f32, {})",
+       "strides=[2, 2], dilations=[1, 1], before=[1, 1], after=[1, 0]", "conv direct"},
+      {19, "%w: f32[1]", "pool(%x, kind=max, taps=[3, 3], {})", kSame, "pool"},
+      {19, "%w: f32[1]", "pool(%x, kind=mean, taps=[2, 3], {})", kUneven, "pool"},
+      {2, "%w: f32[1]", "pool(%x, kind=max, taps=[3, 3], {})", kSame, "reduce"},
+  };
+  for (const auto& [channels, filter, call, window, kernel] : rows) {
+    const std::string text = fmt::format("input %x: f32[n, {}, h, w] input {} output {}", channels, filter,
+                                         fmt::format(fmt::runtime(call), window));
+    expect_agreement({{text, std::string(kernel), kImages, kProduct}});
+  }
+}
+
+TEST(CpuProducts, FiltersOfOtherRanks) {
+  expect_agreement({
+      {"input %x: f32[2, 1, 700] input %w: f32[5, 1, 256]"
+       " output conv(%x, %w, groups=1, dtype=f32, strides=[128], dilations=[1], before=[0], after=[0])",
+       "conv direct"},
+      {"input %x: f32[2, 5, 4, 5, 6] input %w: f32[7, 5, 2, 3, 2] output conv(%x, %w, groups=1, dtype=f32,"
+       " strides=[1, 2, 1], dilations=[2, 1, 1], before=[1, 0, 1], after=[0, 2, 1])",
+       "conv direct"},
+      {"input %x: f32[2, 5, 4, 5, 6] output pool(%x, kind=max, taps=[2, 2, 2],"
+       " strides=[1, 2, 1], dilations=[2, 1, 1], before=[1, 0, 1], after=[0, 1, 1])",
+       "pool"},
+  });
+}
+
+TEST(CpuProducts, Attention) {
+  const std::vector<Sizes> lengths{
+      {{"m", 0}, {"n", 2}}, {{"m", 2}, {"n", 0}}, {{"m", 1}, {"n", 530}}, {{"m", 25}, {"n", 67}}};
+  expect_agreement({
+      {"input %q: f32[2, 4, m, 9] input %k: f32[2, 2, n, 9] input %v: f32[2, 2, n, 20] output attention(%q, "
+       "%k, %v, scale=0.7)",
+       "attention", lengths},
+      {"input %q: f32[2, m, 3, 8] input %k: f32[2, 3, 8, n] input %v: f32[2, 3, n, 8] input %b: f32[2, 1, 1, "
+       "n]"
+       " output attention(transpose(%q, perm=[0, 2, 1, 3]), transpose(%k, perm=[0, 1, 3, 2]), %v,"
+       " broadcast(mul(%b, 9), shape=[2, 3, m, n]), scale=-1.0)",
+       "attention", lengths},
+      {"input %q: f32[1, 1, m, 4] input %k: f32[1, 1, n, 4] %s = less(iota(shape=[1, 1, m, n], axis=3), "
+       "iota(shape=[1, 1, m, n], axis=2))"
+       " output attention(%q, %k, %k, select(%s, f32[]{0}, f32[]{-inf}), scale=1.0, zero_masked_rows=1)",
+       "attention", lengths},
+  });
+}
+
+}  // namespace
+}  // namespace kiln::test
