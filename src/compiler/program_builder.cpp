@@ -34,6 +34,7 @@ Shape load_conditions(const Element& element, const Shape& shape) {
   Shape doubts;
   for (std::size_t axis = 0; axis < shape.size() && !element.conditions.empty(); ++axis) {
     require_inside(doubts, element.index[axis], shape[axis]);
+    require_inside(doubts, 0, shape[axis]);  // a Lookup's symbol counts as inside even an empty axis
   }
   return doubts.empty() ? doubts : element.conditions;
 }
