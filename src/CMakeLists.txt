@@ -30,3 +30,4 @@ target_include_directories(kiln_runtime SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DI
 kiln_layer(builder USES kiln_network kiln_runtime)
 
 add_subdirectory(backends/cpu)
+add_subdirectory(backends/cuda)

@@ -8,10 +8,7 @@
 #include "backends/cuda/launch.h"
 #include "backends/cuda/target.h"
 #include "compiler/schedule.h"
-
-namespace kiln {
-class Builder;
-}
+#include "passes/rewriter.h"
 
 namespace kiln::cuda {
 
@@ -33,7 +30,8 @@ using Tactic = std::vector<Proposal> (*)(const Problem& problem);
 
 /// Gives a value to replace the result of `node`, whose operands are values of the builder's graph. Rules run
 /// until none applies.
-using DeviceRule = std::optional<Value> (*)(Builder& b, const Node& node, const Target& target);
+using DeviceRule =
+    std::function<std::optional<Value>(passes::Rewriter& rw, const Node& node, const Target& target)>;
 
 struct Family {
   /// Null for maps, which have no anchor.

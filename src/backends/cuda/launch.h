@@ -100,6 +100,8 @@ struct Setting {
 /// The body of a struct with those members, for KernelCall::types.
 std::string settings(const std::vector<Setting>& members);
 
+inline constexpr std::array<i64, 3> kMaxGrid{(i64{1} << 31) - 1, 65535, 65535};
+
 /// One launch of a `__global__` function template in namespace kiln::device.
 struct KernelCall {
   std::string header;  ///< a file in kernels/

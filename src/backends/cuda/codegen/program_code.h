@@ -2,6 +2,8 @@
 //
 //   struct P {
 //     static constexpr int kWidth;
+//     static constexpr bool kHasTail;      // the last vector may be partial
+//     static constexpr bool kOnlyWeights;  // fetch may come before the wait
 //     using Index = ...;   // i32, or i64 if wide
 //     using Value = ...;   // the compute type of the result, if there is one
 //     struct Args;         // a kernel parameter
@@ -35,6 +37,10 @@ struct CodeOptions {
   bool wide = false;
   /// Guards on symbolic sizes being multiples of the width, wherever that saves a tail or widens an access.
   bool assume_aligned = false;
+  /// If given, only what holds for these sizes is assumed.
+  const Bindings* typical = nullptr;
+  /// Whether 32 bits must also number the elements of the whole shape, and not only those of each axis.
+  bool numbers_elements = true;
   /// Static sizes, strides and offsets beyond this are arguments, so that layers and resolutions share
   /// binaries.
   i64 largest_literal = 16;
@@ -43,15 +49,14 @@ struct CodeOptions {
 struct ProgramCode {
   std::string text;    ///< the struct's body, for KernelCall::types
   Argument arguments;  ///< its Args
-  /// The code is right only where this is nonzero, so it belongs in the proposal's guard. With 32-bit indices
-  /// it also keeps the number of elements of the program's shape below kMaxNarrowIndex.
+  /// The code is right only where this is nonzero, so it belongs in the proposal's guard.
   Dim guard = 1;
   /// The most lanes that one load, and one store, reaches as consecutive elements; 0 if there is none.
   int load_width = 0, store_width = 0;
   int loaded_bytes = 0;  ///< sizeof(Loaded), roughly
 };
 
-/// Leaves room to round a 32-bit index up to a tile.
+/// 32-bit indices stay below this, which leaves room to round them up to a tile.
 inline constexpr i64 kMaxNarrowIndex = (i64{1} << 31) - (i64{1} << 24);
 
 ProgramCode print_program(const Program& program, const Region& region, const CodeOptions& options);

@@ -121,13 +121,4 @@ KILN_INLINE Vector<T, N> load_some(const T* from, Predicate wanted) {
   return vector;
 }
 
-template <class T, int N, class Predicate>
-KILN_INLINE void store_some(T* to, const Vector<T, N>& vector, Predicate wanted) {
-  if (holds_for_all<N>(wanted)) return store(to, vector);
-  KILN_UNROLL
-  for (int i = 0; i < N; ++i) {
-    if (wanted(i)) to[i] = vector[i];
-  }
-}
-
 }  // namespace kiln::device

@@ -1,0 +1,19 @@
+# Only CUDA's headers are needed: the driver and NVRTC are opened at run time.
+find_path(KILN_CUDA_INCLUDE_DIR nvrtc.h PATH_SUFFIXES targets/x86_64-linux/include REQUIRED)
+
+file(GLOB device_headers CONFIGURE_DEPENDS kernels/*.cuh)
+list(APPEND device_headers ${PROJECT_SOURCE_DIR}/src/base/elements.h ${PROJECT_SOURCE_DIR}/src/ir/scalar_math.h)
+add_custom_command(
+  OUTPUT embedded_headers.cpp
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/src "-DFILES=${device_headers}"
+          -DOUTPUT=embedded_headers.cpp -P ${CMAKE_CURRENT_SOURCE_DIR}/embed_headers.cmake
+  DEPENDS ${device_headers} embed_headers.cmake
+  VERBATIM)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(kiln_cuda MODULE ${sources} ${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cpp)
+kiln_expose_headers(kiln_cuda backends/cuda)
+target_include_directories(kiln_cuda SYSTEM PRIVATE ${KILN_CUDA_INCLUDE_DIR})
+target_link_libraries(kiln_cuda PRIVATE kiln_core)
+set_target_properties(kiln_cuda PROPERTIES CXX_VISIBILITY_PRESET hidden)
+target_link_options(kiln_cuda PRIVATE LINKER:--no-undefined)

@@ -1,0 +1,124 @@
+#include "backends/cuda/codegen/scalar_code.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backends/cuda/codegen/program_code.h"
+#include "base/dispatch.h"
+#include "ir/op.h"
+
+namespace kiln::cuda {
+namespace {
+
+using Kind = Instruction::Kind;
+
+bool is_zero(const Instruction& i) { return i.kind == Kind::Constant && i.constant.to_doubles()[0] == 0; }
+
+/// What a Scalar instruction, whose own value needs `accuracy`, needs of its arguments.
+Accuracy accuracy_of_arguments(const Program& program, const Instruction& i, Accuracy accuracy) {
+  using enum ScalarOp;
+  switch (i.op) {
+    case Cast:
+      if (!is_float(i.dtype)) return Accuracy::Exact;
+      return is_half(i.dtype) && !i.narrowed && accuracy != Accuracy::Exact ? Accuracy::Loose : accuracy;
+    case Less:
+    case LessEqual:  // activations test a sign, and are continuous there
+      return is_zero(program.code[i.args[0]]) || is_zero(program.code[i.args[1]]) ? accuracy
+                                                                                  : Accuracy::Exact;
+    case Floor:
+    case Ceil:
+    case Round:
+    case Sign:
+    case Rem:
+    case Equal:
+    case Bitcast: return Accuracy::Exact;
+    case Add:
+    case Sub:
+    case Mul:
+    case Div:
+    case Neg:
+    case Abs:
+    case Min:
+    case Max:
+    case Select:
+    case Sqrt:
+    case Rsqrt:
+    case Exp:
+    case Tanh:
+    case Erf:
+    case Sigmoid:
+    case Softplus:
+    case Gelu:
+    case IsNan: return accuracy;
+    default: return std::max(accuracy, Accuracy::Normal);
+  }
+}
+
+bool is_only_a_factor(const Program& program, int instruction) {
+  return instruction != program.result && std::ranges::all_of(program.code, [&](const Instruction& user) {
+           return user.op == ScalarOp::Mul || std::ranges::count(user.args, instruction) == 0;
+         });
+}
+
+/// x, if the instruction is x * sigmoid(x).
+std::optional<int> silu_argument(const Program& program, const Instruction& i) {
+  for (int side = 0; i.op == ScalarOp::Mul && side < 2; ++side) {
+    const Instruction& gate = program.code[i.args[side]];
+    if (gate.op == ScalarOp::Sigmoid && gate.args[0] == i.args[1 - side]) return gate.args[0];
+  }
+  return std::nullopt;
+}
+
+std::string function_name(const Program& program, int instruction, Accuracy accuracy) {
+  using enum ScalarOp;
+  const Instruction& i = program.code[instruction];
+  const std::string_view name = op_of(i.op).name;
+  if (i.op == Min || i.op == Max) return fmt::format("{}imum", name);
+  if (i.op == Mul && accuracy == Accuracy::Exact && is_float(i.dtype)) return "rounded_mul";
+  if (accuracy == Accuracy::Loose && compute_type(i.dtype) == DType::F32) {
+    if (i.op == Sigmoid && is_only_a_factor(program, instruction)) return "fast::gate";
+    for (const ScalarOp approximated : {Div, Sqrt, Rsqrt, Exp, Tanh, Erf, Sigmoid, Gelu}) {
+      if (i.op == approximated) return fmt::format("fast::{}", name);
+    }
+  }
+  return fmt::format("math::{}", name);
+}
+
+}  // namespace
+
+std::vector<Accuracy> needed_accuracy(const Program& program) {
+  std::vector<Accuracy> needed(program.code.size(), Accuracy::Loose);
+  const auto of_type = [](DType dtype) { return is_half(dtype) ? Accuracy::Loose : Accuracy::Normal; };
+  if (program.result >= 0) needed[program.result] = of_type(program.code[program.result].dtype);
+  for (std::size_t position = program.code.size(); position-- > 0;) {
+    const Instruction& i = program.code[position];
+    const Accuracy passed = i.kind == Kind::Scalar  ? accuracy_of_arguments(program, i, needed[position])
+                            : i.kind == Kind::Store ? of_type(i.dtype)
+                                                    : Accuracy::Exact;
+    for (const int arg : i.args) needed[arg] = std::max(needed[arg], passed);
+  }
+  return needed;
+}
+
+std::string scalar_expression(const Program& program, int instruction, Accuracy accuracy) {
+  const Instruction& i = program.code[instruction];
+  if (i.op == ScalarOp::Cast) {
+    const DType rounded_to = i.narrowed && is_float(i.dtype) ? compute_type(i.dtype) : i.dtype;
+    return fmt::format("widen(convert<{}>(v{}))", device_type(rounded_to), i.args[0]);
+  }
+  if (accuracy == Accuracy::Loose && compute_type(i.dtype) == DType::F32) {
+    if (const std::optional<int> x = silu_argument(program, i)) return fmt::format("fast::silu(v{})", *x);
+  }
+  return fmt::format("{}(v{})", function_name(program, instruction, accuracy), fmt::join(i.args, ", v"));
+}
+
+std::string constant_expression(const Tensor& scalar) {
+  const std::string type = device_type(compute_type(scalar.dtype()));
+  if (!is_float(scalar.dtype()))
+    return fmt::format("{}({:#x}ul)", type, static_cast<u64>(scalar.to_integers()[0]));
+  const double value = scalar.to_doubles()[0];
+  if (std::isfinite(value)) return fmt::format("{}({:#})", type, value);
+  return fmt::format("{}(bit_cast<f64>({:#x}ul))", type, bit_cast<u64>(value));
+}
+
+}  // namespace kiln::cuda

@@ -1,0 +1,152 @@
+#include "backends/cuda/device/loaded_kernel.h"
+
+#include <algorithm>
+#include <atomic>
+#include <bit>
+#include <cstring>
+#include <limits>
+
+#include "backends/cuda/device/tensor_map.h"
+
+namespace kiln::cuda {
+namespace {
+
+/// The host's view of device::Divisor: n / value is n * multiplier >> shift for every n below 2^31.
+struct DivisorBits {
+  i32 value = 0;
+  u32 multiplier = 0, shift = 0;
+};
+
+DivisorBits divisor_bits(i64 value) {
+  if (value <= 0 || value > std::numeric_limits<i32>::max()) return {};  // every quotient is 0
+  const u32 shift = 31 + std::bit_width(static_cast<u64>(value - 1));
+  return {static_cast<i32>(value), static_cast<u32>(((u64{1} << shift) + value - 1) / value), shift};
+}
+
+template <class T>
+void put(std::byte* to, const T& value) {
+  std::memcpy(to, &value, sizeof(T));
+}
+
+std::vector<Address> addresses_of(const std::variant<KernelCall, LibraryCall>& call) {
+  if (const auto* library = std::get_if<LibraryCall>(&call)) return library->addresses;
+  std::vector<Address> addresses;
+  for (const Argument& argument : std::get<KernelCall>(call).arguments) {
+    for (const Argument::Field& field : argument.fields) {
+      if (const auto* address = std::get_if<Address>(&field.value)) addresses.push_back(*address);
+      if (const auto* map = std::get_if<TensorMap>(&field.value)) addresses.push_back(map->address);
+    }
+  }
+  return addresses;
+}
+
+std::vector<void*> argument_pointers(const BoundCall& call) {
+  std::vector<void*> pointers;
+  pointers.reserve(call.argument_offsets.size());
+  for (const int offset : call.argument_offsets)
+    pointers.push_back(const_cast<std::byte*>(&call.arguments[offset]));
+  return pointers;
+}
+
+u64 next_serial() {
+  static std::atomic<u64> count;
+  return ++count;
+}
+
+}  // namespace
+
+void BoundCall::enqueue(CUstream stream, bool dependent) const {
+  if (library) return library->enqueue(addresses, sizes, stream);
+  std::array<CUlaunchAttribute, 2> attributes{};
+  CUlaunchConfig config{grid[0], grid[1], grid[2], threads, 1, 1, shared_bytes, stream, attributes.data(), 0};
+  if (dependent) {
+    CUlaunchAttribute& attribute = attributes[config.numAttrs++];
+    attribute.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    attribute.value.programmaticStreamSerializationAllowed = 1;
+  }
+  if (cluster[0] * cluster[1] * cluster[2] > 1) {
+    CUlaunchAttribute& attribute = attributes[config.numAttrs++];
+    attribute.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    attribute.value.clusterDim = {cluster[0], cluster[1], cluster[2]};
+  }
+  KILN_CUDA(cuLaunchKernelEx, &config, function, argument_pointers(*this).data(), nullptr);
+}
+
+void BoundCall::update(CUgraphExec graph, CUgraphNode node) const {
+  std::vector<void*> pointers = argument_pointers(*this);
+  const CUDA_KERNEL_NODE_PARAMS settings{function, grid[0], grid[1],      grid[2],        threads,
+                                         1,        1,       shared_bytes, pointers.data()};
+  KILN_CUDA(cuGraphExecKernelNodeSetParams, graph, node, &settings);
+}
+
+LoadedKernel::LoadedKernel(const Gpu& gpu, std::shared_ptr<const Proposal> proposal,
+                           std::vector<std::shared_ptr<const Function>> functions, const Region& region)
+    : proposal_(std::move(proposal)), functions_(std::move(functions)), serial_(next_serial()) {
+  for (const auto& pack : proposal_->packed) packed_.push_back(gpu.upload(pack(region)));
+  for (const RegionBuffer& buffer : region.buffers) needed_.push_back(!buffer.is_constant());
+  for (const auto& call : proposal_->calls) {
+    for (const Address& address : addresses_of(call)) {
+      if (address.space == Address::Space::Buffer) needed_[address.index] = true;
+    }
+  }
+}
+
+void* LoadedKernel::resolve(const Address& address, const Launch& launch, const Bindings& sizes) const {
+  void* base = address.space == Address::Space::Buffer   ? launch.buffers[address.index]
+               : address.space == Address::Space::Packed ? packed_[address.index].get()
+                                                         : launch.workspace;
+  return static_cast<std::byte*>(base) + address.byte_offset.evaluate(sizes);
+}
+
+void LoadedKernel::write(const Argument::Field& field, const Launch& launch, const Bindings& sizes,
+                         u32* fault_word, std::byte* to) const {
+  if (const auto* integer = std::get_if<Argument::Integer>(&field.value)) {
+    const i64 value = integer->value.evaluate(sizes);
+    std::memcpy(to, &value, integer->bytes);  // the low bytes
+  } else if (const auto* divisor = std::get_if<Argument::Divisor>(&field.value)) {
+    put(to, divisor_bits(divisor->value.evaluate(sizes)));
+  } else if (const auto* address = std::get_if<Address>(&field.value)) {
+    put(to, resolve(*address, launch, sizes));
+  } else if (const auto* map = std::get_if<TensorMap>(&field.value)) {
+    put(to, encode(*map, resolve(map->address, launch, sizes), sizes));
+  } else {
+    put(to, fault_word);
+    put(to + sizeof(fault_word), launch.id << kFaultBits);
+  }
+}
+
+std::vector<BoundCall> LoadedKernel::bind(const Launch& launch, const Bindings& sizes,
+                                          u32* fault_word) const {
+  std::vector<BoundCall> calls;
+  for (std::size_t position = 0; position < proposal_->calls.size(); ++position) {
+    if (const auto* library = std::get_if<LibraryCall>(&proposal_->calls[position])) {
+      BoundCall& bound = calls.emplace_back(BoundCall{.library = library, .sizes = sizes});
+      for (const Address& address : library->addresses)
+        bound.addresses.push_back(resolve(address, launch, sizes));
+      continue;
+    }
+    const auto& call = std::get<KernelCall>(proposal_->calls[position]);
+    BoundCall bound{.function = functions_[position]->handle,
+                    .threads = static_cast<unsigned>(call.threads),
+                    .shared_bytes = static_cast<unsigned>(call.shared_bytes.evaluate(sizes))};
+    for (int axis = 0; axis < 3; ++axis) {
+      const i64 blocks = std::max<i64>(call.grid[axis].evaluate(sizes), 0);
+      ensure(blocks <= kMaxGrid[axis], "{} needs {} blocks along axis {}", proposal_->name, blocks, axis);
+      bound.grid[axis] = static_cast<unsigned>(blocks);
+      bound.cluster[axis] = call.cluster[axis];
+    }
+    if (std::ranges::count(bound.grid, 0u) > 0) continue;
+    for (const Argument& argument : call.arguments) {
+      const int start = static_cast<int>(bound.arguments.size());
+      bound.argument_offsets.push_back(start);
+      bound.arguments.resize(start + argument.bytes);
+      for (const Argument::Field& field : argument.fields) {
+        write(field, launch, sizes, fault_word, &bound.arguments[start + field.offset]);
+      }
+    }
+    calls.push_back(std::move(bound));
+  }
+  return calls;
+}
+
+}  // namespace kiln::cuda

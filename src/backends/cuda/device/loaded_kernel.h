@@ -1,0 +1,55 @@
+#pragma once
+
+#include "backends/cuda/device/gpu.h"
+#include "backends/cuda/launch.h"
+#include "compiler/backend.h"
+
+namespace kiln::cuda {
+
+/// A call with every size and address known.
+struct BoundCall {
+  // Of a kernel.
+  CUfunction function = nullptr;
+  std::array<unsigned, 3> grid{}, cluster{};
+  unsigned threads = 0, shared_bytes = 0;
+  std::vector<std::byte> arguments;
+  std::vector<int> argument_offsets;
+  // Of a library's work.
+  const LibraryCall* library = nullptr;
+  std::vector<void*> addresses;
+  Bindings sizes;
+
+  bool operator==(const BoundCall&) const = default;
+
+  /// A kernel launched as `dependent` may start before the one ahead of it has finished.
+  void enqueue(CUstream stream, bool dependent) const;
+  /// Gives a graph's node of the same kernel this call's grid and arguments.
+  void update(CUgraphExec graph, CUgraphNode node) const;
+};
+
+/// A proposal with its code and its packed weights on the device.
+class LoadedKernel : public Kernel {
+ public:
+  /// `functions` has an entry for each call: null for a library's.
+  LoadedKernel(const Gpu& gpu, std::shared_ptr<const Proposal> proposal,
+               std::vector<std::shared_ptr<const Function>> functions, const Region& region);
+
+  bool reads(int buffer) const override { return needed_[buffer]; }
+  /// Unlike the kernel's address, it is never given to another.
+  u64 serial() const { return serial_; }
+  /// Leaves out calls whose grids are empty.
+  std::vector<BoundCall> bind(const Launch& launch, const Bindings& sizes, u32* fault_word) const;
+
+ private:
+  void* resolve(const Address& address, const Launch& launch, const Bindings& sizes) const;
+  void write(const Argument::Field& field, const Launch& launch, const Bindings& sizes, u32* fault_word,
+             std::byte* to) const;
+
+  std::shared_ptr<const Proposal> proposal_;
+  std::vector<std::shared_ptr<const Function>> functions_;
+  std::vector<std::shared_ptr<void>> packed_;
+  std::vector<bool> needed_;
+  u64 serial_;
+};
+
+}  // namespace kiln::cuda

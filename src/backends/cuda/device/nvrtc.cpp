@@ -1,0 +1,136 @@
+#include "backends/cuda/device/nvrtc.h"
+
+#include <nvrtc.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <memory>
+
+#include "backends/cuda/codegen/embedded_headers.h"
+#include "backends/cuda/device/entry_point.h"
+#include "base/log.h"
+
+namespace kiln::cuda {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kFileName = "libnvrtc.so.13";
+constexpr const char* kRemedy =
+    "install NVRTC 13 with `pip install nvidia-cuda-nvrtc`, conda's cuda-nvrtc or a CUDA 13 toolkit, and set "
+    "CUDA_HOME if it is in an unusual place";
+
+/// In the order of trying. The empty one leaves the search to the loader.
+std::vector<fs::path> nvrtc_folders() {
+  Dl_info self{};
+  dladdr(&kFileName, &self);
+  const fs::path own = fs::path(self.dli_fname).parent_path();
+  std::vector<fs::path> folders{own, {}, own / "../nvidia/cu13/lib", own / "../../nvidia/cu13/lib"};
+  for (const char* toolkit : std::initializer_list<const char*>{
+           std::getenv("CUDA_HOME"), std::getenv("CUDA_PATH"), "/usr/local/cuda"}) {
+    if (toolkit) folders.insert(folders.end(), {fs::path(toolkit) / "lib64", fs::path(toolkit) / "lib"});
+  }
+  return folders;
+}
+
+Library open_nvrtc() {
+  for (const fs::path& folder : nvrtc_folders()) {
+    const Library library{dlopen((folder / kFileName).c_str(), RTLD_NOW | RTLD_LOCAL), "NVRTC", kRemedy};
+    if (!library.handle) continue;
+    // NVRTC opens its second half by name alone, which fails outside the loader's path unless it is loaded.
+    KILN_ENTRY_POINT(nvrtcVersion);
+    int major = 0;
+    int minor = 0;
+    nvrtcVersion(&major, &minor);
+    dlopen((folder / fmt::format("libnvrtc-builtins.so.{}.{}", major, minor)).c_str(), RTLD_NOW | RTLD_LOCAL);
+    return library;
+  }
+  throw Error(fmt::format("kernels must be compiled for this GPU, but {} was not found", kFileName), kRemedy);
+}
+
+struct Nvrtc {
+  Library library = open_nvrtc();
+  KILN_ENTRY_POINT(nvrtcAddNameExpression);
+  KILN_ENTRY_POINT(nvrtcCompileProgram);
+  KILN_ENTRY_POINT(nvrtcCreateProgram);
+  KILN_ENTRY_POINT(nvrtcDestroyProgram);
+  KILN_ENTRY_POINT(nvrtcGetCUBIN);
+  KILN_ENTRY_POINT(nvrtcGetCUBINSize);
+  KILN_ENTRY_POINT(nvrtcGetErrorString);
+  KILN_ENTRY_POINT(nvrtcGetLoweredName);
+  KILN_ENTRY_POINT(nvrtcGetPTX);
+  KILN_ENTRY_POINT(nvrtcGetPTXSize);
+  KILN_ENTRY_POINT(nvrtcGetProgramLog);
+  KILN_ENTRY_POINT(nvrtcGetProgramLogSize);
+};
+
+const Nvrtc& nvrtc() {
+  static const Nvrtc kNvrtc;
+  return kNvrtc;
+}
+
+void check(nvrtcResult result) {
+  require(result == NVRTC_SUCCESS, "NVRTC failed: {}", nvrtc().nvrtcGetErrorString(result));
+}
+
+template <class GetSize, class GetBytes>
+std::string read_output(nvrtcProgram program, GetSize get_size, GetBytes get_bytes) {
+  std::size_t size = 0;
+  check(get_size(program, &size));
+  std::string bytes(size, 0);
+  check(get_bytes(program, bytes.data()));
+  return bytes;
+}
+
+std::string read_text(nvrtcProgram program, decltype(&nvrtcGetPTXSize) get_size,
+                      decltype(&nvrtcGetPTX) get_text) {
+  std::string text = read_output(program, get_size, get_text);
+  if (text.ends_with('\0')) text.pop_back();
+  return text;
+}
+
+}  // namespace
+
+std::vector<std::string> Unit::options() const {
+  // NVRTC's own cache would start the driver, and only repeat kiln's. Generated code has unused variables.
+  return {"-arch=" + architecture, "-std=c++20", "-default-device", "-minimal", "-no-cache",
+          "-diag-suppress=177,550"};
+}
+
+Binary Binary::of(const std::string& compiled) {
+  return {compiled.c_str(), std::string_view(compiled).substr(compiled.find('\0') + 1)};
+}
+
+std::string compile(const Unit& unit) {
+  const Nvrtc& api = nvrtc();
+  std::vector<const char*> names;
+  std::vector<const char*> texts;
+  for (const EmbeddedHeader& header : embedded_headers()) {
+    names.push_back(header.name);
+    texts.push_back(header.text);
+  }
+  nvrtcProgram program = nullptr;
+  check(api.nvrtcCreateProgram(&program, unit.text.c_str(), "generated.cu", static_cast<int>(names.size()),
+                               texts.data(), names.data()));
+  const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(&program,
+                                                                               api.nvrtcDestroyProgram);
+  check(api.nvrtcAddNameExpression(program, unit.kernel.c_str()));
+
+  const std::vector<std::string> options = unit.options();
+  std::vector<const char*> option_texts;
+  for (const std::string& option : options) option_texts.push_back(option.c_str());
+  const nvrtcResult result =
+      api.nvrtcCompileProgram(program, static_cast<int>(options.size()), option_texts.data());
+  const std::string messages = read_text(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog);
+  ensure(result == NVRTC_SUCCESS, "{} does not compile for {} ({}):\n{}", unit.kernel, unit.architecture,
+         api.nvrtcGetErrorString(result), messages);
+  if (!messages.empty()) log(LogLevel::Debug, "compiling {}:\n{}", unit.kernel, messages);
+
+  const char* symbol = nullptr;
+  check(api.nvrtcGetLoweredName(program, unit.kernel.c_str(), &symbol));
+  return std::string(symbol) + '\0' +
+         (unit.is_ptx() ? read_text(program, api.nvrtcGetPTXSize, api.nvrtcGetPTX)
+                        : read_output(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN));
+}
+
+}  // namespace kiln::cuda

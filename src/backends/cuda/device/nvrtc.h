@@ -1,0 +1,31 @@
+// NVIDIA's run-time compiler. It is opened when the first kernel has to be compiled.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace kiln::cuda {
+
+/// A translation unit, which may include the embedded headers.
+struct Unit {
+  std::string text;
+  std::string kernel;        ///< the instance to compile, as C++ names it
+  std::string architecture;  ///< Target::compiler_name()
+
+  bool is_ptx() const { return architecture.starts_with("compute"); }
+  std::vector<std::string> options() const;
+};
+
+/// The parts of what compile() gives.
+struct Binary {
+  const char* symbol;
+  std::string_view image;  ///< a cubin or PTX, with a zero byte after it
+
+  static Binary of(const std::string& compiled);
+};
+
+/// Thread-safe.
+std::string compile(const Unit& unit);
+
+}  // namespace kiln::cuda

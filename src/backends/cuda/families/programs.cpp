@@ -1,0 +1,71 @@
+#include "backends/cuda/families/programs.h"
+
+#include <algorithm>
+
+#include "compiler/region.h"
+
+namespace kiln::cuda {
+namespace {
+
+using Kind = Instruction::Kind;
+
+/// Beyond this, the lanes' values take more registers than wider accesses are worth.
+constexpr int kMostLanes = 8;
+
+}  // namespace
+
+int add_instruction(Program& program, Instruction instruction) {
+  program.code.push_back(std::move(instruction));
+  return static_cast<int>(program.code.size()) - 1;
+}
+
+int add_program(Program& program, const Program& other) {
+  const int start = static_cast<int>(program.code.size());
+  // Each program numbers its Lookups from 0.
+  const auto rename = [&](const Atom& symbol) -> std::optional<Dim> {
+    const auto defines = [&](const Instruction& i) {
+      return i.kind == Kind::Lookup && i.symbol.as_symbol()->hash == symbol.hash;
+    };
+    if (std::ranges::none_of(other.code, defines)) return std::nullopt;
+    const std::string name = fmt::format("{}_{}", symbol.name, start);
+    return symbol.kind == Atom::Kind::Index ? Dim::index(name, symbol.a) : Dim::symbol(name, symbol.bounds);
+  };
+  for (Instruction instruction : other.code) {
+    for (int& arg : instruction.args) arg += start;
+    instruction.expression = instruction.expression.substitute(rename);
+    instruction.symbol = instruction.symbol.substitute(rename);
+    for (Dim& condition : instruction.conditions) condition = condition.substitute(rename);
+    program.code.push_back(std::move(instruction));
+  }
+  return start + other.result;
+}
+
+Program padded(Program program, Shape conditions, const Tensor& fill) {
+  if (conditions.empty()) return program;
+  for (Instruction& i : program.code) {
+    if (i.kind == Kind::Load || i.kind == Kind::Lookup)
+      i.conditions.insert(i.conditions.end(), conditions.begin(), conditions.end());
+  }
+  if (program.code[program.result].kind == Kind::Load && fill.to_doubles()[0] == 0) return program;
+  const DType dtype = program.code[program.result].dtype;
+  const int inside = add_instruction(
+      program, {.kind = Kind::Inside, .dtype = DType::Bool, .conditions = std::move(conditions)});
+  const int outside = add_instruction(program, {.kind = Kind::Constant, .dtype = dtype, .constant = fill});
+  program.result = add_instruction(program, {.kind = Kind::Scalar,
+                                             .dtype = dtype,
+                                             .op = ScalarOp::Select,
+                                             .args = {inside, program.result, outside}});
+  return program;
+}
+
+int full_width(const Program& program, int axis) {
+  const Kind kind = program.result < 0 ? Kind::Store : Kind::Load;
+  const std::vector<bool> varies = program.varies_along(axis);
+  std::size_t bytes = 1;
+  for (std::size_t i = 0; i < program.code.size(); ++i) {
+    if (program.code[i].kind == kind && varies[i]) bytes = std::max(bytes, bytes_of(program.code[i].dtype));
+  }
+  return std::min(kMostLanes, static_cast<int>(kBufferAlignment / bytes));
+}
+
+}  // namespace kiln::cuda

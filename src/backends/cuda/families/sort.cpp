@@ -1,0 +1,101 @@
+#include "backends/cuda/families/sort.h"
+
+#include <algorithm>
+
+#include "backends/cuda/families/lines.h"
+#include "ir/ops.h"
+
+namespace kiln::cuda {
+namespace {
+
+constexpr int kLargestTile = 2048;
+constexpr int kThreads = 256;
+
+bool has_wide_keys(const Program& values) { return bytes_of(values.code[values.result].dtype) == 8; }
+
+std::vector<Setting> with_threads(std::vector<Setting> members, int threads) {
+  members.emplace_back("kThreads", threads);
+  return members;
+}
+
+/// `programs` starts with the values.
+KernelCall& add_tile_call(CallBuilder& builder, std::string function,
+                          const std::vector<const Program*>& programs, bool descending) {
+  const Shape& shape = programs[0]->shape;
+  const int tile = power_of_two_for(shape[1].bounds().high, 2, kLargestTile);
+  const int threads = std::max(tile / 2, 128);
+  std::vector<Setting> members = with_threads(sort_item_settings(builder, *programs[0], descending), threads);
+  members.emplace_back("kTile", tile);
+  std::vector<ProgramCode> codes;
+  for (const Program* program : programs) codes.push_back(builder.print(*program, 1, 1));
+
+  KernelCall& call = builder.add_call("sort.cuh", std::move(function), members, codes);
+  const Dim tiles = ceil_div(shape[1], tile);
+  call.arguments.push_back(
+      arg::structure({builder.index(shape[0]), builder.index(shape[1]), builder.divisor(tiles)}));
+  call.grid[0] = ceil_div(shape[0] * tiles, 2 * threads / tile);
+  call.threads = threads;
+  return call;
+}
+
+std::vector<Proposal> argsort(const Problem& problem) {
+  const Lines lines(problem, problem.region.operands[0], {problem.anchor().attrs.integer("axis")});
+  const Program epilogue = problem.region.epilogue.regrouped({lines.across, lines.along});
+  const bool descending = problem.anchor().attrs.flag("descending");
+  return propose_variants(problem, true, [&](CallBuilder& builder) {
+    builder.proposal = {"sort", problem.estimate(0.02)};
+    if (lines.length().bounds().high <= kLargestTile) {
+      add_tile_call(builder, "argsort", {&lines.operand, &epilogue}, descending);
+      return;
+    }
+    const Address sorted = add_sort_calls(builder, lines.operand, descending);
+    const Dim count = lines.count() * lines.length();
+    KernelCall& call =
+        builder.add_call("sort.cuh", "emit_positions",
+                         with_threads(sort_item_settings(builder, lines.operand, descending), kThreads),
+                         {builder.print(epilogue, 1, 1)});
+    call.arguments.insert(call.arguments.end(),
+                          {builder.index(count), builder.divisor(lines.length()), arg::pointer(sorted)});
+    call.grid[0] = ceil_div(count, kThreads);
+    call.threads = kThreads;
+  });
+}
+
+const FamilyRegistration kSorts({.op = &ops::kArgsort, .tactics = {argsort}});
+
+}  // namespace
+
+std::vector<Setting> sort_item_settings(const CallBuilder& builder, const Program& values, bool descending) {
+  return {{"Key", has_wide_keys(values) ? DType::U64 : DType::U32},
+          {"Index", builder.wide() ? DType::I64 : DType::I32},
+          {"kDescending", descending}};
+}
+
+// There is a pass for every length that can occur. Those that the actual length does not need have empty
+// grids.
+Address add_sort_calls(CallBuilder& builder, const Program& values, bool descending) {
+  const Dim& length = values.shape[1];
+  const Dim count = values.shape[0] * length;
+  const Dim half_bytes = count * (builder.wide() || has_wide_keys(values) ? 16 : 8);
+  builder.proposal.workspace_bytes = half_bytes * (length.bounds().high > kLargestTile ? 2 : 1);
+  add_tile_call(builder, "sort_tiles", {&values}, descending)
+      .arguments.push_back(arg::pointer(Address::workspace()));
+
+  Dim passes;
+  int from = 0;
+  const i64 longest = std::min(length.bounds().high, builder.wide() ? kMaxExtent : kMaxNarrowIndex);
+  for (i64 run = kLargestTile; run < longest; run *= 2, from ^= 1) {
+    KernelCall& call =
+        builder.add_call("sort.cuh", "merge_runs",
+                         with_threads(sort_item_settings(builder, values, descending), kThreads), {});
+    call.arguments = {builder.index(count), builder.divisor(length), builder.index(run),
+                      arg::pointer(Address::workspace(half_bytes * from)),
+                      arg::pointer(Address::workspace(half_bytes * (from ^ 1)))};
+    call.grid[0] = ceil_div(count, kThreads) * is_less(run, length);
+    call.threads = kThreads;
+    passes += is_less(run, length);
+  }
+  return Address::workspace(passes % 2 * half_bytes);
+}
+
+}  // namespace kiln::cuda

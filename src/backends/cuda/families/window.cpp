@@ -1,0 +1,219 @@
+// Pooling, and convolution with few channels to a group, over one or two axes.
+#include <algorithm>
+
+#include "backends/cuda/families/call_builder.h"
+#include "backends/cuda/families/programs.h"
+#include "base/dispatch.h"
+#include "ir/builder.h"
+
+namespace kiln::cuda {
+namespace {
+
+constexpr int kThreads = 128;
+constexpr i64 kMostTaps = 32;  // along one axis
+constexpr i64 kMostGroupChannels = 4;
+/// With fewer, a row of pixels coalesces better than a pixel's channels do.
+constexpr i64 kLeastChannelsLast = 8;
+
+Shape taps_of(const Node& node) {
+  if (node.is(ops::kPool)) return node.attrs.dims("taps");
+  return {node.inputs[1].shape().begin() + 2, node.inputs[1].shape().end()};
+}
+
+bool has_small_window(const Node& node) {
+  const Shape taps = taps_of(node);
+  return taps.size() <= 2 && node.result().dim(1).is_static() &&
+         std::ranges::all_of(taps,
+                             [](const Dim& size) { return size.is_static() && size.value() <= kMostTaps; });
+}
+
+/// A pool over the whole image is better off as a reduction.
+bool takes_pool(const Node& node, const Target& /*target*/) {
+  const bool global = product(std::span(node.result().shape()).subspan(2)) == 1;
+  return has_small_window(node) && !(global && product(taps_of(node)).value() > 16);
+}
+
+bool takes_conv(const Node& node, const Target& /*target*/) {
+  const Dim& group_channels = node.inputs[1].dim(1);
+  const DType operands = node.inputs[0].dtype();
+  return has_small_window(node) && is_float(operands) &&
+         compute_type(operands) == compute_type(node.types[0].dtype) && group_channels.is_static() &&
+         group_channels.value() <= kMostGroupChannels &&
+         (node.attrs.integer("groups") > 1 || node.result().dim(1) == 1);
+}
+
+OperandNeed need(const Node& node, int operand, const Target& /*target*/) {
+  const int rank = node.result().rank();
+  Extents order = axis_range(2, rank);
+  if (operand == 1) {
+    order.insert(order.begin(), 1);
+    order.push_back(0);
+    return OperandNeed::dense(node.inputs[1].shape(), order);
+  }
+  order.insert(order.begin(), 0);
+  order.push_back(1);
+  const bool few = node.inputs[0].dim(1).bounds().high < kLeastChannelsLast;
+  return {true, [few](const Strided& array) { return few || array.strides[1] == 1; }, order};
+}
+
+/// The region as kernels/window.cuh sees it. One spatial axis becomes the second of two.
+struct Geometry {
+  explicit Geometry(const Problem& problem)
+      : window(Window::of(problem.anchor())), taps(evaluate(taps_of(problem.anchor()))) {
+    const Node& node = problem.anchor();
+    const bool flat = taps.size() == 1;
+    if (flat) {
+      window = {
+          {1, window.strides[0]}, {1, window.dilations[0]}, {0, window.before[0]}, {0, window.after[0]}};
+      taps.insert(taps.begin(), 1);
+    }
+    const auto height = [&](const Program& program) { return flat ? 1 : program.shape[2]; };
+    const auto place = [&](const Dim& first, const Dim& second, const Dim& y, const Dim& x) {
+      return flat ? Shape{first, second, x} : Shape{first, second, y, x};
+    };
+    const Program& x = problem.region.operands[0];
+    const Program& result = problem.region.epilogue;
+    channels = result.shape[1].value();
+    const i64 groups = node.is(ops::kConv) ? node.attrs.integer("groups") : channels;
+    group_channels = x.shape[1].value() / groups;
+
+    input =
+        x.reindexed({x.shape[0], group_channels, height(x), x.shape.back(), channels}, [&](const Shape& i) {
+          return place(i[0], i[4] / (channels / groups) * group_channels + i[1], i[2], i[3]);
+        });
+    epilogue = result.reindexed({x.shape[0], height(result), result.shape.back(), channels},
+                                [&](const Shape& i) { return place(i[0], i[3], i[1], i[2]); });
+    if (node.is(ops::kConv)) {
+      filter =
+          problem.region.operands[1].reindexed({group_channels, taps[0], taps[1], channels},
+                                               [&](const Shape& i) { return place(i[3], i[0], i[1], i[2]); });
+    }
+  }
+
+  Window window;
+  Extents taps;
+  i64 channels = 0, group_channels = 0;
+  Program input, filter, epilogue;
+};
+
+struct Tile {
+  int width, pixels;
+};
+
+/// The vectors in a slab: a divisor of all, as near to 128 bytes as there is.
+i64 slab_vectors(i64 vectors, i64 vector_bytes) {
+  const auto misfit = [&](i64 count) {
+    return count * vector_bytes < 128 ? 128.0 / static_cast<double>(count * vector_bytes)
+                                      : static_cast<double>(count * vector_bytes) / 192;
+  };
+  i64 best = vectors;
+  for (i64 count = 1; count < std::min<i64>(vectors, kThreads); ++count) {
+    if (vectors % count == 0 && misfit(count) < misfit(best)) best = count;
+  }
+  return best;
+}
+
+Dim thread_count(const Geometry& geometry, Tile tile) {
+  const Shape& shape = geometry.epilogue.shape;
+  return shape[0] * shape[1] * ceil_div(shape[2], tile.pixels) * ceil_div(geometry.channels, tile.width);
+}
+
+/// The longer of issuing all instructions and of one thread's, which run one after another.
+double estimate(const Problem& problem, const Geometry& geometry, Tile tile) {
+  const auto columns = static_cast<double>((tile.pixels - 1) * geometry.window.strides[1] + geometry.taps[1]);
+  const auto taps_x = static_cast<double>(geometry.taps[1]);
+  const double row = (columns + taps_x) * (3 + tile.width) + taps_x * tile.pixels * tile.width;
+  const double instructions = 60 + row * static_cast<double>(geometry.taps[0] * geometry.group_channels) +
+                              8.0 * tile.pixels * tile.width;
+  const auto threads = static_cast<double>(problem.typical_value(thread_count(geometry, tile)));
+  constexpr double kSecondsPerInstruction = 2e-9;
+  return problem.estimate(0.85) +
+         instructions * std::max(threads / (0.35 * problem.target.f32_flops), kSecondsPerInstruction);
+}
+
+void add_window_call(CallBuilder& builder, const Problem& problem, const Geometry& geometry, Tile tile) {
+  const Node& node = problem.anchor();
+  const Window& window = geometry.window;
+  const Shape& shape = geometry.epilogue.shape;
+  const bool is_pool = node.is(ops::kPool);
+  const bool rows_near = geometry.channels >= kLeastChannelsLast;
+  builder.proposal = {fmt::format("{} {}x{}", is_pool ? "pool" : "depthwise", tile.pixels, tile.width),
+                      estimate(problem, geometry, tile)};
+
+  std::vector<ProgramCode> programs{builder.print(geometry.input, -1, tile.width),
+                                    builder.print(geometry.epilogue, -1, tile.width)};
+  if (!is_pool) programs.insert(programs.begin() + 1, builder.print(geometry.filter, -1, tile.width));
+  for (int axis = 0; axis < 2 && !builder.wide(); ++axis) {
+    builder.assume(is_less(geometry.input.shape[axis + 2] + window.before[axis] + window.after[axis] +
+                               window.strides[axis] * tile.pixels,
+                           kMaxNarrowIndex));
+  }
+  KernelCall& call = builder.add_call("window.cuh", is_pool ? "pool" : "depthwise",
+                                      {{"Index", builder.wide() ? DType::I64 : DType::I32},
+                                       {"Value", compute_type(node.inputs[0].dtype())},
+                                       {"kThreads", kThreads},
+                                       {"kWidth", tile.width},
+                                       {"kPixels", tile.pixels},
+                                       {"kWholeTiles", proves_multiple(shape[2], tile.pixels)},
+                                       {"kRowsNear", rows_near},
+                                       {"kTapsY", geometry.taps[0]},
+                                       {"kTapsX", geometry.taps[1]},
+                                       {"kStrideY", window.strides[0]},
+                                       {"kStrideX", window.strides[1]},
+                                       {"kDilationY", window.dilations[0]},
+                                       {"kDilationX", window.dilations[1]},
+                                       {"kGrouped", geometry.group_channels != 1},
+                                       {"kMean", is_pool && node.attrs.text("kind") == "mean"}},
+                                      programs);
+  const i64 vectors = ceil_div(geometry.channels, tile.width);
+  const i64 slab = slab_vectors(vectors, tile.width * static_cast<i64>(bytes_of(node.inputs[0].dtype())));
+  const Dim tiles = ceil_div(shape[2], tile.pixels);
+  call.arguments.push_back(arg::structure(
+      {builder.index(thread_count(geometry, tile)), builder.divisor(slab),
+       builder.divisor(rows_near ? shape[1] : tiles), builder.divisor(rows_near ? tiles : shape[1]),
+       builder.divisor(vectors / slab), builder.index(geometry.input.shape[2]),
+       builder.index(geometry.input.shape[3]), builder.index(shape[2]), builder.index(window.before[0]),
+       builder.index(window.before[1]), builder.index(geometry.group_channels)}));
+  call.grid[0] = ceil_div(thread_count(geometry, tile), kThreads);
+  call.threads = kThreads;
+}
+
+std::vector<Tile> tiles_for(const Problem& problem, const Geometry& geometry) {
+  constexpr i64 kMostValues = 100;  // in registers: a row of input and the results
+  if (geometry.channels < kLeastChannelsLast) return {{1, 1}};
+  int widest = full_width(geometry.input, 4);
+  while (geometry.channels % widest != 0) widest /= 2;
+  const i64 output_width = problem.typical_value(geometry.epilogue.shape[2]);
+  const bool overlapping = geometry.window.dilations[1] == 1 && geometry.window.strides[1] < geometry.taps[1];
+
+  std::vector<Tile> tiles;
+  for (int width = widest; width >= 1 && (tiles.empty() || width >= std::max(widest / 4, 2)); width /= 2) {
+    for (const int pixels : {1, 2, 4, output_width % 7 == 0 ? 7 : 8}) {
+      const i64 columns = (pixels - 1) * geometry.window.strides[1] + geometry.taps[1];
+      const bool suits = pixels == 1 || (overlapping && pixels <= output_width);
+      if (suits && (columns + pixels) * width <= kMostValues) tiles.push_back({width, pixels});
+    }
+  }
+  return tiles;
+}
+
+std::vector<Proposal> sliding_window(const Problem& problem) {
+  const Geometry geometry(problem);
+  std::vector<Tile> tiles = tiles_for(problem, geometry);
+  std::ranges::stable_sort(tiles, {}, [&](Tile tile) { return estimate(problem, geometry, tile); });
+  std::vector<Proposal> proposals;
+  for (const Tile tile : tiles) {
+    append(proposals, propose_variants(problem, proposals.empty(), [&](CallBuilder& builder) {
+             add_window_call(builder, problem, geometry, tile);
+           }));
+  }
+  return proposals;
+}
+
+const FamilyRegistration kPools(
+    {.op = &ops::kPool, .takes = takes_pool, .need = need, .tactics = {sliding_window}});
+const FamilyRegistration kDepthwise(
+    {.op = &ops::kConv, .takes = takes_conv, .priority = 2, .need = need, .tactics = {sliding_window}});
+
+}  // namespace
+}  // namespace kiln::cuda

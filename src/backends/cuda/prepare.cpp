@@ -1,0 +1,35 @@
+#include "backends/cuda/prepare.h"
+
+#include "backends/cuda/family.h"
+#include "passes/passes.h"
+
+namespace kiln::cuda {
+namespace {
+
+using passes::Replacement;
+using passes::Rewriter;
+
+Graph expand_untaken(const Graph& graph, const Target& target) {
+  return passes::expand(graph, [&](const Node& node) { return family_of(&node, target) == nullptr; });
+}
+
+Graph apply_family_rules(const Graph& graph, const Target& target) {
+  const auto first_answer = [&](Rewriter& rw, const Node& node) -> Replacement {
+    const Family* family = family_of(&node, target);
+    if (!family) return {};
+    for (const DeviceRule& rule : family->rules) {
+      if (const std::optional<Value> answer = rule(rw, node, target)) return *answer;
+    }
+    return {};
+  };
+  return passes::rewrite(graph, {first_answer});
+}
+
+}  // namespace
+
+Graph prepare(const Graph& graph, const Target& target) {
+  const Graph rewritten = apply_family_rules(expand_untaken(graph, target), target);
+  return passes::fold_weights(expand_untaken(rewritten, target));
+}
+
+}  // namespace kiln::cuda
