@@ -18,3 +18,11 @@ foreach(suite IN LISTS suites)
   target_link_libraries(${suite}_tests PRIVATE kiln_test_support GTest::gmock_main)
   add_test(NAME ${suite} COMMAND ${suite}_tests)
 endforeach()
+
+# Most processors lack AVX-512, and the vector loops differ with the width.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  foreach(isa avx2 sse2)
+    add_test(NAME cpu_${isa} COMMAND cpu_tests)
+    set_tests_properties(cpu_${isa} PROPERTIES ENVIRONMENT KILN_CPU_ISA=${isa})
+  endforeach()
+endif()

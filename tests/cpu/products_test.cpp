@@ -42,6 +42,32 @@ TEST(CpuProducts, Matmul) {
   });
 }
 
+TEST(CpuProducts, StagesThatStayInRegisters) {
+  for (const std::string_view epilogue : {
+           "min(max(add(add(%y, %wc), %r), -1), 2)",
+           "max(add(%wc, add(%r, %y)), 0)",
+           "add(max(%y, 0), %r)",
+           "add(add(add(%y, %r), %wc), %r)",
+           "add(%y, %y)",
+           "max(min(%y, -1), 1)",
+           "max(%y, f32[]{nan})",
+           "max(add(%y, log(%r)), 0)",
+           "select(less(%y, 0), mul(%y, %wc), %y)",
+           "min(select(less(%y, 0), mul(0.1, %y), %y), 1)",
+           "select(less(0, %y), mul(%y, %wc), %y)",
+           "select(less(%y, 0), %y, mul(%y, %wc))",
+           "select(less(%y, 0), mul(%y, %r), %y)",
+           "mul(%y, sigmoid(%y))",
+           "concat(%r, tanh(add(%y, %wc)), axis=1)",
+       }) {
+    const std::string text = fmt::format(
+        "input %a: f32[m, k] input %b: f32[k, 70] input %wc: f32[70] input %r: f32[m, 70]"
+        " %y = matmul(%a, %b, dtype=f32) output {}",
+        epilogue);
+    expect_agreement({{text, "matmul", {{{"m", 2}, {"k", 600}}, {{"m", 9}, {"k", 5}}}, kProduct}});
+  }
+}
+
 const std::vector<Sizes> kImages{{{"n", 0}, {"h", 5}, {"w", 5}},
                                  {{"n", 1}, {"h", 1}, {"w", 1}},
                                  {{"n", 1}, {"h", 2}, {"w", 130}},
@@ -68,6 +94,12 @@ TEST(CpuProducts, FiltersOverImages) {
        kSame, "conv winograd"},
       {70, "%w: f32[70, 1, 3, 3]", "sigmoid(conv(%x, %w, groups=70, dtype=f32, {}))", kSame,
        "conv depthwise"},
+      {20, "%w: f32[20, 1, 3, 3]", "conv(%x, %w, groups=20, dtype=f32, {})",
+       "strides=[2, 2], dilations=[1, 1], before=[1, 1], after=[1, 1]", "conv depthwise"},
+      {20, "%w: f32[20, 1, 5, 5]", "conv(%x, %w, groups=20, dtype=f32, {})",
+       "strides=[1, 1], dilations=[1, 1], before=[2, 2], after=[2, 2]", "conv depthwise"},
+      {20, "%w: f32[20, 1, 1, 7]", "conv(%x, %w, groups=20, dtype=f32, {})",
+       "strides=[1, 1], dilations=[1, 1], before=[0, 3], after=[0, 3]", "conv depthwise"},
       {5, "%f: f32[5, 1, 3, 2]", "conv(%x, %f, groups=5, dtype=f32, {})", kUneven, "conv depthwise"},
       {6, "%w: f32[6, 5, 4, 4]", "conv_transpose(%x, %w, groups=2, dtype=f32, {})",
        "strides=[2, 2], dilations=[1, 1], before=[1, 1], after=[1, 0]", "conv direct"},

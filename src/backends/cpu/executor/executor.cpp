@@ -69,9 +69,9 @@ BoundProgram::BoundProgram(const CompiledProgram& program, const Bindings& sizes
   const i64 lines = std::max<i64>(extents_[nest.order().end()[-2]], 1);
   const i64 length = std::max<i64>(extents_[nest.order().back()], 1);
   block_length_ = std::min(length, kBlockElements / (nest.transposes() ? std::min(lines, kSquareSide) : 1));
-  // The extra line keeps slots from starting at the same place in a page, where they would evict each other.
-  slot_bytes_ =
-      round_up(std::min(lines * length, kBlockElements) * i64{sizeof(i64)}, kCacheLine) + 5 * kCacheLine;
+  slot_elements_ = std::min(lines * length, kBlockElements);
+  // The extra lines keep slots from starting at the same place in a page, where they would evict each other.
+  slot_bytes_ = round_up(slot_elements_ * i64{sizeof(i64)}, kCacheLine) + 5 * kCacheLine;
 }
 
 double BoundProgram::cycles() const {
@@ -157,7 +157,11 @@ void Executor::run_loops(int depth) {
     return;
   }
   const i64 most_length = std::min(program_.block_length_, end_[along_] - begin_[along_]);
-  const i64 most_lines = kBlockElements / most_length;
+  // Blocks of one height, where possible, keep what was hoisted.
+  i64 most_lines = end_[across_] - begin_[across_];
+  if (most_lines * most_length > kBlockElements) {
+    most_lines = ceil_div(most_lines, ceil_div(most_lines, kBlockElements / most_length));
+  }
   for (i64 line = begin_[across_]; line < end_[across_]; line += most_lines) {
     move_to(across_, line);
     for (i64 element = begin_[along_]; element < end_[along_]; element += most_length) {
@@ -183,28 +187,29 @@ void Executor::run_block() {
 
 // One block.
 
-Executor::Plane Executor::plane(int affine) const {
+inline Executor::Plane Executor::plane(int affine) const {
   const i64* terms = affine < 0 ? tile_affine_.data() : &program_.affines_[affine * (loops_ + 1)];
   i64 first = terms[0];
   for (int loop = 0; loop < loops_; ++loop) first += terms[loop + 1] * position_[loop];
   return {first, terms[across_ + 1], terms[along_ + 1]};
 }
 
-Executor::Rectangle Executor::inside(const Step& step) const {
+inline Executor::Rectangle Executor::inside(const Step& step) const {
   Rectangle part{{0, lines_of(step)}, {0, length_of(step)}};
   for (const int range : step.ranges) {
     const auto [first, across, along] = plane(range);
     keep_nonnegative(along == 0 ? part.lines : part.elements, first, across + along);
   }
-  return part.lines.size() > 0 && part.elements.size() > 0 ? part : Rectangle{};
+  if (part.lines.size() <= 0 || part.elements.size() <= 0) part = {};
+  return part;
 }
 
-std::byte* Executor::origin(const Step& access, const Plane& place) const {
+inline std::byte* Executor::origin(const Step& access, const Plane& place) const {
   auto* start = access.buffer == kTile ? tile_ : static_cast<std::byte*>(call_.buffers[access.buffer]);
   return start + place.first * access.bytes;
 }
 
-bool Executor::is_dense(const Step& access, const Plane& place) const {
+inline bool Executor::is_dense(const Step& access, const Plane& place) const {
   const i64 length = length_of(access);
   return (length == 1 || place.along == 1) && (lines_of(access) == 1 || place.across == length);
 }
@@ -245,6 +250,7 @@ const void* Executor::evaluate(const Step& step) {
       simd::copy(out, {length, 1}, first_arg, from, lines, length, step.bytes);
       break;
     }
+    case Kind::Fill: simd::copy(out, {0, 1}, first_arg, {}, 1, program_.slot_elements_, step.bytes); break;
     case Kind::Store: store(step); break;
     case Kind::Report:
       if (std::memchr(first_arg, 1, lines * length)) call_.report(step.fault);
@@ -255,14 +261,16 @@ const void* Executor::evaluate(const Step& step) {
 
 const void* Executor::load(const Step& step, std::byte* slot) {
   const Plane place = plane(step.affine);
-  const Rectangle part = inside(step);
-  const i64 count = lines_of(step) * length_of(step);
-  if (step.mask >= 0 || part.lines.size() * part.elements.size() < count) {
-    std::memset(slot, 0, count * step.bytes);
+  const auto is_whole = [&] {
+    const Rectangle part = inside(step);
+    return part.lines.size() == lines_of(step) && part.elements.size() == length_of(step);
+  };
+  if (step.mask >= 0 || (!step.ranges.empty() && !is_whole())) {
+    std::memset(slot, 0, lines_of(step) * length_of(step) * step.bytes);
   } else if (step.offsets < 0 && is_dense(step, place)) {
     return origin(step, place);
   }
-  transfer(step, place, part, slot);
+  transfer(step, place, slot);
   return slot;
 }
 
@@ -270,10 +278,11 @@ void Executor::store(const Step& step) {
   const Plane place = plane(step.affine);
   auto* values = static_cast<std::byte*>(const_cast<void*>(values_[step.args[0]]));
   const bool written_directly = steps_[step.args[0]].store >= 0 && values == origin(step, place);
-  if (!written_directly) transfer(step, place, inside(step), values);
+  if (!written_directly) transfer(step, place, values);
 }
 
-void Executor::transfer(const Step& step, const Plane& place, const Rectangle& part, std::byte* values) {
+void Executor::transfer(const Step& step, const Plane& place, std::byte* values) {
+  const Rectangle part = inside(step);
   const bool stores = step.kind == Kind::Store;
   const i64 length = length_of(step);
   const auto copy = [&](i64 line, i64 lines, i64 offset) {

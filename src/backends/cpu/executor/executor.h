@@ -41,7 +41,7 @@ class BoundProgram {
   Extents affines_;  ///< for each, the base and then the strides
   i64 rows_ = 1, columns_ = 1;
   i64 block_length_ = 1;
-  i64 slot_bytes_ = 0;
+  i64 slot_elements_ = 0, slot_bytes_ = 0;
 };
 
 /// One thread's state. It remembers values between runs, so make one for all of a thread's part.
@@ -78,7 +78,7 @@ class Executor {
   const void* evaluate(const Step& step);
   const void* load(const Step& step, std::byte* slot);
   void store(const Step& step);
-  void transfer(const Step& step, const Plane& place, const Rectangle& part, std::byte* values);
+  void transfer(const Step& step, const Plane& place, std::byte* values);
 
   const BoundProgram& program_;
   const std::vector<Step>& steps_;
@@ -93,7 +93,7 @@ class Executor {
   std::array<i64, kMostLoops + 1> tile_affine_;
   std::array<i64, kMostLoops> begin_, end_, position_;
   i64 lines_ = 0, length_ = 0;
-  Triggers fired_ = 0;
+  Triggers fired_ = kOnStart;
 };
 
 }  // namespace kiln::cpu

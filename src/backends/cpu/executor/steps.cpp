@@ -6,6 +6,7 @@
 #include <map>
 #include <utility>
 
+#include "backends/cpu/simd/elementwise.h"
 #include "base/dispatch.h"
 
 namespace kiln::cpu {
@@ -54,6 +55,7 @@ class Lowering {
       added.varies_along |= step(*input).varies_along;
     }
     if ((added.triggers & real_loops_) == real_loops_) added.triggers |= kOnEveryBlock;
+    if (added.kind == Kind::Fill) added.triggers = kOnStart;
     auto& steps = result_.steps;
     const auto equal = added.kind == Kind::Store ? steps.end() : std::ranges::find(steps, added);
     if (equal != steps.end()) return static_cast<int>(equal - steps.begin());
@@ -78,7 +80,8 @@ class Lowering {
 
   int repeated(int value, bool across, bool along) {
     if (step(value).varies_across == across && step(value).varies_along == along) return value;
-    return add({Kind::Repeat, step(value).bytes, across, along, kOnResize, {value, -1, -1}});
+    const Kind kind = step(value).triggers & real_loops_ ? Kind::Repeat : Kind::Fill;
+    return add({kind, step(value).bytes, across, along, kOnResize, {value, -1, -1}});
   }
 
   int map(MapLoop loop, DType result, const std::vector<int>& args) {
@@ -197,6 +200,17 @@ class Lowering {
     return {converted(stored, dtype, compute_type(dtype)), stored};
   }
 
+  /// x, if the instruction is x * sigmoid(x) in f32.
+  int silu_operand(const Instruction& product) const {
+    if (product.op != ScalarOp::Mul || compute_type(product.dtype) != DType::F32) return -1;
+    for (const int side : {0, 1}) {
+      const Instruction& gate = nest_.program().code[product.args[side]];
+      const int x = product.args[1 - side];
+      if (gate.op == ScalarOp::Sigmoid && gate.args[0] == x) return values_[x].computed;
+    }
+    return -1;
+  }
+
   Lowered lower_scalar(const Instruction& instruction) {
     const DType from = nest_.program().code[instruction.args.back()].dtype;
     const DType to = instruction.dtype;
@@ -206,6 +220,7 @@ class Lowering {
       const Lowered cast{converted(last.computed, compute_type(from), compute_type(to))};
       return instruction.narrowed ? cast : from_stored(as_stored(cast, to), to);
     }
+    if (const int x = silu_operand(instruction); x >= 0) return {map(simd::silu_loop(), DType::F32, {x})};
     std::vector<int> args;
     for (const int arg : instruction.args) args.push_back(values_[arg].computed);
     return {apply(instruction.op, compute_type(from), args)};

@@ -11,13 +11,14 @@
 
 namespace kiln::cpu {
 
-inline constexpr int kMostLoops = 30;
+inline constexpr int kMostLoops = 29;
 
-/// When a step's value goes stale: a bit for each loop that it depends on, and the two below. A step is
+/// When a step's value goes stale: a bit for each loop that it depends on, and the three below. A step is
 /// skipped while none of them applies, which hoists it out of the other loops.
 using Triggers = u32;
-inline constexpr Triggers kOnResize = 1u << kMostLoops;
-inline constexpr Triggers kOnEveryBlock = 2u << kMostLoops;
+inline constexpr Triggers kOnStart = 1u << kMostLoops;
+inline constexpr Triggers kOnResize = 2u << kMostLoops;
+inline constexpr Triggers kOnEveryBlock = 4u << kMostLoops;
 
 /// In place of a buffer: the tile that holds an anchor's results, or is to hold an operand's values.
 inline constexpr int kTile = -1;
@@ -32,6 +33,7 @@ struct Step {
     Load,      ///< element `affine` + `offsets` of `buffer`, or 0 outside
     Map,       ///< `loop` on `args`, which have this step's shape
     Repeat,    ///< args[0], repeated to this step's shape
+    Fill,      ///< args[0], which never changes, repeated to any shape
     Store,     ///< writes args[0] where a Load would read; a `loop` first combines it with what is there
     Report,    ///< `fault`, if args[0] is true anywhere
   };

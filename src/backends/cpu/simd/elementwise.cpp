@@ -17,15 +17,17 @@ namespace {
 /// Highway's sine and cosine are accurate up to here.
 constexpr f32 kLargestAngle = 39000;
 
-Floats each_lane(Floats x, f32 (*function)(f32)) {
+HWY_NOINLINE Floats each_lane(Floats x, f32 (*function)(f32)) {
   f32 lanes[kLanes];
   hn::StoreU(x, kFloats, lanes);
   for (f32& lane : lanes) lane = function(lane);
   return hn::LoadU(kFloats, lanes);
 }
 
-bool all_within(Floats x, f32 low, f32 high) {
-  return hn::AllTrue(kFloats, hn::And(hn::Ge(x, splat(low)), hn::Le(x, splat(high))));
+/// `fast` in the lanes where x is within the limits, and the C library's answer in the others.
+HWY_INLINE Floats within_or(Floats x, f32 low, f32 high, Floats fast, f32 (*function)(f32)) {
+  const auto within = hn::And(hn::Ge(x, splat(low)), hn::Le(x, splat(high)));
+  return hn::AllTrue(kFloats, within) ? fast : hn::IfThenElse(within, fast, each_lane(x, function));
 }
 
 template <ScalarOp kOp>
@@ -50,15 +52,11 @@ HWY_INLINE Floats apply(Floats x) {
   if constexpr (kOp == Softplus) {
     return hn::Add(maximum(x, splat(0)), hn::Log1p(kFloats, exp(hn::Neg(hn::Abs(x)))));
   }
-  if constexpr (kOp == Log) {
-    return all_within(x, Limits::min(), Limits::max()) ? hn::Log(kFloats, x) : each_lane(x, math::log);
-  }
-  if constexpr (kOp == Sin) {
-    return all_within(x, -kLargestAngle, kLargestAngle) ? hn::Sin(kFloats, x) : each_lane(x, math::sin);
-  }
-  if constexpr (kOp == Cos) {
-    return all_within(x, -kLargestAngle, kLargestAngle) ? hn::Cos(kFloats, x) : each_lane(x, math::cos);
-  }
+  if constexpr (kOp == Log) return within_or(x, Limits::min(), Limits::max(), hn::Log(kFloats, x), math::log);
+  if constexpr (kOp == Sin)
+    return within_or(x, -kLargestAngle, kLargestAngle, hn::Sin(kFloats, x), math::sin);
+  if constexpr (kOp == Cos)
+    return within_or(x, -kLargestAngle, kLargestAngle, hn::Cos(kFloats, x), math::cos);
 }
 
 template <ScalarOp kOp, class Vector>
@@ -79,15 +77,22 @@ HWY_INLINE auto apply(Vector a, Vector b) {
 
 template <ScalarOp kOp>
 void unary(void* out, const void* a, const void*, const void*, i64 count) {
-  for_each_vector(count, [&](i64 i, auto lanes) HWY_ATTR {
+  for_each_vector(count, [=](i64 i, auto lanes) HWY_ATTR {
     lanes.store(static_cast<f32*>(out) + i, apply<kOp>(lanes.load(static_cast<const f32*>(a) + i)));
+  });
+}
+
+void silu(void* out, const void* a, const void*, const void*, i64 count) {
+  for_each_vector(count, [=](i64 i, auto lanes) HWY_ATTR {
+    const Floats x = lanes.load(static_cast<const f32*>(a) + i);
+    lanes.store(static_cast<f32*>(out) + i, hn::Div(x, hn::Add(splat(1), exp(hn::Neg(x)))));
   });
 }
 
 template <class T, ScalarOp kOp>
 void binary(void* out, const void* a, const void* b, const void*, i64 count) {
   const hn::ScalableTag<T> tag;
-  for_each_vector<T>(count, [&](i64 i, auto lanes) HWY_ATTR {
+  for_each_vector<T>(count, [=](i64 i, auto lanes) HWY_ATTR {
     const auto result = apply<kOp>(lanes.load(tag, static_cast<const T*>(a) + i),
                                    lanes.load(tag, static_cast<const T*>(b) + i));
     if constexpr (gives_bool(kOp)) {
@@ -106,7 +111,7 @@ void select(void* out, const void* condition, const void* yes, const void* no, i
   const hn::ScalableTag<T> tag;
   const hn::RebindToUnsigned<decltype(tag)> wide;
   const hn::Rebind<u8, decltype(tag)> bytes;
-  for_each_vector<T>(count, [&](i64 i, auto lanes) HWY_ATTR {
+  for_each_vector<T>(count, [=](i64 i, auto lanes) HWY_ATTR {
     const auto flags = hn::PromoteTo(wide, lanes.load(bytes, static_cast<const u8*>(condition) + i));
     lanes.store(tag, static_cast<T*>(out) + i,
                 hn::IfThenElse(hn::RebindMask(tag, hn::Eq(flags, hn::Zero(wide))),
@@ -161,7 +166,7 @@ template <class From, class To>
 void convert(void* out, const void* in, const void*, const void*, i64 count) {
   const hn::Rebind<From, FloatTag> from;
   const hn::Rebind<To, FloatTag> to;
-  for_each_vector(count, [&](i64 i, auto lanes) HWY_ATTR {
+  for_each_vector(count, [=](i64 i, auto lanes) HWY_ATTR {
     const auto x = lanes.load(from, static_cast<const From*>(in) + i);
     To* place = static_cast<To*>(out) + i;
     if constexpr (sizeof(From) == 1) {
@@ -193,6 +198,8 @@ MapLoop scalar_loop(ScalarOp op, DType dtype) {
   }
 }
 
+MapLoop silu_loop() { return silu; }
+
 MapLoop convert_loop(DType from, DType to) {
   if (from != DType::F32 && to != DType::F32) return nullptr;
   const bool widens = to == DType::F32;
@@ -216,9 +223,11 @@ namespace kiln::cpu::simd {
 
 HWY_EXPORT(scalar_loop);
 HWY_EXPORT(convert_loop);
+HWY_EXPORT(silu_loop);
 
 MapLoop scalar_loop(ScalarOp op, DType dtype) { return HWY_DYNAMIC_DISPATCH(scalar_loop)(op, dtype); }
 MapLoop convert_loop(DType from, DType to) { return HWY_DYNAMIC_DISPATCH(convert_loop)(from, to); }
+MapLoop silu_loop() { return HWY_DYNAMIC_DISPATCH(silu_loop)(); }
 
 }  // namespace kiln::cpu::simd
 #endif

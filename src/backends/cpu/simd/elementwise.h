@@ -8,4 +8,7 @@ namespace kiln::cpu::simd {
 MapLoop scalar_loop(ScalarOp op, DType dtype);
 MapLoop convert_loop(DType from, DType to);
 
+/// x * sigmoid(x) in f32.
+MapLoop silu_loop();
+
 }  // namespace kiln::cpu::simd

@@ -8,7 +8,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/panel_product.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/simd/vectors-inl.h"
+#include "backends/cpu/simd/output-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::cpu::simd::HWY_NAMESPACE {
@@ -30,7 +30,7 @@ struct Prefetch {
 };
 
 template <int kRows, int kVectors>
-void multiply_rows(const PanelProduct& product, i64 first_row, Prefetch prefetch) {
+void multiply_rows(const PanelProduct& product, const Output& output, i64 first_row, Prefetch prefetch) {
   const LeftMatrix& left = product.left;
   const f32* rows[kRows];
   Floats sums[kRows][kVectors];
@@ -57,21 +57,15 @@ void multiply_rows(const PanelProduct& product, i64 first_row, Prefetch prefetch
     }
   }
 
-  const i64 pitch = product.result_pitch;
-  const bool accumulate = product.accumulate;
-  f32* result = product.result + first_row * pitch;
-#pragma GCC unroll 8
-  for (int r = 0; r < kRows; ++r, result += pitch) {
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) {
-      f32* place = result + v * kLanes;
-      hn::StoreU(accumulate ? hn::Add(sums[r][v], hn::LoadU(kFloats, place)) : sums[r][v], kFloats, place);
-    }
+  if (const auto last = static_cast<std::size_t>(product.columns - (kVectors - 1) * kLanes); last < kLanes) {
+    write_sums(sums, output, first_row, 0, kRows, Part{last});
+  } else {
+    write_sums(sums, output, first_row, 0, kRows, Whole());
   }
 }
 
 template <int kVectors>
-void multiply_with(const PanelProduct& product) {
+void multiply_with(const PanelProduct& product, const Output& output) {
   constexpr int kMostRows = most_rows(kVectors);
   static constexpr auto kByRows = []<int... kLess>(std::integer_sequence<int, kLess...>) {
     return std::array{multiply_rows<kLess + 1, kVectors>...};
@@ -86,7 +80,7 @@ void multiply_with(const PanelProduct& product) {
                     HWY_MIN((kRowBytes + passes - 1) / passes, 64)};
   for (int pass = 0, row = 0; pass < passes; ++pass) {
     const int rows = height + (pass < taller ? 1 : 0);
-    kByRows[rows - 1](product, row, prefetch);
+    kByRows[rows - 1](product, output, row, prefetch);
     row += rows;
     prefetch.next += prefetch.step * product.depth;
   }
@@ -97,11 +91,11 @@ void multiply_with(const PanelProduct& product) {
 i64 vector_lanes() { return kLanes; }
 i64 widest_panel() { return kMostVectors * kLanes; }
 
-void multiply_panel(const PanelProduct& product) {
+void multiply_panel(const PanelProduct& product, const Output& output) {
   static constexpr auto kByVectors = []<int... kLess>(std::integer_sequence<int, kLess...>) {
     return std::array{multiply_with<kLess + 1>...};
   }(std::make_integer_sequence<int, kMostVectors>());
-  kByVectors[product.width / kLanes - 1](product);
+  kByVectors[(product.columns - 1) / kLanes](product, output);
 }
 
 }  // namespace kiln::cpu::simd::HWY_NAMESPACE
@@ -116,7 +110,9 @@ HWY_EXPORT(multiply_panel);
 
 i64 vector_lanes() { return HWY_DYNAMIC_DISPATCH(vector_lanes)(); }
 i64 widest_panel() { return HWY_DYNAMIC_DISPATCH(widest_panel)(); }
-void multiply_panel(const PanelProduct& product) { HWY_DYNAMIC_DISPATCH(multiply_panel)(product); }
+void multiply_panel(const PanelProduct& product, const Output& output) {
+  HWY_DYNAMIC_DISPATCH(multiply_panel)(product, output);
+}
 
 }  // namespace kiln::cpu::simd
 #endif

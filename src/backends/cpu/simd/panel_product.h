@@ -1,7 +1,7 @@
 // The inner loop of every matrix product, convolution and attention.
 #pragma once
 
-#include "base/elements.h"
+#include "backends/cpu/simd/output.h"
 
 namespace kiln::cpu::simd {
 
@@ -21,19 +21,15 @@ struct LeftMatrix {
   const i64* depth_offsets = nullptr;
 };
 
-/// result[rows, width] = left[rows, depth] * panel[depth, width]
+/// left[rows, depth] * panel[depth, columns]
 struct PanelProduct {
   LeftMatrix left;
-  const f32* panel;  ///< dense
-  f32* result;
-  i64 result_pitch;
-  i64 rows, depth;
-  i64 width;        ///< whole vectors
-  bool accumulate;  ///< adds to the result
+  const f32* panel;  ///< aligned, with each row filled up to whole vectors
+  i64 rows, depth, columns;
   /// The panel that comes next. It is fetched meanwhile, since weights seldom are in cache.
   const f32* next_panel;
 };
 
-void multiply_panel(const PanelProduct& product);
+void multiply_panel(const PanelProduct& product, const Output& output);
 
 }  // namespace kiln::cpu::simd

@@ -4,65 +4,92 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/taps.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/simd/vectors-inl.h"
+#include "backends/cpu/simd/output-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::cpu::simd::HWY_NAMESPACE {
 namespace {
 
-template <TapCombiner kCombiner, int kPixels, int kVectors, class Lanes>
-HWY_INLINE void combine_block(const TapRun& run, i64 pixel, i64 channel, Lanes lanes) {
+constexpr int kPixels = 8;
+
+/// One vector of channels of up to kPixels results. Where the number of taps and the stride are constants
+/// (not 0), each input is loaded once for all the results that see it.
+template <TapCombiner kCombiner, int kTaps, int kStride, bool kAtBorder, class Lanes>
+HWY_INLINE void combine_block(const TapRun& run, const Output& output, i64 pixel, i64 channel, Lanes lanes) {
   constexpr bool kSums = kCombiner == TapCombiner::WeightedSum;
-  Floats totals[kPixels * kVectors];
+  const Floats padding = splat(kSums ? 0 : -kInfinity);
+  Floats totals[kPixels][1];
 #pragma GCC unroll 8
-  for (Floats& total : totals) total = splat(kSums ? 0 : -kInfinity);
-  const i64 step = run.input_step;
-  for (const Tap& tap : run.taps) {
-    const f32* input = run.input + tap.input + pixel * step + channel;
-#pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) {
-      const Floats weight = kSums ? lanes.load(run.weights + tap.weights + channel + v * kLanes) : splat(0);
+  for (auto& total : totals) total[0] = padding;
+  const i64 first = run.first + pixel * run.stride;
+
+  for (const TapLine& line : run.lines) {
+    const auto weight = [&](i64 tap) HWY_ATTR KILN_ALWAYS_INLINE {
+      return kSums ? lanes.load(line.weights + tap * run.weights_pitch + channel) : padding;
+    };
+    const auto load = [&](const f32* address, i64 place) HWY_ATTR KILN_ALWAYS_INLINE {
+      return !kAtBorder || static_cast<u64>(place) < static_cast<u64>(run.size) ? lanes.load(address)
+                                                                                : padding;
+    };
+    const auto combine = [&](int p, Floats x, Floats factor) HWY_ATTR KILN_ALWAYS_INLINE {
+      totals[p][0] = kSums ? hn::MulAdd(x, factor, totals[p][0]) : maximum(x, totals[p][0]);
+    };
+    const f32* input = line.input + first * run.input_pitch + channel;
+    if constexpr (kTaps > 0) {
+      Floats weights[kTaps];
 #pragma GCC unroll 8
-      for (int p = 0; p < kPixels; ++p) {
-        const Floats x = lanes.load(input + p * step + v * kLanes);
-        Floats& total = totals[p * kVectors + v];
-        total = kSums ? hn::MulAdd(x, weight, total) : maximum(x, total);
+      for (int tap = 0; tap < kTaps; ++tap) weights[tap] = weight(tap);
+#pragma GCC unroll 32
+      for (int place = 0; place < (kPixels - 1) * kStride + kTaps; ++place, input += run.input_pitch) {
+        const Floats x = load(input, first + place);
+#pragma GCC unroll 8
+        for (int p = 0; p < kPixels; ++p) {
+          if (const int tap = place - p * kStride; tap >= 0 && tap < kTaps) combine(p, x, weights[tap]);
+        }
+      }
+    } else {
+      for (i64 tap = 0; tap < run.taps; ++tap) {
+        const Floats factor = weight(tap);
+#pragma GCC unroll 8
+        for (int p = 0; p < kPixels; ++p) {
+          const i64 place = p * run.stride + tap * run.dilation;
+          combine(p, load(input + place * run.input_pitch, first + place), factor);
+        }
       }
     }
   }
-  const i64 channels = run.channels;
-  f32* result = run.result + pixel * channels + channel;
-#pragma GCC unroll 8
-  for (int i = 0; i < kPixels * kVectors; ++i) {
-    lanes.store(result + i / kVectors * channels + i % kVectors * kLanes, totals[i]);
-  }
+  write_sums(totals, output, pixel, channel, kAtBorder ? run.pixels - pixel : kPixels, lanes);
 }
 
-template <TapCombiner kCombiner, int kPixels, int kVectors>
-HWY_INLINE void combine_pixels(const TapRun& run, i64 pixel) {
-  i64 channel = 0;
-  for (; channel + kVectors * kLanes <= run.channels; channel += kVectors * kLanes) {
-    combine_block<kCombiner, kPixels, kVectors>(run, pixel, channel, Whole());
+template <TapCombiner kCombiner, int kTaps = 0, int kStride = 0>
+void combine_run(const TapRun run, const Output output) {
+  const i64 reach = (kPixels - 1) * run.stride + (run.taps - 1) * run.dilation + 1;
+  for (i64 pixel = 0; pixel < run.pixels; pixel += kPixels) {
+    const i64 first = run.first + pixel * run.stride;
+    const bool interior = first >= 0 && first + reach <= run.size && pixel + kPixels <= run.pixels;
+    for_each_vector(run.channels, [&](i64 channel, auto lanes) HWY_ATTR KILN_ALWAYS_INLINE {
+      if (interior) {
+        combine_block<kCombiner, kTaps, kStride, false>(run, output, pixel, channel, lanes);
+      } else {
+        combine_block<kCombiner, kTaps, kStride, true>(run, output, pixel, channel, lanes);
+      }
+    });
   }
-  for_each_vector(run.channels - channel, [&](i64 i, auto lanes) HWY_ATTR {
-    combine_block<kCombiner, kPixels, 1>(run, pixel, channel + i, lanes);
-  });
-}
-
-/// Keeps several totals going at once, from pixels where there are enough and else from channels.
-template <TapCombiner kCombiner>
-void combine_run(const TapRun run) {
-  i64 pixel = 0;
-  for (; pixel + 8 <= run.pixels; pixel += 8) combine_pixels<kCombiner, 8, 1>(run, pixel);
-  for (; pixel + 3 <= run.pixels; pixel += 3) combine_pixels<kCombiner, 3, 2>(run, pixel);
-  for (; pixel < run.pixels; ++pixel) combine_pixels<kCombiner, 1, 4>(run, pixel);
 }
 
 }  // namespace
 
-void combine_taps(const TapRun& run) {
-  run.combiner == TapCombiner::Max ? combine_run<TapCombiner::Max>(run)
-                                   : combine_run<TapCombiner::WeightedSum>(run);
+void combine_taps(const TapRun& run, const Output& output) {
+  using enum TapCombiner;
+  const auto is = [&](i64 taps, i64 stride) {
+    return run.taps == taps && run.stride == stride && run.dilation == 1;
+  };
+  if (run.combiner == Max) return combine_run<Max>(run, output);
+  if (is(3, 1)) return combine_run<WeightedSum, 3, 1>(run, output);
+  if (is(3, 2)) return combine_run<WeightedSum, 3, 2>(run, output);
+  if (is(5, 1)) return combine_run<WeightedSum, 5, 1>(run, output);
+  if (is(7, 1)) return combine_run<WeightedSum, 7, 1>(run, output);
+  combine_run<WeightedSum>(run, output);
 }
 
 }  // namespace kiln::cpu::simd::HWY_NAMESPACE
@@ -73,7 +100,9 @@ namespace kiln::cpu::simd {
 
 HWY_EXPORT(combine_taps);
 
-void combine_taps(const TapRun& run) { HWY_DYNAMIC_DISPATCH(combine_taps)(run); }
+void combine_taps(const TapRun& run, const Output& output) {
+  HWY_DYNAMIC_DISPATCH(combine_taps)(run, output);
+}
 
 }  // namespace kiln::cpu::simd
 #endif

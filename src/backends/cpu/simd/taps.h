@@ -3,27 +3,29 @@
 
 #include <span>
 
-#include "base/elements.h"
+#include "backends/cpu/simd/output.h"
 
 namespace kiln::cpu::simd {
 
 enum class TapCombiner : u8 { WeightedSum, Max };
 
-/// Where a tap's channels are, in the input for the first pixel and in the weights.
-struct Tap {
-  i64 input, weights;
+/// A line of the input, and the weights of the taps that slide along it.
+struct TapLine {
+  const f32* input;
+  const f32* weights;
 };
 
+/// Some neighbouring results on one line.
 struct TapRun {
   TapCombiner combiner;
-  std::span<const Tap> taps;
-  const f32* input;
-  i64 input_step;  ///< from one result's taps to the next one's
-  const f32* weights;
-  f32* result;  ///< dense
+  std::span<const TapLine> lines;
+  i64 taps, stride, dilation;
+  i64 first;                       ///< the place of the first result's first tap
+  i64 size;                        ///< of a line: places outside it are padding
+  i64 input_pitch, weights_pitch;  ///< from one place or tap to the next
   i64 pixels, channels;
 };
 
-void combine_taps(const TapRun& run);
+void combine_taps(const TapRun& run, const Output& output);
 
 }  // namespace kiln::cpu::simd

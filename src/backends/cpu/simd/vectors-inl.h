@@ -13,6 +13,9 @@
 
 #include "base/elements.h"
 
+// For lambdas that touch values which must stay in registers.
+#define KILN_ALWAYS_INLINE __attribute__((always_inline))
+
 HWY_BEFORE_NAMESPACE();
 namespace kiln::cpu::simd::HWY_NAMESPACE {
 
@@ -97,9 +100,15 @@ HWY_INLINE Vector maximum(Vector a, Vector b) {
   }
 }
 
+// Against a limit that is not NaN. x86 gives its second operand if either is.
+HWY_INLINE Floats at_least(Floats x, Floats low) { return HWY_ARCH_X86 ? hn::Max(low, x) : maximum(x, low); }
+HWY_INLINE Floats at_most(Floats x, Floats high) {
+  return HWY_ARCH_X86 ? hn::Min(high, x) : minimum(x, high);
+}
+
 /// e^x = 2^n * e^r, with |r| at most ln(2) / 2. The polynomial is a minimax fit, good to 3e-9.
 HWY_INLINE Floats exp(Floats x) {
-  x = hn::IfThenElse(hn::Gt(hn::Abs(x), splat(104)), hn::CopySign(splat(104), x), x);
+  x = at_most(at_least(x, splat(-104)), splat(104));
   const Floats n = hn::Round(hn::Mul(x, splat(1.44269504f)));
   const Floats r = hn::NegMulAdd(n, splat(1.42860677e-6f), hn::NegMulAdd(n, splat(0.693145752f), x));
   const Floats power =

@@ -4,7 +4,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/simd/winograd.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/simd/vectors-inl.h"
+#include "backends/cpu/simd/output-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace kiln::cpu::simd::HWY_NAMESPACE {
@@ -56,40 +56,59 @@ HWY_INLINE void result_line(const Floats (&m)[6], Floats (&out)[4]) {
   out[3] = plus(plus(m[5], kA * kA2, odd_a), kB * kB2, odd_b);
 }
 
-/// Applies a transform of one line to the rows of a square, and then to the columns.
-template <int kIn, int kOut, void kLine(const Floats (&)[kIn], Floats (&)[kOut])>
-void transform_square(f32* to, Strides to_strides, const f32* from, Strides from_strides, i64 channels) {
-  for_each_vector(channels, [&](i64 channel, auto lanes) HWY_ATTR {
+/// Applies a transform of one line to the columns of a square, and then to the rows, which go to
+/// write(row, values, channel, lanes).
+template <int kIn, int kOut, void kLine(const Floats (&)[kIn], Floats (&)[kOut]), class Write>
+HWY_INLINE void transform_square(const f32* from, Strides strides, i64 channels, const Write& write) {
+  for_each_vector(channels, [&](i64 channel, auto lanes) HWY_ATTR KILN_ALWAYS_INLINE {
     Floats halfway[kIn][kOut];
     Floats line[kIn];
-    const f32* row = from + channel;
+    const f32* column = from + channel;
 #pragma GCC unroll 6
-    for (int r = 0; r < kIn; ++r, row += from_strides.row) {
+    for (int c = 0; c < kIn; ++c, column += strides.column) {
 #pragma GCC unroll 6
-      for (int c = 0; c < kIn; ++c) line[c] = lanes.load(row + c * from_strides.column);
-      kLine(line, halfway[r]);
+      for (int r = 0; r < kIn; ++r) line[r] = lanes.load(column + r * strides.row);
+      kLine(line, halfway[c]);
     }
-    f32* column = to + channel;
 #pragma GCC unroll 6
-    for (int c = 0; c < kOut; ++c, column += to_strides.column) {
+    for (int r = 0; r < kOut; ++r) {
       Floats done[kOut];
 #pragma GCC unroll 6
-      for (int r = 0; r < kIn; ++r) line[r] = halfway[r][c];
+      for (int c = 0; c < kIn; ++c) line[c] = halfway[c][r];
       kLine(line, done);
-#pragma GCC unroll 6
-      for (int r = 0; r < kOut; ++r) lanes.store(column + r * to_strides.row, done[r]);
+      write(r, done, channel, lanes);
     }
   });
 }
 
+template <int kIn, void kLine(const Floats (&)[kIn], Floats (&)[6])>
+HWY_INLINE void transform_to_points(f32* to, Strides to_strides, const f32* from, Strides from_strides,
+                                    i64 channels) {
+  const auto write = [&](int row, Floats(&values)[6], i64 channel, auto lanes) HWY_ATTR KILN_ALWAYS_INLINE {
+#pragma GCC unroll 6
+    for (int c = 0; c < 6; ++c)
+      lanes.store(to + row * to_strides.row + c * to_strides.column + channel, values[c]);
+  };
+  transform_square<kIn, 6, kLine>(from, from_strides, channels, write);
+}
+
 }  // namespace
 
-void transform(WinogradTransform which, f32* to, Strides to_strides, const f32* from, Strides from_strides,
-               i64 channels) {
-  const auto function = which == WinogradTransform::Filter  ? transform_square<3, 6, filter_line>
-                        : which == WinogradTransform::Input ? transform_square<6, 6, input_line>
-                                                            : transform_square<6, 4, result_line>;
-  function(to, to_strides, from, from_strides, channels);
+void transform_filter(f32* to, Strides to_strides, const f32* from, Strides from_strides, i64 channels) {
+  transform_to_points<3, filter_line>(to, to_strides, from, from_strides, channels);
+}
+
+void transform_input(f32* to, Strides to_strides, const f32* from, Strides from_strides, i64 channels) {
+  transform_to_points<6, input_line>(to, to_strides, from, from_strides, channels);
+}
+
+void transform_result(std::span<const Output> lines, i64 first, i64 pixels, const f32* from,
+                      Strides from_strides, i64 channels) {
+  const auto write = [&](int row, Floats(&values)[4], i64 channel, auto lanes) HWY_ATTR KILN_ALWAYS_INLINE {
+    Floats sums[4][1] = {{values[0]}, {values[1]}, {values[2]}, {values[3]}};
+    if (row < lines.size()) write_sums(sums, lines[row], first, channel, pixels, lanes);
+  };
+  transform_square<6, 4, result_line>(from, from_strides, channels, write);
 }
 
 }  // namespace kiln::cpu::simd::HWY_NAMESPACE
@@ -98,11 +117,21 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace kiln::cpu::simd {
 
-HWY_EXPORT(transform);
+HWY_EXPORT(transform_filter);
+HWY_EXPORT(transform_input);
+HWY_EXPORT(transform_result);
 
-void transform(WinogradTransform which, f32* to, Strides to_strides, const f32* from, Strides from_strides,
-               i64 channels) {
-  HWY_DYNAMIC_DISPATCH(transform)(which, to, to_strides, from, from_strides, channels);
+void transform_filter(f32* to, Strides to_strides, const f32* from, Strides from_strides, i64 channels) {
+  HWY_DYNAMIC_DISPATCH(transform_filter)(to, to_strides, from, from_strides, channels);
+}
+
+void transform_input(f32* to, Strides to_strides, const f32* from, Strides from_strides, i64 channels) {
+  HWY_DYNAMIC_DISPATCH(transform_input)(to, to_strides, from, from_strides, channels);
+}
+
+void transform_result(std::span<const Output> lines, i64 first, i64 pixels, const f32* from,
+                      Strides from_strides, i64 channels) {
+  HWY_DYNAMIC_DISPATCH(transform_result)(lines, first, pixels, from, from_strides, channels);
 }
 
 }  // namespace kiln::cpu::simd

@@ -2,7 +2,10 @@
 // square of positions to another, for every one of `channels` contiguous channels.
 #pragma once
 
+#include <span>
+
 #include "backends/cpu/simd/copy.h"
+#include "backends/cpu/simd/output.h"
 
 namespace kiln::cpu::simd {
 
@@ -10,13 +13,12 @@ inline constexpr i64 kWinogradResults = 4;  ///< along a side
 inline constexpr i64 kWinogradInputs = 6;
 inline constexpr i64 kWinogradPoints = kWinogradInputs * kWinogradInputs;
 
-enum class WinogradTransform : u8 {
-  Filter,  ///< 3x3 to 6x6
-  Input,   ///< 6x6 to 6x6
-  Result,  ///< 6x6 to 4x4
-};
-
-void transform(WinogradTransform which, f32* to, Strides to_strides, const f32* from, Strides from_strides,
-               i64 channels);
+/// 3x3 to 6x6.
+void transform_filter(f32* to, Strides to_strides, const f32* from, Strides from_strides, i64 channels);
+/// 6x6 to 6x6. It may be done in place.
+void transform_input(f32* to, Strides to_strides, const f32* from, Strides from_strides, i64 channels);
+/// 6x6 to 4x4. Each of up to four `lines` gets `pixels` results, from its row `first` on.
+void transform_result(std::span<const Output> lines, i64 first, i64 pixels, const f32* from,
+                      Strides from_strides, i64 channels);
 
 }  // namespace kiln::cpu::simd

@@ -31,7 +31,7 @@ struct AttentionTask {
       const Scratch packed_values(values.size() * sizeof(f32));
       const Scratch scores(kQueriesTogether * pitch * sizeof(f32));
       const Scratch biases(bias ? kQueriesTogether * pitch * sizeof(f32) : 0);
-      const Scratch results(kQueriesTogether * values.padded_columns() * sizeof(f32));
+      const Scratch results(kQueriesTogether * values.columns() * sizeof(f32));
       Executor writer(epilogue, call);
       std::optional<Executor> bias_reader;
       if (bias) bias_reader.emplace(*bias, call);
@@ -55,12 +55,12 @@ struct AttentionTask {
         const i64 count = std::min(kQueriesTogether, queries - first);
         const Range block = Range{first, first + count} + job / blocks * queries;
         keys.multiply({start_of(q, head) + first * q.strides[2], q.strides[2]}, count, packed_keys.floats(),
-                      scores.floats(), pitch);
+                      {scores.floats(), pitch});
         if (bias) bias_reader->run(block, {0, keys.columns()}, biases.data(), pitch);
         simd::softmax(scores.floats(), pitch, count, keys.columns(), block_scoring);
-        values.multiply({scores.floats(), pitch}, count, packed_values.floats(), results.floats(),
-                        values.padded_columns());
-        writer.run(block, {0, values.columns()}, results.data(), values.padded_columns());
+        values.multiply({scores.floats(), pitch}, count, packed_values.floats(),
+                        {results.floats(), values.columns()});
+        writer.run(block, {0, values.columns()}, results.data(), values.columns());
       }
     });
   }

@@ -139,7 +139,7 @@ class DirectConvKernel : public HostKernel {
   i64 groups_;
   Shape filter_shape_;
   Strided filter_;
-  CompiledProgram epilogue_;
+  Epilogue epilogue_;
   Tensor packed_;
   int unread_buffer_ = -1;
 };

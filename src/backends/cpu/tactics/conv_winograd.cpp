@@ -2,16 +2,15 @@
 // back while it is in cache.
 #include <cstring>
 
-#include "backends/cpu/executor/executor.h"
 #include "backends/cpu/simd/winograd.h"
 #include "backends/cpu/tactics/conv.h"
+#include "backends/cpu/tactics/epilogue.h"
 #include "backends/cpu/tactics/panels.h"
 #include "backends/cpu/tactics/sliding.h"
 
 namespace kiln::cpu {
 namespace {
 
-using simd::WinogradTransform;
 constexpr i64 kSide = simd::kWinogradResults;
 constexpr i64 kInputSide = simd::kWinogradInputs;
 constexpr i64 kPoints = simd::kWinogradPoints;
@@ -41,16 +40,15 @@ Tensor transformed_filters(const Panels& panels, const f32* weights, const Exten
           weights + panel * panels.width() * strides[0] + tap / 3 * strides[2] + tap % 3 * strides[3];
       part.pack(taps.floats() + tap * size, {0, part.depth()}, first, {strides[1], strides[0]});
     }
-    simd::transform(WinogradTransform::Filter,
-                    result.elements<f32>().data() + kPoints * panels.offset_of(panel),
-                    {kInputSide * size, size}, taps.floats(), {3 * size, size}, size);
+    simd::transform_filter(result.elements<f32>().data() + kPoints * panels.offset_of(panel),
+                           {kInputSide * size, size}, taps.floats(), {3 * size, size}, size);
   }
   return result;
 }
 
 class WinogradTask {
  public:
-  WinogradTask(Sliding sliding, const Panels& panels, const f32* filters, BoundProgram epilogue)
+  WinogradTask(Sliding sliding, const Panels& panels, const f32* filters, BoundEpilogue epilogue)
       : sliding_(std::move(sliding)),
         panels_(panels),
         filters_(filters),
@@ -72,7 +70,7 @@ class WinogradTask {
       const i64 sums_pitch = kPoints * panels_.width() + kSkew;
       const Scratch inputs(most * input_pitch * sizeof(f32));
       const Scratch sums(most * sums_pitch * sizeof(f32));
-      Executor epilogue(epilogue_, call);
+      TileWriter writer(epilogue_, call);
       for (i64 job = jobs.begin; job < jobs.end; ++job) {
         const Range squares = share(squares_, blocks_, job / panels_.count());
         const i64 panel = job % panels_.count();
@@ -86,9 +84,9 @@ class WinogradTask {
         const f32* filters = filters_ + kPoints * panels_.offset_of(panel);
         for (i64 point = 0; point < kPoints; ++point) {
           part.multiply({inputs.floats() + point * channel_pitch_, input_pitch}, squares.size(),
-                        filters + point * part.size(), sums.floats() + point * panels_.width(), sums_pitch);
+                        filters + point * part.size(), {sums.floats() + point * panels_.width(), sums_pitch});
         }
-        finish(epilogue, squares, panels_.columns_of({panel, panel + 1}), sums.floats(), sums_pitch);
+        finish(writer, squares, panels_.columns_of({panel, panel + 1}), sums.floats(), sums_pitch);
       }
     });
   }
@@ -116,8 +114,7 @@ class WinogradTask {
                       left * across.input_stride;
     const simd::Strides points{kInputSide * channel_pitch_, channel_pitch_};
     if (top >= 0 && left >= 0 && top + kInputSide <= down.size && left + kInputSide <= across.size) {
-      return simd::transform(WinogradTransform::Input, to, points, from,
-                             {down.input_stride, across.input_stride}, channels);
+      return simd::transform_input(to, points, from, {down.input_stride, across.input_stride}, channels);
     }
     // At a border, the square is first put together with its zeros, and then transformed in place.
     std::memset(to, 0, kPoints * channel_pitch_ * sizeof(f32));
@@ -128,38 +125,39 @@ class WinogradTask {
                  from + row * down.input_stride + columns.begin * across.input_stride,
                  {across.input_stride, 1}, columns.size(), channels);
     }
-    simd::transform(WinogradTransform::Input, to, points, to, points, channels);
+    simd::transform_input(to, points, to, points, channels);
   }
 
   /// Transforms squares back and runs the epilogue, on a few side by side at a time.
-  void finish(Executor& epilogue, Range squares, Range columns, const f32* sums, i64 sums_pitch) const {
-    constexpr i64 kMostTogether = 4;
+  void finish(TileWriter& writer, Range squares, Range columns, const f32* sums, i64 sums_pitch) const {
+    constexpr i64 kMostTogether = 6;
     const i64 height = sliding_.axes[0].positions;
     const i64 width = sliding_.axes[1].positions;
-    const i64 channels = columns.size();
-    const i64 line_pitch = kMostTogether * kSide * channels + kSkew;
-    const Scratch results(kSide * line_pitch * sizeof(f32));
+    const i64 line_size = kMostTogether * kSide * panels_.width() + kSkew;
+    const Scratch tile(kSide * line_size * sizeof(f32));
     while (squares.size() > 0) {
       const auto [image, y, x] = corner_of(squares.begin);
-      const i64 together = std::min({kMostTogether, squares.size(), ceil_div(width - x, kSide)});
-      for (i64 i = 0; i < together; ++i, sums += sums_pitch) {
-        simd::transform(WinogradTransform::Result, results.floats() + i * kSide * channels,
-                        {line_pitch, channels}, sums, {kInputSide * panels_.width(), panels_.width()},
-                        channels);
+      const i64 pixels = std::min(std::min(kMostTogether, squares.size()) * kSide, width - x);
+      const auto pixels_of = [&](i64 line) {
+        return Range{x, x + pixels} + (image * height + y + line) * width;
+      };
+      simd::Output outputs[kSide];
+      const std::span lines(outputs, std::min(kSide, height - y));
+      for (i64 line = 0; line < lines.size(); ++line) {
+        lines[line] = writer.output(pixels_of(line), columns, tile.floats() + line * line_size);
       }
-      const Range pixels{x, std::min(x + together * kSide, width)};
-      for (i64 line = 0; line < std::min(kSide, height - y); ++line) {
-        epilogue.run(pixels + (image * height + y + line) * width, columns,
-                     results.floats() + line * line_pitch, channels);
+      for (i64 first = 0; first < pixels; first += kSide, sums += sums_pitch, ++squares.begin) {
+        simd::transform_result(lines, first, pixels - first, sums,
+                               {kInputSide * panels_.width(), panels_.width()}, columns.size());
       }
-      squares.begin += together;
+      for (i64 line = 0; line < lines.size(); ++line) writer.finish(pixels_of(line), columns, lines[line]);
     }
   }
 
   Sliding sliding_;
   Panels panels_;
   const f32* filters_;
-  BoundProgram epilogue_;
+  BoundEpilogue epilogue_;
   i64 squares_;
   double cycles_;
   i64 channel_pitch_;
@@ -185,7 +183,7 @@ class WinogradKernel : public HostKernel {
   SlidingShape shape_;
   Panels panels_;
   Tensor filters_;
-  CompiledProgram epilogue_;
+  Epilogue epilogue_;
   int unread_buffer_;
 };
 

@@ -1,8 +1,9 @@
 // Filters that keep channels apart: depthwise convolution and pooling.
-#include "backends/cpu/executor/executor.h"
+
 #include "backends/cpu/simd/copy.h"
 #include "backends/cpu/simd/taps.h"
 #include "backends/cpu/tactics/conv.h"
+#include "backends/cpu/tactics/epilogue.h"
 #include "backends/cpu/tactics/panels.h"
 #include "backends/cpu/tactics/sliding.h"
 
@@ -17,54 +18,45 @@ constexpr i64 kPixelsTogether = 8;
 
 /// `weights` has a row of channels for each tap, `weights_pitch` apart.
 void slide(const Sliding& sliding, TapCombiner combiner, const f32* weights, i64 weights_pitch,
-           const BoundProgram& epilogue, const Call& call) {
+           const BoundEpilogue& epilogue, const Call& call) {
   const SlidingAxis& last = sliding.axes.back();
   const i64 channels = sliding.channels;
   if (channels == 0) return;
   const i64 outer_taps = sliding.outer_taps();
   const i64 tile_pixels = round_up(ceil_div(kTileElements, channels), kPixelsTogether);
-  const Range interior = last.interior();
+
   const double cycles =
       product_cycles(2 * static_cast<double>(sliding.pixels() * channels * outer_taps * last.taps));
 
   parallel_for(sliding.pixels(), cycles + epilogue.cycles(), [&](Range share) {
-    Executor writer(epilogue, call);
-    const Scratch tile(tile_pixels * channels * sizeof(f32));
-    const Scratch tap_memory(outer_taps * (last.taps + 1) * sizeof(simd::Tap));
-    auto* const lines = reinterpret_cast<simd::Tap*>(tap_memory.data());
-    simd::Tap* const taps = lines + outer_taps;
-
-    for_each_piece(share, tile_pixels, [&](Range pixels) {
-      f32* result = tile.floats();
-      sliding.for_each_line(pixels, [&](i64 line, Range positions) {
-        simd::Tap* lines_end = lines;
-        for (i64 outer = 0; outer < outer_taps; ++outer) {
-          if (const auto source = sliding.source_line(line, outer)) {
-            *lines_end++ = {*source, outer * last.taps * weights_pitch};
-          }
+    TileWriter writer(epilogue, call);
+    const Scratch tile(std::min(tile_pixels, last.positions) * channels * sizeof(f32));
+    const Scratch line_memory(outer_taps * sizeof(simd::TapLine));
+    auto* const lines = reinterpret_cast<simd::TapLine*>(line_memory.data());
+    sliding.for_each_line(share, [&](i64 line, Range positions) {
+      simd::TapLine* lines_end = lines;
+      for (i64 outer = 0; outer < outer_taps; ++outer) {
+        if (const auto source = sliding.source_line(line, outer)) {
+          *lines_end++ = {sliding.input.floats(call) + *source, weights + outer * last.taps * weights_pitch};
         }
-        // The interior is one run. Each pixel outside it has its own taps.
-        for (i64 x = positions.begin, count = 0; x < positions.end; x += count, result += count * channels) {
-          count = x >= interior.begin && x < interior.end ? std::min(interior.end, positions.end) - x : 1;
-          simd::Tap* taps_end = taps;
-          for (const simd::Tap& start : std::span(lines, lines_end)) {
-            for (i64 tap = 0; tap < last.taps; ++tap) {
-              const i64 place = last.source(x, tap);
-              if (!last.is_inside(place)) continue;
-              *taps_end++ = {start.input + place * last.input_stride, start.weights + tap * weights_pitch};
-            }
-          }
-          simd::combine_taps({combiner,
-                              {taps, taps_end},
-                              sliding.input.floats(call),
-                              last.stride * last.input_stride,
-                              weights,
-                              result,
-                              count,
-                              channels});
-        }
+      }
+      for_each_piece(positions, tile_pixels, [&](Range piece) {
+        const Range pixels = piece + line * last.positions;
+        const simd::Output output = writer.output(pixels, {0, channels}, tile.floats());
+        simd::combine_taps({.combiner = combiner,
+                            .lines = {lines, lines_end},
+                            .taps = last.taps,
+                            .stride = last.stride,
+                            .dilation = last.dilation,
+                            .first = last.source(piece.begin, 0),
+                            .size = last.size,
+                            .input_pitch = last.input_stride,
+                            .weights_pitch = weights_pitch,
+                            .pixels = piece.size(),
+                            .channels = channels},
+                           output);
+        writer.finish(pixels, {0, channels}, output);
       });
-      writer.run(pixels, {0, channels}, tile.data(), channels);
     });
   });
 }
@@ -88,7 +80,7 @@ class DepthwiseKernel : public HostKernel {
     const Array filter(filter_, sizes);
     return [this, sliding = shape_.bind(sizes), filter,
             taps = tap_offsets(evaluate(filter_shape_, sizes), filter.strides),
-            epilogue = BoundProgram(epilogue_, sizes)](const Call& call) {
+            epilogue = BoundEpilogue(epilogue_, sizes)](const Call& call) {
       const f32* weights = packed_.elements<f32>().data();
       const Scratch packed_here(weights ? 0 : taps.size() * sliding.channels * sizeof(f32));
       if (!weights) pack(packed_here.floats(), filter.floats(call), taps, filter.strides[0]);
@@ -108,7 +100,7 @@ class DepthwiseKernel : public HostKernel {
   SlidingShape shape_;
   Shape filter_shape_;
   Strided filter_;
-  CompiledProgram epilogue_;
+  Epilogue epilogue_;
   Tensor packed_;
 };
 
@@ -123,7 +115,7 @@ class PoolKernel : public HostKernel {
     const Sliding sliding = shape_.bind(sizes);
     const std::vector<f32> weights(sliding.channels,
                                    1 / static_cast<f32>(sliding.outer_taps() * sliding.axes.back().taps));
-    return [this, sliding, weights, epilogue = BoundProgram(epilogue_, sizes)](const Call& call) {
+    return [this, sliding, weights, epilogue = BoundEpilogue(epilogue_, sizes)](const Call& call) {
       slide(sliding, combiner_, weights.data(), 0, epilogue, call);
     };
   }
@@ -131,7 +123,7 @@ class PoolKernel : public HostKernel {
  private:
   SlidingShape shape_;
   TapCombiner combiner_;
-  CompiledProgram epilogue_;
+  Epilogue epilogue_;
 };
 
 /// The definition's reduction sums a large window more accurately, and fills its vectors with few channels.

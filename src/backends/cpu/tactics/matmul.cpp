@@ -71,7 +71,7 @@ class MatmulKernel : public HostKernel {
   Dim rows_;
   Shape right_shape_;
   Strided left_, right_;
-  CompiledProgram epilogue_;
+  Epilogue epilogue_;
   Tensor packed_;
   int unread_buffer_ = -1;
 };

@@ -35,8 +35,8 @@ void Panels::pack(f32* packed, Range rows, const f32* from, simd::Strides stride
   }
 }
 
-void Panels::multiply(const simd::LeftMatrix& left, i64 rows, const f32* packed, f32* result,
-                      i64 result_pitch) const {
+void Panels::multiply(const simd::LeftMatrix& left, i64 rows, const f32* packed,
+                      const simd::Output& output) const {
   // A slice of the left operand stays in cache while it meets each panel.
   const i64 slices = std::max<i64>(ceil_div(depth_, simd::kDeepestPanel), 1);
   const i64 slice = slices == 1 ? depth_ : round_up(ceil_div(depth_, slices), 16);
@@ -49,13 +49,19 @@ void Panels::multiply(const simd::LeftMatrix& left, i64 rows, const f32* packed,
     } else {
       part.data += k;
     }
+    // The first slice takes the additions. Later ones add to it, and the last ends with the activation.
+    simd::Output stage = k + depth == depth_ ? output : simd::Output{output.data, output.pitch};
+    stage.bias = k == 0 ? output.bias : nullptr;
+    stage.addend = k == 0 ? output.addend : output.data;
+    stage.addend_pitch = k == 0 ? output.addend_pitch : output.pitch;
     for (i64 column = 0; column < columns_; column += width_) {
       const i64 width = std::min(width_, padded_columns_ - column);
       const f32* panel = packed + column * depth_ + k * width;
       const f32* next = column + width_ < columns_ ? panel + width_ * depth_
                         : k + depth < depth_       ? packed + (k + depth) * width_
                                                    : packed + size();
-      simd::multiply_panel({part, panel, result + column, result_pitch, rows, depth, width, k > 0, next});
+      simd::multiply_panel({part, panel, rows, depth, std::min(width, columns_ - column), next},
+                           stage.from(0, column));
     }
     k += depth;
   } while (k < depth_);

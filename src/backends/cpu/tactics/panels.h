@@ -29,9 +29,7 @@ class Panels {
 
   /// Packs some of the matrix's rows. `from` is the first element of the first of them.
   void pack(f32* packed, Range rows, const f32* from, simd::Strides strides) const;
-  /// Writes padded_columns() for each row of the result.
-  void multiply(const simd::LeftMatrix& left, i64 rows, const f32* packed, f32* result,
-                i64 result_pitch) const;
+  void multiply(const simd::LeftMatrix& left, i64 rows, const f32* packed, const simd::Output& output) const;
 
  private:
   i64 depth_ = 0, columns_ = 0, padded_columns_ = 0, width_ = 1;

@@ -42,7 +42,7 @@ Tensor RightOperand::packed(const f32* data) const {
   return result;
 }
 
-TiledProduct::TiledProduct(i64 rows, RightOperand right, const f32* packed, BoundProgram epilogue)
+TiledProduct::TiledProduct(i64 rows, RightOperand right, const f32* packed, BoundEpilogue epilogue)
     : rows_(rows), right_(std::move(right)), packed_(packed), epilogue_(std::move(epilogue)) {
   const Panels& panels = right_.panels;
   cycles_ = product_cycles(static_cast<double>(right_.batches * std::max<i64>(rows, 6)) *

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "backends/cpu/executor/executor.h"
+#include "backends/cpu/tactics/epilogue.h"
 #include "backends/cpu/tactics/panels.h"
 
 namespace kiln::cpu {
@@ -30,7 +30,7 @@ i64 offset_at(i64 position, std::span<const i64> extents, std::span<const i64> s
 class TiledProduct {
  public:
   /// `packed` may be null: then each tile packs its part of `right`.
-  TiledProduct(i64 rows, RightOperand right, const f32* packed, BoundProgram epilogue);
+  TiledProduct(i64 rows, RightOperand right, const f32* packed, BoundEpilogue epilogue);
 
   i64 most_tile_rows() const { return ceil_div(rows_, row_tiles_); }
 
@@ -44,7 +44,7 @@ class TiledProduct {
   i64 rows_;
   RightOperand right_;
   const f32* packed_;
-  BoundProgram epilogue_;
+  BoundEpilogue epilogue_;
   double cycles_;
   i64 row_tiles_ = 1, column_tiles_ = 1;
 };
@@ -56,7 +56,7 @@ void TiledProduct::run(const Call& call, const Source& source, const f32* right_
     const Panels& panels = right_.panels;
     const i64 most_columns = ceil_div(panels.count(), column_tiles_) * panels.width();
     Reader reader(source, call, most_tile_rows());
-    Executor epilogue(epilogue_, call);
+    TileWriter writer(epilogue_, call);
     const Scratch sums(most_tile_rows() * most_columns * sizeof(f32));
     const Scratch packed_here(packed_ ? 0 : panels.depth() * most_columns * sizeof(f32));
     simd::LeftMatrix left;
@@ -70,15 +70,14 @@ void TiledProduct::run(const Call& call, const Source& source, const f32* right_
       if (!packed_ && (tile == tiles.begin || column_tiles_ > 1 || row_tile == 0)) {
         right_.pack(packed_here.floats(), right_data, batch, range);
       }
-      const Panels part = panels.part(range);
       const f32* right =
           packed_ ? packed_ + batch * panels.size() + panels.offset_of(range.begin) : packed_here.floats();
-      part.multiply(left, rows.size(), right, sums.floats(), part.padded_columns());
-
       const bool side_by_side = epilogue_.rows() == rows_;
-      epilogue.run(rows + (side_by_side ? 0 : batch * rows_),
-                   panels.columns_of(range) + (side_by_side ? batch * panels.columns() : 0), sums.data(),
-                   part.padded_columns());
+      const Range result_rows = rows + (side_by_side ? 0 : batch * rows_);
+      const Range columns = panels.columns_of(range) + (side_by_side ? batch * panels.columns() : 0);
+      const simd::Output output = writer.output(result_rows, columns, sums.floats());
+      panels.part(range).multiply(left, rows.size(), right, output);
+      writer.finish(result_rows, columns, output);
     }
   });
 }
