@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/builder.h"
+
 namespace kiln::cuda {
 namespace {
 
@@ -18,6 +20,13 @@ std::multimap<const OpDef*, Family>& families() {
 double Problem::estimate(double bandwidth_share, double flops) const {
   const double moving = region.bytes(typical) / (target.bytes_per_second * bandwidth_share);
   return kLaunchSeconds + std::max(moving, flops > 0 ? region.flops(typical) / flops : 0);
+}
+
+Extents channels_last(const Node& node) {
+  Extents order = axis_range(1, node.result().rank() + 1);
+  order.front() = 0;
+  order.back() = 1;
+  return order;
 }
 
 FamilyRegistration::FamilyRegistration(Family family) { families().emplace(family.op, std::move(family)); }

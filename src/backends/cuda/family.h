@@ -50,6 +50,9 @@ struct Family {
   std::vector<Tactic> tactics;
 };
 
+/// The axis order of a result [n, c, space...] that has the channels of each pixel side by side.
+Extents channels_last(const Node& node);
+
 /// A static one of these adds a family to the table.
 struct FamilyRegistration {
   explicit FamilyRegistration(Family family);

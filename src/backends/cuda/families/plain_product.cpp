@@ -181,13 +181,6 @@ OperandNeed any_array(const Node& /*node*/, int /*operand*/, const Target& /*tar
 
 Extents row_major(const Node& node) { return axis_range(0, node.result().rank()); }
 
-Extents channels_last(const Node& node) {
-  Extents order = axis_range(1, node.result().rank() + 1);
-  order.front() = 0;
-  order.back() = 1;
-  return order;
-}
-
 OperandNeed conv_need(const Node& node, int operand, const Target& /*target*/) {
   return OperandNeed::dense(node.inputs[operand].shape(), channels_last(node));
 }

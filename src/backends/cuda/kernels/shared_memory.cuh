@@ -1,6 +1,7 @@
 // Shared memory by 32-bit address, in the layouts that tensor cores read.
 #pragma once
 
+#include "backends/cuda/kernels/swizzle.cuh"
 #include "backends/cuda/kernels/vector.cuh"
 
 namespace kiln::device {
@@ -12,13 +13,6 @@ KILN_INLINE int warp_index() { return __shfl_sync(kAllLanes, int(threadIdx.x) / 
 KILN_INLINE u32 dynamic_shared_address() {
   extern __shared__ __align__(1024) u8 tile_memory[];
   return u32(__cvta_generic_to_shared(tile_memory));
-}
-
-/// Where a byte lies in a tile with rows of 32, 64 or 128 bytes: the 16-byte pieces of each row are permuted
-/// so that one column of eight rows covers every bank. TMA and wgmma do the same to whole addresses.
-template <int kRowBytes>
-constexpr u32 swizzled(u32 address) {
-  return address ^ (address >> 3 & (kRowBytes - 16));
 }
 
 template <class T>

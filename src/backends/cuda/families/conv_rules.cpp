@@ -1,0 +1,97 @@
+#include "backends/cuda/families/conv_rules.h"
+
+#include <algorithm>
+
+#include "backends/cuda/families/tiled_conv.h"
+#include "ir/builder.h"
+
+namespace kiln::cuda {
+namespace {
+
+/// x[n, c, space...] as [n, (c, phase...), space / strides...].
+Value phases_as_channels(Builder& b, Value x, const Extents& strides, const Shape& blocks) {
+  const int axes = x.rank() - 2;
+  Shape split{x.dim(0), x.dim(1)};
+  Extents order{0, 1};
+  for (int axis = 0; axis < axes; ++axis) {
+    split.insert(split.end(), {blocks[axis], strides[axis]});
+    order.push_back(3 + 2 * axis);
+  }
+  for (int axis = 0; axis < axes; ++axis) order.push_back(2 + 2 * axis);
+  return b.flatten(b.transpose(b.reshape(x, split), order), 1, 2 + axes);
+}
+
+Attrs with_window(Attrs attrs, const Window& window) {
+  for (const Attrs changes = window.attrs(); const Attrs::Entry& entry : changes.entries()) attrs.set(entry);
+  return attrs;
+}
+
+}  // namespace
+
+std::optional<Value> strides_to_channels(Builder& b, const Node& conv, const Target& target) {
+  constexpr i64 kFewChannels = 8;
+  Value x = conv.inputs[0];
+  Value w = conv.inputs[1];
+  const Window window = Window::of(conv);
+  const int axes = x.rank() - 2;
+  const Extents ones(axes, 1);
+  if (!suits_tensor_cores(conv, target) || !is_static(w.shape()) || x.dim(1).bounds().high >= kFewChannels ||
+      conv.attrs.integer("groups") != 1 || window.strides == ones || window.dilations != ones) {
+    return std::nullopt;
+  }
+  Shape taps;
+  Shape blocks;
+  for (int axis = 0; axis < axes; ++axis) {
+    const i64 stride = window.strides[axis];
+    // Added taps are zero, and would turn an infinity that the filter does not reach into NaN. Only an input
+    // that is skipped altogether is likely to hold one.
+    if (w.dim(axis + 2).value() < stride) return std::nullopt;
+    taps.push_back(ceil_div(w.dim(axis + 2), stride));
+    blocks.push_back(conv.result().dim(axis + 2) + taps.back() - 1);
+    const Value zero = b.scalar(0, x.dtype());
+    w = b.pad_axis(w, axis + 2, 0, taps.back() * stride - w.dim(axis + 2), zero);
+    const Dim most_added = window.after[axis] + taps.back() * stride - conv.inputs[1].dim(axis + 2);
+    x = b.slice_axis(b.pad_axis(x, axis + 2, window.before[axis], most_added, zero), axis + 2, 0,
+                     blocks.back() * stride);
+  }
+  const std::vector operands{phases_as_channels(b, x, window.strides, blocks),
+                             phases_as_channels(b, w, window.strides, taps)};
+  return b.emit(ops::kConv, operands, with_window(conv.attrs, {ones, ones, Shape(axes), Shape(axes)}))
+      .result();
+}
+
+std::optional<Value> absorb_upsampling(Builder& b, const Node& conv, const Target& target) {
+  const Value x = conv.inputs[0];
+  const Node* merge = x.made_by(ops::kReshape);
+  const Node* repeat = merge ? merge->inputs[0].made_by(ops::kBroadcast) : nullptr;
+  const std::optional<TiledConv> tiled = TiledConv::of(conv, target);
+  if (!repeat || !tiled || tiled->row_dilation != 1 || tiled->column_dilation != 1 ||
+      repeat->result().rank() != 6 || !conv.inputs[1].made_by(ops::kConstant)) {
+    return std::nullopt;
+  }
+  const Shape& large = repeat->types[0].shape;
+  if (repeat->inputs[0].shape() != Shape{large[0], large[1], large[2], 1, large[4], 1} ||
+      !is_static({large[3], large[5]}) ||
+      x.shape() != Shape{large[0], large[1], large[2] * large[3], large[4] * large[5]}) {
+    return std::nullopt;
+  }
+
+  Window window = Window::of(conv);
+  window.strides = evaluate({large[3], large[5]});
+  Value w = b.cast(b.transpose(conv.inputs[1], {1, 0, 2, 3}), DType::F32);
+  for (int axis = 0; axis < 2; ++axis) {
+    const Dim reach = w.dim(axis + 2) - 1;
+    window.before[axis] = reach - window.before[axis];
+    window.after[axis] = reach - window.after[axis];
+    const Value flipped = b.flip(w, axis + 2);
+    for (i64 shift = 0; shift < window.strides[axis]; ++shift) {
+      const Value shifted =
+          b.pad_axis(flipped, axis + 2, shift, window.strides[axis] - 1 - shift, b.scalar(0, DType::F32));
+      w = shift == 0 ? shifted : b.add(w, shifted);
+    }
+  }
+  const Value small = b.reshape(repeat->inputs[0], {large[0], large[1], large[2], large[4]});
+  return b.emit(ops::kConvTranspose, {small, b.cast(w, x.dtype())}, with_window(conv.attrs, window)).result();
+}
+
+}  // namespace kiln::cuda

@@ -1,0 +1,272 @@
+// Proposes forms of kernels/strip_conv.cuh.
+#include <algorithm>
+
+#include "backends/cuda/codegen/split_epilogue.h"
+#include "backends/cuda/families/tiled_conv.h"
+#include "backends/cuda/kernels/swizzle.cuh"
+
+namespace kiln::cuda {
+namespace {
+
+constexpr i64 kStripWidth = 8;
+constexpr i64 kProductRows = 64;
+constexpr i64 kStepBytes = 32;
+constexpr i64 kWarpgroup = 128;
+constexpr i64 kStagingBytes = 16384;
+constexpr i64 kBarrierBytes = 1024;
+constexpr i64 kMostBoxExtent = 256;
+
+enum class Filters : u8 { Registers, Resident, Streamed };
+
+struct Form {
+  TiledConv conv;
+  bool computed;    ///< the input comes through its program, not by TMA
+  i64 rows_packed;  ///< output rows that share wgmma's 64 rows
+  i64 slab_bytes;   ///< of each pixel, in one stage
+  i64 pixels;       ///< wgmma's columns
+  Filters filters;
+  i64 patch_stages = 0, filter_stages = 0;
+
+  i64 row_channels() const { return kProductRows / rows_packed; }
+  i64 channel_blocks() const { return ceil_div(conv.outputs, row_channels()); }
+  i64 tap_rows() const { return conv.tap_rows + rows_packed - 1; }
+  i64 slabs() const { return ceil_div(conv.pixel_bytes(), slab_bytes); }
+  i64 steps() const { return slabs() * tap_rows() * conv.tap_columns * slab_bytes / kStepBytes; }
+  i64 height() const { return pixels / kStripWidth * rows_packed; }
+  i64 patch_width() const { return kStripWidth + (conv.tap_columns - 1) * conv.column_dilation; }
+  i64 patch_height() const { return height() + (conv.tap_rows - 1) * conv.row_dilation; }
+  i64 patch_pitch() const { return round_up(patch_width() * patch_height() * slab_bytes, 1024); }
+  i64 filter_bytes() const { return conv.tap_columns * kProductRows * slab_bytes; }
+  Dim tiles() const { return conv.tile_count(height(), kStripWidth) * channel_blocks(); }
+
+  i64 filters_at() const { return patch_stages * patch_pitch(); }
+  i64 staging_at() const { return filters_at() + filter_stages * filter_bytes(); }
+  i64 barriers_at() const { return staging_at() + 2 * kStagingBytes; }
+  i64 shared_bytes() const { return barriers_at() + kBarrierBytes; }
+
+  i64 loader_registers() const { return computed ? 104 : filters == Filters::Registers ? 24 : 40; }
+  i64 consumer_registers() const { return (504 - loader_registers()) / 2; }
+  /// What the sums and held filters leave for the epilogue.
+  i64 spare_registers() const {
+    return consumer_registers() - pixels / 2 - (filters == Filters::Registers ? 4 * steps() : 0);
+  }
+
+  i64 blocks(const Target& target) const {
+    return filters == Filters::Streamed ? target.sm_count
+                                        : target.sm_count / channel_blocks() * channel_blocks();
+  }
+};
+
+/// Deals shared memory out to the two rings. False if the form cannot run.
+bool fit(Form& form, const Target& target) {
+  constexpr i64 kLeastSpareRegisters = 32;
+  constexpr i64 kMostStages = 8;
+  constexpr i64 kMostResidentPieces = kBarrierBytes / 16 - kMostStages;
+  const bool streamed = form.filters == Filters::Streamed;
+  form.patch_stages = 2;
+  form.filter_stages = streamed ? 3 : form.filters == Filters::Resident ? form.slabs() * form.tap_rows() : 0;
+  if (form.shared_bytes() > target.shared_bytes_per_block || form.spare_registers() < kLeastSpareRegisters ||
+      std::max(form.patch_height(), form.patch_width()) > kMostBoxExtent || form.blocks(target) == 0 ||
+      form.filter_stages > kMostResidentPieces || (form.computed && (streamed || form.slabs() > 1))) {
+    return false;
+  }
+  // Patches come from device memory and filters from the cache, so the patches run further ahead.
+  const auto grow = [&](i64& stages, i64 bytes) {
+    const bool room = stages < kMostStages && form.shared_bytes() + bytes <= target.shared_bytes_per_block;
+    stages += room ? 1 : 0;
+    return room;
+  };
+  for (bool grew = true; grew;) {
+    grew = grow(form.patch_stages, form.patch_pitch());
+    grew |= streamed && grow(form.filter_stages, form.filter_bytes());
+  }
+  return true;
+}
+
+double estimate_seconds(const Form& form, const Problem& problem) {
+  constexpr double kSharedBytesPerCycle = 100;
+  constexpr double kCacheBytesPerCycle = 30;
+  constexpr double kEpilogueCyclesPerPixel = 12;
+  constexpr double kMultiplyAddsPerCycle = 2048;
+  const auto real = [](i64 number) { return static_cast<double>(number); };
+  const i64 step_bytes = (form.pixels + (form.filters == Filters::Registers ? 0 : kProductRows)) * kStepBytes;
+  const double products =
+      real(form.steps()) * std::max(real(form.pixels) / 2, real(step_bytes) / kSharedBytesPerCycle);
+  const i64 filter_bytes = form.steps() * kProductRows * kStepBytes;
+  // TMA moves narrow rows no faster than rows of 64 bytes.
+  const double loads =
+      real(form.slabs() * form.patch_width() * form.patch_height() * std::max<i64>(form.slab_bytes, 64) +
+           (form.filters == Filters::Streamed ? filter_bytes : 0)) /
+      kCacheBytesPerCycle;
+  const double epilogue = kEpilogueCyclesPerPixel * real(form.pixels);
+  // The card is limited by power, so work that hides under the products still costs some time.
+  const double strip = std::max({products, loads, (products + epilogue) / 2}) + 0.1 * loads +
+                       0.05 * real(form.steps() * step_bytes) / kSharedBytesPerCycle + 60;
+  const double rounds = real(ceil_div(problem.typical_value(form.tiles()), form.blocks(problem.target)));
+  const double start =
+      (form.filters == Filters::Registers ? 2 * real(filter_bytes) / kCacheBytesPerCycle : 0) + 3000;
+  const double cycles_per_second =
+      problem.target.narrow_flops / (2 * kMultiplyAddsPerCycle * problem.target.sm_count);
+  const double working = (rounds * strip + epilogue + start) / cycles_per_second;
+  const double moving = problem.estimate(0.9);
+  return std::max(working, moving) + 0.1 * std::min(working, moving);
+}
+
+/// As [channel block, slab, tap row, tap column], then either a swizzled tile of 64 rows or, for each step,
+/// each thread's four registers.
+Tensor pack_filters(const Form& form, const Region& region) {
+  const FilterReader filter(region);
+  const i64 tile_bytes = kProductRows * form.slab_bytes;
+  const i64 taps = form.tap_rows() * form.conv.tap_columns;
+  const i64 tiles = form.channel_blocks() * form.slabs() * taps;
+  const i64 piece_bytes = form.filters == Filters::Registers ? 4 : 16;
+  Tensor packed = Tensor::zeros(DType::U8, {tiles * tile_bytes});
+  for (i64 tile = 0; tile < tiles; ++tile) {
+    const i64 block = tile / taps / form.slabs();
+    const i64 slab = tile / taps % form.slabs();
+    for (i64 row = 0; row < kProductRows; ++row) {
+      const i64 output = block * form.row_channels() + row % form.row_channels();
+      const i64 tap_row = tile % taps / form.conv.tap_columns - row / form.row_channels();
+      for (i64 byte = 0; byte < form.slab_bytes; byte += piece_bytes) {
+        const i64 thread = row / 16 * 32 + row % 8 * 4 + byte % 16 / 4;
+        const i64 word = byte % kStepBytes / 16 * 2 + row / 8 % 2;
+        const i64 place = form.filters == Filters::Registers
+                              ? (byte / kStepBytes * kWarpgroup + thread) * 16 + word * 4
+                              : device::swizzled(row * form.slab_bytes + byte, form.slab_bytes);
+        filter.copy(&packed.elements<std::byte>()[tile * tile_bytes + place], output, tap_row,
+                    tile % form.conv.tap_columns, slab * form.slab_bytes + byte, piece_bytes);
+      }
+    }
+  }
+  return packed;
+}
+
+Argument input_map(const Form& form, const Region& region, const Strided& array) {
+  const Value x = region.anchor->inputs[0];
+  // An axis of size 1 has stride 0, which TMA does not take.
+  const auto byte_stride = [&](int axis) {
+    return array.strides[axis] == 0 ? Dim(kBufferAlignment) : array.strides[axis] * form.conv.element_bytes();
+  };
+  return arg::tensor_map(
+      {.dtype = x.dtype(),
+       .address = Address::of(region, array),
+       .sizes = {x.dim(1), x.dim(3), x.dim(2), x.dim(0)},
+       .byte_strides = {byte_stride(3), byte_stride(2), byte_stride(0)},
+       .box = {form.slab_bytes / form.conv.element_bytes(), form.patch_width(), form.patch_height(), 1},
+       .swizzle_bytes = static_cast<int>(form.slab_bytes),
+       .round_to_tf32 = x.dtype() == DType::F32});
+}
+
+/// The code that all forms for a region share.
+struct Programs {
+  SplitEpilogue split;
+  ProgramCode early, late;
+  std::optional<ProgramCode> input;
+};
+
+std::string settings_of(const Form& form, const Programs& programs, const Region& region) {
+  const i64 piece_registers = ceil_div(programs.late.loaded_bytes, 4);
+  const i64 batch = piece_registers <= 4 ? 4 : piece_registers <= 12 ? 2 : 1;
+  const i64 piece_width = 16 / static_cast<i64>(bytes_of(programs.split.staged));
+  std::vector<Setting> all = form.conv.settings(region);
+  all.insert(all.end(),
+             {{"Staged", programs.split.staged},
+              {"kChecksStaged", programs.split.narrowed},
+              {"kRowsPacked", form.rows_packed},
+              {"kChannelBlocks", form.channel_blocks()},
+              {"kTapRows", form.tap_rows()},
+              {"kSlabBytes", form.slab_bytes},
+              {"kSlabs", form.slabs()},
+              {"kPixels", form.pixels},
+              {"kTileWidth", kStripWidth},
+              {"kTileHeight", form.height()},
+              {"kPatchWidth", form.patch_width()},
+              {"kPatchHeight", form.patch_height()},
+              {"kPatchPitch", form.patch_pitch()},
+              {"kPatchStages", form.patch_stages},
+              {"kFiltersInRegisters", form.filters == Filters::Registers},
+              {"kFiltersStream", form.filters == Filters::Streamed},
+              {"kFilterBytes", form.filter_bytes()},
+              {"kFilterStages", std::max<i64>(form.filter_stages, 1)},
+              {"kFiltersAt", form.filters_at()},
+              {"kStagingAt", form.staging_at()},
+              {"kBarriersAt", form.barriers_at()},
+              {"kLoaderRegisters", form.loader_registers()},
+              {"kConsumerRegisters", form.consumer_registers()},
+              {"kBatch", batch},
+              {"kFetchesAhead", form.spare_registers() >= 40 + 2 * batch * piece_registers},
+              {"kLanesAlongPixels", programs.late.store_width < std::min<i64>(piece_width / 2 + 1, 8)}});
+  return settings(all);
+}
+
+Proposal propose(const Form& form, const Programs& programs, const Problem& problem) {
+  constexpr std::array kFilterNames{"held", "resident", "streamed"};
+  const Region& region = problem.region;
+  KernelCall call{.header = "strip_conv.cuh",
+                  .function = programs.input ? "strip_conv_computed" : "strip_conv",
+                  .types = {settings_of(form, programs, region), programs.early.text, programs.late.text},
+                  .arguments = {programs.input ? programs.input->arguments
+                                               : input_map(form, region, aligned_pixels(region).value()),
+                                arg::pointer(Address::packed(0)),
+                                form.conv.tiles(form.height(), kStripWidth, form.channel_blocks()),
+                                programs.early.arguments, programs.late.arguments, arg::fault_word()},
+                  .grid = {min(form.tiles(), form.blocks(problem.target)), 1, 1},
+                  .threads = 3 * kWarpgroup,
+                  .shared_bytes = form.shared_bytes()};
+  if (programs.input) call.types.push_back(programs.input->text);
+  const Dim input_guard =
+      programs.input ? programs.input->guard : is_less(0, region.anchor->inputs[0].size());
+  return {.name = fmt::format("strip-{}-n{}-slab{}-rows{}", kFilterNames.at(static_cast<int>(form.filters)),
+                              form.pixels, form.slab_bytes, form.rows_packed),
+          .estimated_seconds = estimate_seconds(form, problem),
+          .guard = programs.early.guard * programs.late.guard * input_guard,
+          .packed = {[form](const Region& loaded) { return pack_filters(form, loaded); }},
+          .calls = {std::move(call)}};
+}
+
+/// The best strip height for each way of handling channels and filters.
+std::vector<Form> best_forms(const TiledConv& conv, bool computed, const Problem& problem) {
+  std::vector<std::pair<double, Form>> ranked;
+  for (i64 rows_packed = 1; rows_packed <= (conv.row_dilation == 1 ? 8 : 1); rows_packed *= 2) {
+    for (const i64 slab_bytes : {128, 64, 32}) {
+      for (const Filters filters : {Filters::Registers, Filters::Resident, Filters::Streamed}) {
+        std::optional<std::pair<double, Form>> best;
+        for (i64 pixels = 32; pixels <= 256; pixels += 16) {
+          Form form{conv, computed, rows_packed, slab_bytes, pixels, filters};
+          if (!fit(form, problem.target)) continue;
+          const double seconds = estimate_seconds(form, problem);
+          if (!best || seconds < best->first) best = {seconds, form};
+        }
+        if (best) ranked.push_back(*best);
+      }
+    }
+  }
+  constexpr std::size_t kMostForms = 8;
+  std::ranges::stable_sort(ranked, {}, &std::pair<double, Form>::first);
+  std::vector<Form> forms;
+  for (std::size_t i = 0; i < std::min(ranked.size(), kMostForms); ++i) forms.push_back(ranked[i].second);
+  return forms;
+}
+
+}  // namespace
+
+std::vector<Proposal> strip_conv(const Problem& problem) {
+  const Region& region = problem.region;
+  const std::optional<TiledConv> conv = TiledConv::of(problem.anchor(), problem.target);
+  if (!conv || !problem.target.has_wgmma() || !FilterReader::can_read(region)) return {};
+
+  Programs programs{split_epilogue(region.epilogue, 1)};
+  programs.early = print_program(programs.split.early, region, {});
+  programs.late = print_channel_vectors(programs.split.late, region,
+                                        16 / static_cast<i64>(bytes_of(programs.split.staged)));
+  if (!aligned_pixels(region))
+    programs.input = print_channel_vectors(region.operands[0], region, 16 / conv->element_bytes());
+
+  std::vector<Proposal> proposals;
+  for (const Form& form : best_forms(*conv, programs.input.has_value(), problem)) {
+    proposals.push_back(propose(form, programs, problem));
+  }
+  return proposals;
+}
+
+}  // namespace kiln::cuda

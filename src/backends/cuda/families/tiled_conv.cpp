@@ -1,0 +1,123 @@
+#include "backends/cuda/families/tiled_conv.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "ir/ops.h"
+
+namespace kiln::cuda {
+namespace {
+
+/// To nearest, as cvt.rna does.
+u32 round_to_tf32(u32 bits) {
+  constexpr u32 kExponent = 0x7f800000;
+  return (bits & kExponent) == kExponent ? bits : (bits + 0x1000) & ~u32{0x1fff};
+}
+
+}  // namespace
+
+bool suits_tensor_cores(const Node& conv, const Target& target) {
+  const DType dtype = conv.inputs[0].dtype();
+  if (!is_float(conv.types[0].dtype) || conv.types[0].dtype == DType::F64) return false;
+  if (dtype == DType::F16) return true;
+  return target.has_async_copy() &&
+         (dtype == DType::BF16 || (dtype == DType::F32 && conv.attrs.flag("tf32")));
+}
+
+std::optional<TiledConv> TiledConv::of(const Node& conv, const Target& target) {
+  const Value w = conv.inputs[1];
+  const Window window = Window::of(conv);
+  if (!suits_tensor_cores(conv, target) || window.strides != Extents{1, 1} ||
+      conv.attrs.integer("groups") != 1 || !is_static(w.shape()) || w.size() == 0) {
+    return std::nullopt;
+  }
+  const Extents filter = evaluate(w.shape());
+  return TiledConv{&conv,     w.dtype(), filter[1],           filter[0],
+                   filter[2], filter[3], window.dilations[0], window.dilations[1]};
+}
+
+Dim TiledConv::tile_count(i64 tile_height, i64 tile_width) const {
+  const Value y = node->result();
+  return y.dim(0) * ceil_div(y.dim(2), tile_height) * ceil_div(y.dim(3), tile_width);
+}
+
+Argument TiledConv::tiles(i64 tile_height, i64 tile_width, i64 channel_blocks) const {
+  const Value x = node->inputs[0];
+  const Value y = node->result();
+  const Shape& before = node->attrs.dims("before");
+  return arg::structure({arg::int32(tile_count(tile_height, tile_width) * channel_blocks),
+                         arg::divisor(ceil_div(y.dim(3), tile_width)),
+                         arg::divisor(ceil_div(y.dim(2), tile_height)), arg::int32(y.dim(2)),
+                         arg::int32(y.dim(3)), arg::int32(x.dim(2)), arg::int32(x.dim(3)),
+                         arg::int32(before[0]), arg::int32(before[1])});
+}
+
+std::vector<Setting> TiledConv::settings(const Region& region) const {
+  const Program& input = region.operands[0];
+  return {{"Element", dtype},
+          {"kInputChannels", inputs},
+          {"kOutputChannels", outputs},
+          {"kTapColumns", tap_columns},
+          {"kRowDilation", row_dilation},
+          {"kColumnDilation", column_dilation},
+          {"kChecksInput", input.code[input.result].narrowed}};
+}
+
+bool are_aligned_pixels(const Strided& array, const Type& type) {
+  const Dim piece = kBufferAlignment / bytes_of(type.dtype);
+  for (std::size_t axis = 0; axis < type.shape.size(); ++axis) {
+    const Dim& stride = array.strides[axis];
+    if (type.shape[axis].bounds().high <= 1) continue;
+    if (axis == 1 ? stride != 1
+                  : stride == 0 || !proves_less_equal(0, stride) || !proves_multiple(stride, piece)) {
+      return false;
+    }
+  }
+  return proves_multiple(array.offset, piece);
+}
+
+std::optional<Strided> aligned_pixels(const Region& region) {
+  const std::optional<Strided> array = region.operands[0].as_array();
+  return array && are_aligned_pixels(*array, region.anchor->inputs[0].type()) ? array : std::nullopt;
+}
+
+ProgramCode print_channel_vectors(const Program& program, const Region& region, i64 width) {
+  constexpr i64 kLargestChannelCount = 512;  // channels are template arguments anyway
+  return print_program(
+      program, region,
+      {.axis = 1, .width = static_cast<int>(width), .largest_literal = kLargestChannelCount});
+}
+
+bool FilterReader::can_read(const Region& region) {
+  const std::optional<Strided> array = region.operands[1].as_array();
+  return array && region.buffers[array->buffer].is_constant() && array->offset.is_static() &&
+         is_static(array->strides);
+}
+
+FilterReader::FilterReader(const Region& region) : shape_(evaluate(region.operands[1].shape)) {
+  const Strided array = region.operands[1].as_array().value();
+  elements_ = region.buffers[array.buffer].constant;
+  offset_ = array.offset.value();
+  strides_ = evaluate(array.strides);
+}
+
+void FilterReader::copy(std::byte* to, i64 output, i64 tap_row, i64 tap_column, i64 first_byte,
+                        i64 count) const {
+  if (output >= shape_[0] || tap_row < 0 || tap_row >= shape_[2]) return;
+  const i64 tap = offset_ + output * strides_[0] + tap_row * strides_[2] + tap_column * strides_[3];
+  const auto copy_channels = [&]<class Bits>(Bits* destination) {
+    const i64 first = first_byte / i64{sizeof(Bits)};
+    const i64 end = std::min<i64>(first + count / i64{sizeof(Bits)}, shape_[1]);
+    for (i64 channel = first; channel < end; ++channel) {
+      const Bits bits = elements_.elements<Bits>()[tap + channel * strides_[1]];
+      destination[channel - first] = sizeof(Bits) == 4 ? round_to_tf32(bits) : bits;
+    }
+  };
+  if (elements_.dtype() == DType::F32) {
+    copy_channels(reinterpret_cast<u32*>(to));
+  } else {
+    copy_channels(reinterpret_cast<u16*>(to));
+  }
+}
+
+}  // namespace kiln::cuda

@@ -1,0 +1,60 @@
+// What the convolutions that load a patch of input once for all taps have in common.
+#pragma once
+
+#include "backends/cuda/codegen/program_code.h"
+#include "backends/cuda/family.h"
+
+namespace kiln::cuda {
+
+/// On wgmma: kernels/strip_conv.cuh.
+std::vector<Proposal> strip_conv(const Problem& problem);
+/// On mma.sync: kernels/patch_conv.cuh.
+std::vector<Proposal> patch_conv(const Problem& problem);
+
+/// Whether tensor cores can multiply the operands of this conv.
+bool suits_tensor_cores(const Node& conv, const Target& target);
+
+/// An ungrouped two-dimensional convolution of stride 1 with a filter of static shape.
+struct TiledConv {
+  static std::optional<TiledConv> of(const Node& conv, const Target& target);
+
+  const Node* node;
+  DType dtype;
+  i64 inputs, outputs;  ///< channels
+  i64 tap_rows, tap_columns;
+  i64 row_dilation, column_dilation;
+
+  i64 element_bytes() const { return static_cast<i64>(bytes_of(dtype)); }
+  i64 pixel_bytes() const { return inputs * element_bytes(); }
+
+  Dim tile_count(i64 tile_height, i64 tile_width) const;
+  /// A device::ConvTiles.
+  Argument tiles(i64 tile_height, i64 tile_width, i64 channel_blocks) const;
+  /// The settings that kernels/conv_tiles.cuh reads, but for those of the tile and the patch.
+  std::vector<Setting> settings(const Region& region) const;
+};
+
+/// The input, if it is a channels-last array whose pixels start at multiples of 16 bytes.
+std::optional<Strided> aligned_pixels(const Region& region);
+bool are_aligned_pixels(const Strided& array, const Type& type);
+
+/// For a program over [image, channel, y, x], in vectors of channels.
+ProgramCode print_channel_vectors(const Program& program, const Region& region, i64 width);
+
+/// Reads a constant filter for packing.
+class FilterReader {
+ public:
+  static bool can_read(const Region& region);
+  explicit FilterReader(const Region& region);
+
+  /// Copies `count` bytes of the input channels of one tap. Whatever lies outside the filter is left as it
+  /// is. Floats are rounded to TF32.
+  void copy(std::byte* to, i64 output, i64 tap_row, i64 tap_column, i64 first_byte, i64 count) const;
+
+ private:
+  Tensor elements_;
+  i64 offset_;
+  Extents shape_, strides_;
+};
+
+}  // namespace kiln::cuda

@@ -1,0 +1,239 @@
+// Stride-1 convolution on mma.sync, for every GPU with tensor cores.
+//
+// A persistent block takes tiles 16 pixels wide, 32 bytes of input channels at a time. A stage holds the
+// patch of input around the tile and that slab of the filter. Each warp keeps the sums of a few rows of the
+// tile, and one row of the patch, once in registers, serves every row of taps. The filter's columns are
+// ordered so that a thread ends up with neighbouring channels, which it stores without a trip through shared
+// memory. The settings `C` are described in families/patch_conv.cpp.
+#pragma once
+
+#include "backends/cuda/kernels/conv_tiles.cuh"
+#include "backends/cuda/kernels/mma.cuh"
+#include "backends/cuda/kernels/piece_copy.cuh"
+
+namespace kiln::device {
+
+/// A stage has one plane of pixels for each half of the slab, so that any eight neighbours lie side by side.
+template <class C>
+KILN_INLINE u32 patch_place(u32 stage, int pixel, int half) {
+  return stage + half * C::kPlaneBytes + pixel * 16;
+}
+
+/// Copies patches of a channels-last array.
+template <class C>
+struct ArrayPatches {
+  using Element = typename C::Element;
+  struct Args {
+    const Element* pixels;
+    i64 image_stride;
+    int row_stride, pixel_stride;
+  };
+  static constexpr int kPixels = C::kPatchWidth * C::kPatchHeight;
+  static constexpr int kPixelBytes = C::kInputChannels * sizeof(Element);
+  static constexpr int kRounds = ceil_div(2 * kPixels, C::kThreads);
+
+  const Args& args;
+  const ConvTiles& tiles;
+  ConvTile tile;
+  int slab;
+  PieceCopy copies[kRounds];
+
+  static KILN_INLINE u32 pixel_of(int round) { return round * C::kThreads / 2 + threadIdx.x / 2; }
+  static KILN_INLINE bool has_piece(int round) { return round + 1 < kRounds || pixel_of(round) < kPixels; }
+
+  KILN_INLINE void start(u32 stage) {
+    const int half = threadIdx.x % 2;
+    const int byte = slab * C::kSlabBytes + half * kPieceBytes;
+    const int bytes =
+        kPixelBytes % C::kSlabBytes == 0 ? kPieceBytes : greatest(least(kPixelBytes - byte, kPieceBytes), 0);
+    const Element* image = args.pixels + tile.image * args.image_stride + byte / sizeof(Element);
+    KILN_UNROLL
+    for (int round = 0; round < kRounds; ++round) {
+      const int y = tile.y - tiles.top + pixel_of(round) / C::kPatchWidth;
+      const int x = tile.x - tiles.left + pixel_of(round) % C::kPatchWidth;
+      const bool inside = u32(y) < u32(tiles.input_height) && u32(x) < u32(tiles.input_width) && bytes > 0;
+      const Element* from = inside ? image + (y * args.row_stride + x * args.pixel_stride) : args.pixels;
+      if (has_piece(round))
+        copies[round].start(patch_place<C>(stage, pixel_of(round), half), from, inside ? bytes : 0);
+    }
+  }
+  KILN_INLINE void land(u32, const FaultWord&) const {
+    KILN_UNROLL
+    for (int round = 0; round < kRounds; ++round) {
+      if (has_piece(round)) copies[round].land();
+    }
+  }
+};
+
+/// Reads patches through a program. The values wait in registers while the stage before is multiplied.
+template <class C, class Input>
+struct ProgramPatches : PatchReader<C, Input, C::kThreads> {
+  using Args = typename Input::Args;
+
+  KILN_INLINE void start(u32) { this->fetch(); }
+  KILN_INLINE void land(u32 stage, const FaultWord& fault) {
+    this->deliver(fault, [&](int pixel, int half, const auto& piece) {
+      store_shared(patch_place<C>(stage, pixel, half), piece);
+    });
+  }
+};
+
+template <class C>
+struct FilterSlab {
+  static constexpr int kRounds = ceil_div(C::kFilterBytes, C::kThreads* kPieceBytes);
+  PieceCopy copies[kRounds];
+
+  static KILN_INLINE int byte_of(int round) { return (round * C::kThreads + threadIdx.x) * kPieceBytes; }
+  static KILN_INLINE bool has_piece(int round) {
+    return round + 1 < kRounds || byte_of(round) < C::kFilterBytes;
+  }
+
+  KILN_INLINE void start(u32 stage, const u8* filters, int channel_block, int slab) {
+    const u8* from = filters + i64{channel_block * C::kSlabs + slab} * C::kFilterBytes;
+    KILN_UNROLL
+    for (int round = 0; round < kRounds; ++round) {
+      if (has_piece(round))
+        copies[round].start(stage + 2 * C::kPlaneBytes + byte_of(round), from + byte_of(round));
+    }
+  }
+  KILN_INLINE void land() const {
+    KILN_UNROLL
+    for (int round = 0; round < kRounds; ++round) {
+      if (has_piece(round)) copies[round].land();
+    }
+  }
+};
+
+/// One warp's part of a tile: kWarpRows rows of 16 pixels, by kWarpChannels channels.
+template <class C>
+struct WarpTile {
+  using Element = typename C::Element;
+  static constexpr int kFragments = C::kWarpChannels / 8;
+  using Sums = WarpSums<Element, C::kWarpChannels, C::kHalfSums>;
+
+  int lane = threadIdx.x % kWarpSize;
+  int channel_group = threadIdx.x / kWarpSize % C::kChannelGroups;
+  int first_row = threadIdx.x / kWarpSize / C::kChannelGroups * C::kWarpRows;
+  Sums sums[C::kWarpRows];
+
+  KILN_INLINE void multiply(u32 stage) {
+    const u32 pixels = patch_place<C>(stage, first_row * C::kPatchWidth + lane % 16, lane / 16);
+    const u32 filters = stage + 2 * C::kPlaneBytes + (channel_group * kFragments * kWarpSize + lane) * 8;
+#pragma unroll(C::kTapColumns <= 3 ? C::kTapColumns : 1)
+    for (int column = 0; column < C::kTapColumns; ++column) {
+      uint2 taps[C::kTapRows][kFragments];
+      KILN_UNROLL
+      for (int i = 0; i < C::kTapRows * kFragments; ++i) {
+        const int tap = column * C::kTapRows + i / kFragments;
+        const int fragment = tap * C::kChannelGroups * kFragments + i % kFragments;
+        taps[i / kFragments][i % kFragments] = load_shared<uint2>(filters + fragment * kWarpSize * 8);
+      }
+      KILN_UNROLL
+      for (int row = 0; row < C::kWarpRows + (C::kTapRows - 1) * C::kRowDilation; ++row) {
+        if (row % C::kRowDilation >= C::kWarpRows) continue;  // no tap reaches it
+        u32 inputs[4];
+        load_matrices(inputs, pixels + (row * C::kPatchWidth + column * C::kColumnDilation) * 16);
+        round_operand<Element>(inputs);
+        KILN_UNROLL
+        for (int i = 0; i < C::kTapRows * kFragments; ++i) {
+          const int output_row = row - i / kFragments * C::kRowDilation;
+          if (output_row < 0 || output_row >= C::kWarpRows) continue;
+          const uint2 tap = taps[i / kFragments][i % kFragments];
+          multiply_add<Element>(sums[output_row].words + i % kFragments * Sums::kWordsPerEight, inputs, tap.x,
+                                tap.y);
+        }
+      }
+    }
+  }
+
+  template <class Epilogue>
+  KILN_INLINE void finish(const typename Epilogue::Args& args, const ConvTiles& tiles,
+                          const ConvTile& tile) const {
+    constexpr int kWidth = Epilogue::kWidth;
+    const int channel =
+        (tile.channel_block * C::kChannelGroups + channel_group) * C::kWarpChannels + lane % 4 * kWidth;
+    if (channel >= C::kOutputChannels) return;
+    const auto y_of = [&](int piece) { return tile.y + first_row + piece / 2; };
+    const auto x_of = [&](int piece) { return tile.x + piece % 2 * 8 + lane / 4; };
+    KILN_UNROLL
+    for (int first = 0; first < 2 * C::kWarpRows; first += C::kBatch) {
+      // Loads at clamped places need no branch, so the compiler merges those that depend only on the channel.
+      typename Epilogue::Loaded loaded[C::kBatch];
+      KILN_UNROLL
+      for (int i = 0; i < C::kBatch; ++i) {
+        loaded[i] = Epilogue::fetch(args, tile.image, channel, least(y_of(first + i), tiles.height - 1),
+                                    least(x_of(first + i), tiles.width - 1));
+      }
+      KILN_UNROLL
+      for (int i = 0; i < C::kBatch; ++i) {
+        const int piece = first + i;
+        float values[kWidth];
+        KILN_UNROLL
+        for (int v = 0; v < kWidth; ++v) values[v] = sums[piece / 2][v / 2 * 4 + piece % 2 * 2 + v % 2];
+        if (y_of(piece) < tiles.height && x_of(piece) < tiles.width) {
+          Epilogue::finish(args, loaded[i], tile.image, channel, y_of(piece), x_of(piece), values);
+        }
+      }
+    }
+  }
+};
+
+template <class C, class Epilogue, class Patches>
+KILN_INLINE void run_patches(const typename Patches::Args& input, const u8* filters, const ConvTiles& tiles,
+                             const typename Epilogue::Args& epilogue, const FaultWord& fault) {
+  u32 stage = dynamic_shared_address();
+  u32 other_stage = stage + C::kStageBytes;
+  // Loads one slab of a tile, if there is such a tile, while `work` is done.
+  const auto load_during = [&](u32 into, int tile, int slab, auto work) {
+    Patches patches{input, tiles, tiles.locate<C>(tile), slab};
+    FilterSlab<C> filter;
+    if (tile < tiles.count) {
+      patches.start(into);
+      filter.start(into, filters, patches.tile.channel_block, slab);
+    }
+    commit_pieces();
+    work();
+    if (tile < tiles.count) {
+      patches.land(into, fault);
+      filter.land();
+    }
+  };
+
+  take_turn();
+  load_during(stage, blockIdx.x, 0, [] {});
+  for (int tile = blockIdx.x; tile < tiles.count; tile += gridDim.x) {
+    WarpTile<C> warp;
+#pragma unroll 1
+    for (int slab = 0; slab < C::kSlabs; ++slab) {
+      wait_for_pieces<0>();
+      __syncthreads();
+      const bool last = slab + 1 == C::kSlabs;
+      load_during(other_stage, last ? tile + gridDim.x : tile, last ? 0 : slab + 1,
+                  [&] { warp.multiply(stage); });
+      const u32 used = stage;
+      stage = other_stage;
+      other_stage = used;
+    }
+    warp.template finish<Epilogue>(epilogue, tiles, tiles.locate<C>(tile));
+  }
+}
+
+template <class C, class Epilogue>
+__global__ void __launch_bounds__(C::kThreads, C::kBlocksPerSm)
+    patch_conv(const __grid_constant__ typename ArrayPatches<C>::Args input, const u8* filters,
+               const __grid_constant__ ConvTiles tiles,
+               const __grid_constant__ typename Epilogue::Args epilogue,
+               const __grid_constant__ FaultWord fault) {
+  run_patches<C, Epilogue, ArrayPatches<C>>(input, filters, tiles, epilogue, fault);
+}
+
+template <class C, class Epilogue, class Input>
+__global__ void __launch_bounds__(C::kThreads, C::kBlocksPerSm)
+    patch_conv_computed(const __grid_constant__ typename Input::Args input, const u8* filters,
+                        const __grid_constant__ ConvTiles tiles,
+                        const __grid_constant__ typename Epilogue::Args epilogue,
+                        const __grid_constant__ FaultWord fault) {
+  run_patches<C, Epilogue, ProgramPatches<C, Input>>(input, filters, tiles, epilogue, fault);
+}
+
+}  // namespace kiln::device
