@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cstdlib>
 
+#include "backends/cpu/memory.h"
 #include "backends/cpu/prepare.h"
 #include "backends/cpu/queue.h"
 #include "backends/cpu/tactics/panels.h"
@@ -113,14 +114,7 @@ class CpuBackend : public Backend {
              }}};
   }
 
-  std::shared_ptr<void> allocate(std::size_t bytes) const override {
-    constexpr i64 kAlignment = 256;
-    void* memory =
-        std::aligned_alloc(kAlignment, round_up(std::max<i64>(static_cast<i64>(bytes), 1), kAlignment));
-    require(memory != nullptr, "out of memory: cannot allocate {} bytes", bytes);
-    return {memory, std::free};
-  }
-
+  std::shared_ptr<void> allocate(std::size_t bytes) const override { return allocate_memory(bytes); }
   std::unique_ptr<Queue> new_queue() const override { return new_host_queue(settings_.threads); }
 
  private:

@@ -4,24 +4,12 @@
 
 #include <algorithm>
 #include <exception>
-#include <vector>
-
-#include "kiln/tensor.h"
 
 namespace kiln::cpu {
 namespace {
 
 /// Handing work to a spinning thread and waiting for it costs a few thousand cycles.
 constexpr double kCyclesPerThread = 12'000;
-/// Larger blocks are rare, and so are not kept.
-constexpr std::size_t kMostKeptBytes = 32 << 20;
-
-/// Scratches are local variables, so they come and go in stack order.
-struct ScratchStack {
-  std::vector<Tensor> blocks;
-  std::size_t used = 0;
-};
-thread_local ScratchStack scratch_stack;
 
 }  // namespace
 
@@ -58,21 +46,6 @@ void run_on_threads(i64 count, int threads, void (*call)(const void*, Range), co
     }
   }
   if (failure) std::rethrow_exception(failure);
-}
-
-Scratch::Scratch(std::size_t bytes) {
-  ScratchStack& stack = scratch_stack;
-  if (stack.used == stack.blocks.size()) stack.blocks.emplace_back();
-  Tensor& block = stack.blocks[stack.used];
-  if (block.size() < bytes) block = Tensor(DType::U8, {static_cast<i64>(bytes + bytes / 4)});
-  data_ = static_cast<std::byte*>(block.data());
-  ++stack.used;
-}
-
-Scratch::~Scratch() {
-  ScratchStack& stack = scratch_stack;
-  Tensor& block = stack.blocks[--stack.used];
-  if (block.size() > kMostKeptBytes) block = {};
 }
 
 }  // namespace kiln::cpu

@@ -1,13 +1,11 @@
-// The one thread pool, which is OpenMP's because oneDNN uses that, and memory that belongs to its threads.
+// Sharing work among the threads of OpenMP's pool.
 #pragma once
-
-#include <cstddef>
 
 #include "base/elements.h"
 
 namespace kiln::cpu {
 
-/// While it lives, work started from this thread uses `threads` threads, in oneDNN too.
+/// While it lives, work started from this thread uses `threads` threads.
 class ThreadLimit {
  public:
   explicit ThreadLimit(int threads);
@@ -48,21 +46,5 @@ void parallel_for(i64 count, double cycles, const Body& body) {
   const auto call = [](const void* erased, Range range) { (*static_cast<const Body*>(erased))(range); };
   run_on_threads(count, threads_for(cycles), call, &body);
 }
-
-/// Uninitialised memory, aligned to 64 bytes, for a local variable. Each thread keeps what it has used, so
-/// repeated work allocates nothing and finds its memory in cache.
-class Scratch {
- public:
-  explicit Scratch(std::size_t bytes);
-  ~Scratch();
-  Scratch(const Scratch&) = delete;
-  Scratch& operator=(const Scratch&) = delete;
-
-  std::byte* data() const { return data_; }
-  f32* floats() const { return reinterpret_cast<f32*>(data_); }
-
- private:
-  std::byte* data_;
-};
 
 }  // namespace kiln::cpu

@@ -6,6 +6,7 @@
 
 #include "backends/cpu/executor/steps.h"
 #include "backends/cpu/kernel.h"
+#include "backends/cpu/memory.h"
 #include "backends/cpu/threads.h"
 
 namespace kiln::cpu {

@@ -20,6 +20,8 @@ constexpr i64 kPoints = simd::kWinogradPoints;
 constexpr i64 kCachedFilters = 160 << 10;
 constexpr i64 kSmallBlock = 12;
 constexpr i64 kLargeBlock = 54;
+/// A larger input, in floats, comes from memory and is worth fetching ahead.
+constexpr i64 kCachedImage = 1 << 20;
 /// Keeps the squares of a block from starting at the same place in a page.
 constexpr i64 kSkew = 16;
 
@@ -28,9 +30,18 @@ i64 squares_of(const Sliding& sliding) {
   return sliding.batch * squares_along(sliding.axes[0]) * squares_along(sliding.axes[1]);
 }
 
+void prefetch_pixels(const f32* first, i64 pitch, i64 channels) {
+  constexpr i64 kLineFloats = 16;
+  for (i64 pixel = 0; pixel < kSide; ++pixel) {
+    for (i64 channel = 0; channel < channels; channel += kLineFloats) {
+      __builtin_prefetch(first + pixel * pitch + channel, 0, 2);
+    }
+  }
+}
+
 /// For each panel of `panels`, the matrix of each point.
 Tensor transformed_filters(const Panels& panels, const f32* weights, const Extents& strides) {
-  Tensor result(DType::F32, {kPoints * panels.size()});
+  Tensor result = allocate_floats(kPoints * panels.size());
   const Scratch taps(9 * panels.depth() * panels.width() * sizeof(f32));
   for (i64 panel = 0; panel < panels.count(); ++panel) {
     const Panels part = panels.part({panel, panel + 1});
@@ -55,7 +66,8 @@ class WinogradTask {
         epilogue_(std::move(epilogue)),
         squares_(squares_of(sliding_)),
         cycles_(product_cycles(static_cast<double>(squares_ * kPoints) * static_cast<double>(panels.size()))),
-        channel_pitch_(round_up(sliding_.channels, simd::vector_lanes())) {
+        channel_pitch_(round_up(sliding_.channels, simd::vector_lanes())),
+        streams_(sliding_.pixels() * sliding_.channels > kCachedImage) {
     const bool cached = kPoints * panels.size() <= kCachedFilters;
     blocks_ = ceil_div(squares_, cached ? kSmallBlock : kLargeBlock);
     // Threads divide panels rather than blocks only where that saves each from reading all the filters.
@@ -70,23 +82,34 @@ class WinogradTask {
       const i64 sums_pitch = kPoints * panels_.width() + kSkew;
       const Scratch inputs(most * input_pitch * sizeof(f32));
       const Scratch sums(most * sums_pitch * sizeof(f32));
+      const f32* input = sliding_.input.floats(call);
       TileWriter writer(epilogue_, call);
       for (i64 job = jobs.begin; job < jobs.end; ++job) {
         const Range squares = share(squares_, blocks_, job / panels_.count());
         const i64 panel = job % panels_.count();
         if (job == jobs.begin || panel == 0) {
           for (i64 i = 0; i < squares.size(); ++i) {
-            transform_input(sliding_.input.floats(call), squares.begin + i,
-                            inputs.floats() + i * input_pitch);
+            transform_input(input, squares.begin + i, inputs.floats() + i * input_pitch);
           }
         }
         const Panels part = panels_.part({panel, panel + 1});
         const f32* filters = filters_ + kPoints * panels_.offset_of(panel);
+        const Range columns = panels_.columns_of({panel, panel + 1});
+        const bool ends_block = panel + 1 == panels_.count() && job + 1 < jobs.end;
+        const Range next = ends_block ? share(squares_, blocks_, job / panels_.count() + 1) : Range();
         for (i64 point = 0; point < kPoints; ++point) {
+          if (streams_) {
+            // Each product hides the fetching of a line of some squares: this block's results, the next's
+            // inputs.
+            prefetch_results(writer, share(squares.size(), kPoints / kSide, point / kSide) + squares.begin,
+                             point % kSide, columns);
+            prefetch_inputs(input, share(next.size(), kInputSide, point / kInputSide) + next.begin,
+                            point % kInputSide);
+          }
           part.multiply({inputs.floats() + point * channel_pitch_, input_pitch}, squares.size(),
                         filters + point * part.size(), {sums.floats() + point * panels_.width(), sums_pitch});
         }
-        finish(writer, squares, panels_.columns_of({panel, panel + 1}), sums.floats(), sums_pitch);
+        finish(writer, squares, columns, sums.floats(), sums_pitch);
       }
     });
   }
@@ -101,6 +124,31 @@ class WinogradTask {
     const i64 across = squares_along(sliding_.axes[1]);
     const i64 down = squares_along(sliding_.axes[0]);
     return {square / across / down, square / across % down * kSide, square % across * kSide};
+  }
+
+  /// The first pixel of a line of a square's results.
+  i64 pixel_of(const Corner& corner, i64 line) const {
+    return (corner.image * sliding_.axes[0].positions + corner.y + line) * sliding_.axes[1].positions +
+           corner.x;
+  }
+
+  void prefetch_inputs(const f32* input, Range squares, i64 line) const {
+    const SlidingAxis& down = sliding_.axes[0];
+    const SlidingAxis& across = sliding_.axes[1];
+    for (i64 square = squares.begin; square < squares.end; ++square) {
+      const auto [image, y, x] = corner_of(square);
+      prefetch_pixels(input + image * sliding_.input.strides[0] + down.source(y, line) * down.input_stride +
+                          across.source(x, kInputSide - kSide) * across.input_stride,
+                      across.input_stride, sliding_.channels);
+    }
+  }
+
+  void prefetch_results(const TileWriter& writer, Range squares, i64 line, Range columns) const {
+    for (i64 square = squares.begin; square < squares.end; ++square) {
+      const simd::Output output =
+          writer.output(Range{0, kSide} + pixel_of(corner_of(square), line), columns, nullptr);
+      if (output.data) prefetch_pixels(output.data, output.pitch, columns.size());
+    }
   }
 
   void transform_input(const f32* input, i64 square, f32* to) const {
@@ -136,13 +184,11 @@ class WinogradTask {
     const i64 line_size = kMostTogether * kSide * panels_.width() + kSkew;
     const Scratch tile(kSide * line_size * sizeof(f32));
     while (squares.size() > 0) {
-      const auto [image, y, x] = corner_of(squares.begin);
-      const i64 pixels = std::min(std::min(kMostTogether, squares.size()) * kSide, width - x);
-      const auto pixels_of = [&](i64 line) {
-        return Range{x, x + pixels} + (image * height + y + line) * width;
-      };
+      const Corner corner = corner_of(squares.begin);
+      const i64 pixels = std::min(std::min(kMostTogether, squares.size()) * kSide, width - corner.x);
+      const auto pixels_of = [&](i64 line) { return Range{0, pixels} + pixel_of(corner, line); };
       simd::Output outputs[kSide];
-      const std::span lines(outputs, std::min(kSide, height - y));
+      const std::span lines(outputs, std::min(kSide, height - corner.y));
       for (i64 line = 0; line < lines.size(); ++line) {
         lines[line] = writer.output(pixels_of(line), columns, tile.floats() + line * line_size);
       }
@@ -161,6 +207,7 @@ class WinogradTask {
   i64 squares_;
   double cycles_;
   i64 channel_pitch_;
+  bool streams_;
   i64 blocks_;
 };
 

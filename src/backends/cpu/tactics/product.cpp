@@ -32,7 +32,7 @@ void RightOperand::pack(f32* packed, const f32* data, i64 batch, Range range) co
 }
 
 Tensor RightOperand::packed(const f32* data) const {
-  Tensor result(DType::F32, {batches, panels.size()});
+  Tensor result = allocate_floats(batches * panels.size());
   for (i64 batch = 0; batch < batches; ++batch) {
     for (i64 panel = 0; panel < panels.count(); ++panel) {
       pack(result.elements<f32>().data() + batch * panels.size() + panels.offset_of(panel), data, batch,

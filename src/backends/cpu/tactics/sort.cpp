@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <type_traits>
 
-#include "backends/cpu/threads.h"
+#include "backends/cpu/memory.h"
 #include "base/dispatch.h"
 
 namespace kiln::cpu {

@@ -1,0 +1,58 @@
+#include "backends/cpu/memory.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <vector>
+
+#include "base/error.h"
+
+namespace kiln::cpu {
+namespace {
+
+constexpr std::size_t kAlignment = 256;
+constexpr std::size_t kHugePage = 2 << 20;
+/// Larger scratches are rare, and so are not kept.
+constexpr std::size_t kMostKeptBytes = 32 << 20;
+
+/// Scratches are local variables, so they come and go in stack order.
+struct ScratchStack {
+  struct Block {
+    std::shared_ptr<void> memory;
+    std::size_t bytes = 0;
+  };
+  std::vector<Block> blocks;
+  std::size_t used = 0;
+};
+thread_local ScratchStack scratch_stack;
+
+}  // namespace
+
+std::shared_ptr<void> allocate_memory(std::size_t bytes) {
+  const bool huge = bytes >= kHugePage;
+  void* memory = nullptr;
+  require(posix_memalign(&memory, huge ? kHugePage : kAlignment, std::max<std::size_t>(bytes, 1)) == 0,
+          "out of memory: cannot allocate {} bytes", bytes);
+  if (huge) madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);  // only advice, so it may fail
+  return {memory, std::free};
+}
+
+Tensor allocate_floats(i64 count) { return {DType::F32, {count}, allocate_memory(count * sizeof(f32))}; }
+
+Scratch::Scratch(std::size_t bytes) {
+  ScratchStack& stack = scratch_stack;
+  if (stack.used == stack.blocks.size()) stack.blocks.emplace_back();
+  ScratchStack::Block& block = stack.blocks[stack.used];
+  if (block.bytes < bytes) block = {allocate_memory(bytes + bytes / 4), bytes + bytes / 4};
+  data_ = static_cast<std::byte*>(block.memory.get());
+  ++stack.used;
+}
+
+Scratch::~Scratch() {
+  ScratchStack& stack = scratch_stack;
+  ScratchStack::Block& block = stack.blocks[--stack.used];
+  if (block.bytes > kMostKeptBytes) block = {};
+}
+
+}  // namespace kiln::cpu

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include "base/elements.h"
+#include "kiln/tensor.h"
+
+namespace kiln::cpu {
+
+/// As Backend::allocate. Large blocks are on huge pages where the system grants them: streaming through
+/// weights and images otherwise waits for address translation.
+std::shared_ptr<void> allocate_memory(std::size_t bytes);
+
+/// A vector of f32 in such memory.
+Tensor allocate_floats(i64 count);
+
+/// Uninitialised memory, aligned to 64 bytes, for a local variable. Each thread keeps what it has used, so
+/// repeated work allocates nothing and finds its memory in cache.
+class Scratch {
+ public:
+  explicit Scratch(std::size_t bytes);
+  ~Scratch();
+  Scratch(const Scratch&) = delete;
+  Scratch& operator=(const Scratch&) = delete;
+
+  std::byte* data() const { return data_; }
+  f32* floats() const { return reinterpret_cast<f32*>(data_); }
+
+ private:
+  std::byte* data_;
+};
+
+}  // namespace kiln::cpu
