@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "backends/cpu/executor/executor.h"
+#include "backends/cpu/simd/row_product.h"
 #include "backends/cpu/simd/rows.h"
 #include "backends/cpu/tactics/panels.h"
 #include "backends/cpu/tactics/tactic.h"
@@ -12,57 +13,84 @@ namespace {
 
 constexpr i64 kQueriesTogether = 24;
 
+/// One head's keys or values, as the right operand of a product.
+class HeadMatrix {
+ public:
+  HeadMatrix(const Panels& panels, simd::Strides strides, i64 queries)
+      : panels_(panels),
+        strides_(strides),
+        packs_(!simd::is_better_unpacked(queries, strides)),
+        packed_(packs_ ? panels.size() * sizeof(f32) : 0) {}
+
+  void multiply(const simd::LeftMatrix& left, i64 rows, const f32* head, const simd::Output& output) {
+    if (!packs_) {
+      return simd::multiply_unpacked(left.data, left.pitch, head, strides_, rows, panels_.depth(),
+                                     panels_.columns(), output);
+    }
+    if (head != packed_head_) panels_.pack(packed_.floats(), {0, panels_.depth()}, head, strides_);
+    packed_head_ = head;
+    panels_.multiply(left, rows, packed_.floats(), output);
+  }
+
+ private:
+  const Panels& panels_;
+  simd::Strides strides_;
+  bool packs_;
+  Scratch packed_;
+  const f32* packed_head_ = nullptr;
+};
+
 struct AttentionTask {
   Array q, k, v;
   i64 batch, heads, key_heads, queries;
-  Panels keys, values;  ///< [d, n] and [n, e]
+  Panels key_panels, value_panels;  ///< [d, n] and [n, e]
   simd::Scoring scoring;
   std::optional<BoundProgram> bias;
   BoundProgram epilogue;
 
   void operator()(const Call& call) const {
-    const i64 blocks = ceil_div(queries, kQueriesTogether);
-    const i64 pitch = keys.padded_columns();
     const auto rows = static_cast<double>(batch * heads * std::max<i64>(queries, 6));
-    const double cycles = rows * (product_cycles(static_cast<double>(keys.size() + values.size())) +
-                                  static_cast<double>(pitch));
-    parallel_for(batch * heads * blocks, cycles, [&](Range jobs) {
-      const Scratch packed_keys(keys.size() * sizeof(f32));
-      const Scratch packed_values(values.size() * sizeof(f32));
-      const Scratch scores(kQueriesTogether * pitch * sizeof(f32));
-      const Scratch biases(bias ? kQueriesTogether * pitch * sizeof(f32) : 0);
-      const Scratch results(kQueriesTogether * values.columns() * sizeof(f32));
-      Executor writer(epilogue, call);
-      std::optional<Executor> bias_reader;
-      if (bias) bias_reader.emplace(*bias, call);
-      simd::Scoring block_scoring = scoring;
-      if (bias) block_scoring.bias = biases.floats();
+    const double row_cycles = product_cycles(static_cast<double>(key_panels.size() + value_panels.size())) +
+                              static_cast<double>(key_panels.columns());
+    parallel_for(batch * heads * ceil_div(queries, kQueriesTogether), rows * row_cycles,
+                 [&](Range jobs) { run(call, jobs); });
+  }
 
-      const i64 sharing = heads / key_heads;
-      for (i64 job = jobs.begin; job < jobs.end; ++job) {
-        const i64 image = job / blocks / heads;
-        const i64 head = job / blocks % heads;
-        const auto start_of = [&](const Array& array, i64 own_head) {
-          return array.floats(call) + image * array.strides[0] + own_head * array.strides[1];
-        };
-        if (job == jobs.begin || job % (blocks * sharing) == 0) {
-          keys.pack(packed_keys.floats(), {0, keys.depth()}, start_of(k, head / sharing),
-                    {k.strides[3], k.strides[2]});
-          values.pack(packed_values.floats(), {0, values.depth()}, start_of(v, head / sharing),
-                      {v.strides[2], v.strides[3]});
-        }
-        const i64 first = job % blocks * kQueriesTogether;
-        const i64 count = std::min(kQueriesTogether, queries - first);
-        const Range block = Range{first, first + count} + job / blocks * queries;
-        keys.multiply({start_of(q, head) + first * q.strides[2], q.strides[2]}, count, packed_keys.floats(),
-                      {scores.floats(), pitch});
-        if (bias) bias_reader->run(block, {0, keys.columns()}, biases.data(), pitch);
-        simd::softmax(scores.floats(), pitch, count, keys.columns(), block_scoring);
-        values.multiply({scores.floats(), pitch}, count, packed_values.floats(),
-                        {results.floats(), values.columns()});
-        writer.run(block, {0, values.columns()}, results.data(), values.columns());
-      }
-    });
+  void run(const Call& call, Range jobs) const {
+    const i64 blocks = ceil_div(queries, kQueriesTogether);
+    const i64 length = key_panels.columns();
+    const i64 pitch = key_panels.padded_columns();
+    const i64 width = value_panels.columns();
+    HeadMatrix keys(key_panels, {k.strides[3], k.strides[2]}, queries);
+    HeadMatrix values(value_panels, {v.strides[2], v.strides[3]}, queries);
+    const Scratch scores(kQueriesTogether * pitch * sizeof(f32));
+    const Scratch biases(bias ? kQueriesTogether * pitch * sizeof(f32) : 0);
+    const Scratch results(kQueriesTogether * width * sizeof(f32));
+    Executor writer(epilogue, call);
+    std::optional<Executor> bias_reader;
+    simd::Scoring biased = scoring;
+    if (bias) {
+      bias_reader.emplace(*bias, call);
+      biased.bias = biases.floats();
+    }
+
+    for (i64 job = jobs.begin; job < jobs.end; ++job) {
+      const i64 image = job / blocks / heads;
+      const i64 head = job / blocks % heads;
+      const i64 key_head = head / (heads / key_heads);
+      const auto start_of = [&](const Array& array, i64 its_head) {
+        return array.floats(call) + image * array.strides[0] + its_head * array.strides[1];
+      };
+      const Range block = share(queries, blocks, job % blocks);
+      const Range rows = block + job / blocks * queries;
+      keys.multiply({start_of(q, head) + block.begin * q.strides[2], q.strides[2]}, rows.size(),
+                    start_of(k, key_head), {scores.floats(), pitch});
+      if (bias) bias_reader->run(rows, {0, length}, biases.data(), pitch);
+      simd::softmax(scores.floats(), pitch, rows.size(), length, biased);
+      values.multiply({scores.floats(), pitch}, rows.size(), start_of(v, key_head),
+                      {results.floats(), width});
+      writer.run(rows, {0, width}, results.data(), width);
+    }
   }
 };
 
@@ -90,8 +118,8 @@ class AttentionKernel : public HostKernel {
                          .heads = q[1],
                          .key_heads = v[1],
                          .queries = q[2],
-                         .keys = Panels(q[3], v[2]),
-                         .values = Panels(v[2], v[3]),
+                         .key_panels = Panels(q[3], v[2]),
+                         .value_panels = Panels(v[2], v[3]),
                          .scoring = scoring_,
                          .bias = bias_ ? std::optional(BoundProgram(*bias_, sizes)) : std::nullopt,
                          .epilogue = {epilogue_, sizes}};

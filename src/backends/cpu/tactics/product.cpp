@@ -23,8 +23,13 @@ i64 offset_at(i64 position, std::span<const i64> extents, std::span<const i64> s
   return offset;
 }
 
+const f32* RightOperand::start(const f32* data, i64 batch, Range range) const {
+  return data + offset_at(batch, batch_extents, batch_strides) +
+         panels.columns_of(range).begin * strides.column;
+}
+
 void RightOperand::pack(f32* packed, const f32* data, i64 batch, Range range) const {
-  data += offset_at(batch, batch_extents, batch_strides) + panels.columns_of(range).begin * strides.column;
+  data = start(data, batch, range);
   const Panels part = panels.part(range);
   for (i64 run = 0; run < run_offsets.size(); ++run) {
     part.pack(packed, share(panels.depth(), std::ssize(run_offsets), run), data + run_offsets[run], strides);

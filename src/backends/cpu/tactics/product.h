@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/simd/row_product.h"
 #include "backends/cpu/tactics/epilogue.h"
 #include "backends/cpu/tactics/panels.h"
 
@@ -18,7 +19,9 @@ struct RightOperand {
   Extents run_offsets{0};
   simd::Strides strides{};
 
-  /// Packs some panels of one batch.
+  /// The first element of some panels of one batch.
+  const f32* start(const f32* data, i64 batch, Range range) const;
+  /// Packs those panels.
   void pack(f32* packed, const f32* data, i64 batch, Range range) const;
   /// Packs it all, batch after batch.
   Tensor packed(const f32* data) const;
@@ -67,16 +70,21 @@ void TiledProduct::run(const Call& call, const Source& source, const f32* right_
       const Range rows = share(rows_, row_tiles_, row_tile);
       const Range range = share(panels.count(), column_tiles_, column_tile);
       if (tile == tiles.begin || column_tile == 0) left = reader.read(batch, rows);
-      if (!packed_ && (tile == tiles.begin || column_tiles_ > 1 || row_tile == 0)) {
-        right_.pack(packed_here.floats(), right_data, batch, range);
-      }
-      const f32* right =
-          packed_ ? packed_ + batch * panels.size() + panels.offset_of(range.begin) : packed_here.floats();
       const bool side_by_side = epilogue_.rows() == rows_;
       const Range result_rows = rows + (side_by_side ? 0 : batch * rows_);
       const Range columns = panels.columns_of(range) + (side_by_side ? batch * panels.columns() : 0);
       const simd::Output output = writer.output(result_rows, columns, sums.floats());
-      panels.part(range).multiply(left, rows.size(), right, output);
+      if (packed_) {
+        panels.part(range).multiply(left, rows.size(),
+                                    packed_ + batch * panels.size() + panels.offset_of(range.begin), output);
+      } else if (!left.depth_offsets && simd::is_better_unpacked(rows_, right_.strides)) {
+        simd::multiply_unpacked(left.data, left.pitch, right_.start(right_data, batch, range), right_.strides,
+                                rows.size(), panels.depth(), columns.size(), output);
+      } else {
+        const bool still_packed = tile > tiles.begin && column_tiles_ == 1 && row_tile > 0;
+        if (!still_packed) right_.pack(packed_here.floats(), right_data, batch, range);
+        panels.part(range).multiply(left, rows.size(), packed_here.floats(), output);
+      }
       writer.finish(result_rows, columns, output);
     }
   });

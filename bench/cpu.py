@@ -1,0 +1,162 @@
+"""Compares kiln with ONNX Runtime, and OpenVINO if it is installed, on the CPU in fp32.
+
+    cpu.py model.onnx                      every size that is not fixed is 1
+    cpu.py model.onnx:x=1x3x640x640,y=1x8  with the shapes of some inputs; *= gives the shape of all
+    cpu.py model.onnx:sr=@16000            with the value of an input
+
+The runtimes take turns in one process, on the same seeded inputs and the same number of threads. Each time
+is a median, and includes the call from Python.
+"""
+
+import argparse
+import importlib.util
+import os
+import statistics
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+import kiln
+
+Inputs = dict[str, np.ndarray]
+Runner = Callable[[], Any]
+
+ROUNDS = 5
+# Of the norm of the difference from ONNX Runtime's results, over their norm.
+ERROR_LIMIT = 1e-3
+# Long enough for the last runtime's threads to stop spinning.
+PAUSE_SECONDS = 0.1
+ELEMENT_TYPES = {"float": "float32", "double": "float64"}
+
+
+def parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("models", nargs="+", metavar="MODEL[:INPUT=SHAPE,...]")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--seconds", type=float, default=1.5, help="for each model and runtime")
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine; implies one thread")
+    parser.add_argument("--no-openvino", action="store_true")
+    parser.add_argument("--profile", action="store_true", help="also print kiln's costliest kernels")
+    options = parser.parse_args()
+    if options.cpu_time:
+        options.threads = 1
+    return options
+
+
+def seeded_inputs(session: onnxruntime.InferenceSession, settings: str) -> Inputs:
+    """Floats are from 0 to 1. Integers are 1, which is a valid token, mask and type."""
+    given = dict(setting.split("=") for setting in settings.split(",") if setting)
+    if unknown := given.keys() - {"*", *(port.name for port in session.get_inputs())}:
+        sys.exit(f"the model has no input {', '.join(unknown)}")
+    random = np.random.default_rng(0)
+    inputs = {}
+    for port in session.get_inputs():
+        element = port.type.removeprefix("tensor(").removesuffix(")")
+        dtype = np.dtype(ELEMENT_TYPES.get(element, element))
+        shape = [size if isinstance(size, int) else 1 for size in port.shape]
+        setting = given.get(port.name, given.get("*"))
+        if setting and setting.startswith("@"):
+            inputs[port.name] = np.full(shape, setting[1:]).astype(dtype)
+            continue
+        if setting:
+            shape = [int(size) for size in setting.split("x")]
+        inputs[port.name] = (random.random(shape) if dtype.kind == "f" else np.ones(shape)).astype(dtype)
+    return inputs
+
+
+def openvino_runner(path: str, inputs: Inputs, threads: int) -> Runner | None:
+    openvino = importlib.import_module("openvino")
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
+    try:
+        model = openvino.Core().read_model(path)
+        model.reshape({name: list(value.shape) for name, value in inputs.items()})
+        request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+    except RuntimeError as error:
+        print(f"OpenVINO refuses {path}: {str(error).strip().splitlines()[-1]}", file=sys.stderr)
+        return None
+    return lambda: request.infer(inputs, share_inputs=True, share_outputs=True)
+
+
+def median_times(runners: dict[str, Runner], options: argparse.Namespace) -> dict[str, float]:
+    clock = time.process_time if options.cpu_time else time.perf_counter
+    times = defaultdict(list)
+    for _ in range(ROUNDS):
+        for name, run in runners.items():
+            time.sleep(PAUSE_SECONDS * (options.threads > 1))
+            run()
+            end = clock() + options.seconds / ROUNDS
+            while (start := clock()) < end:
+                run()
+                times[name].append(clock() - start)
+    return {name: statistics.median(values) for name, values in times.items()}
+
+
+def relative_error(got: list[np.ndarray], want: list[np.ndarray]) -> float:
+    flat_got, flat_want = (np.concatenate([x.ravel() for x in side], dtype=np.float64) for side in (got, want))
+    return float(np.linalg.norm(flat_got - flat_want) / np.linalg.norm(flat_want))
+
+
+def print_profile(engine: kiln.Engine, inputs: Inputs) -> None:
+    groups = defaultdict(list)
+    for timed in engine.context().profile(inputs):
+        groups[timed.layer.tactic, timed.flops, timed.bytes].append(timed)
+    totals = {key: sum(timed.seconds for timed in group) for key, group in groups.items()}
+    for key in sorted(totals, key=totals.__getitem__, reverse=True)[:12]:
+        (tactic, flops, size), count = key, len(groups[key])
+        rate = count / totals[key] / 1e9
+        print(
+            f"    {totals[key] * 1e3:8.3f} ms {count:3}x {tactic:15} {flops * rate:5.0f} GFLOP/s {size * rate:4.0f} GB/s"
+            f"  {','.join(groups[key][0].layer.origins)[:70]}"
+        )
+
+
+def compare(model: str, options: argparse.Namespace) -> float | None:
+    """Prints a row, and returns ONNX Runtime's time over kiln's unless their results differ."""
+    path, _, settings = model.partition(":")
+    session_options = onnxruntime.SessionOptions()
+    session_options.intra_op_num_threads = options.threads
+    session_options.log_severity_level = 3
+    session = onnxruntime.InferenceSession(path, session_options, ["CPUExecutionProvider"])
+    inputs = seeded_inputs(session, settings)
+
+    start = time.perf_counter()
+    engine = kiln.build(path, device="cpu", knobs={"threads": options.threads}, cache=False)
+    results = engine.run(inputs)
+    build_seconds = time.perf_counter() - start
+    error = relative_error([results[port.name] for port in session.get_outputs()], session.run(None, inputs))
+
+    runners = {"kiln": lambda: engine.run(inputs), "onnxruntime": lambda: session.run(None, inputs)}
+    wants_openvino = not options.no_openvino and importlib.util.find_spec("openvino")
+    if wants_openvino and (runner := openvino_runner(path, inputs, options.threads)):
+        runners["openvino"] = runner
+    times = median_times(runners, options)
+    ratio = times["onnxruntime"] / times["kiln"] if error <= ERROR_LIMIT else None
+    cells = [f"{Path(path).stem} {settings}".strip()]
+    cells += [f"{times[name] * 1e3:.4g}" if name in times else "-" for name in ("kiln", "onnxruntime", "openvino")]
+    cells += [f"{ratio:.2f}" if ratio else "WRONG", f"{error:.0e}", f"{build_seconds:.2f}"]
+    print(f"| {' | '.join(cells)} |", flush=True)
+    if options.profile:
+        print_profile(engine, inputs)
+    return ratio
+
+
+def main() -> int:
+    options = parse_options()
+    kiln.set_log_level("warning")
+    print(f"ONNX Runtime {onnxruntime.__version__}, threads: {options.threads}\n")
+    print("| Model | kiln ms | ONNX Runtime ms | OpenVINO ms | Ratio | Error | Build and first run s |")
+    print("|---" * 7 + "|")
+    ratios = [ratio for model in options.models if (ratio := compare(model, options))]
+    if ratios:
+        print(f"\nGeometric mean of ONNX Runtime's time over kiln's: {statistics.geometric_mean(ratios):.2f}")
+    return 0 if len(ratios) == len(options.models) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
