@@ -41,13 +41,15 @@ class CudaBackend : public Backend {
     for (const auto& [name, value] : options.knobs) set_knob(name, value);
     launch_settings_.dependent &= target_.has_dependent_launch();
     // The other knobs change neither code nor choices.
-    info_ = {
-        .name = gpu_ ? gpu_->name() : target_.compiler_name(),
-        .target = fmt::format("cuda {}{}", target_.compiler_name(), target_.half_sums ? " half_sums" : ""),
-        .can_run = gpu_ != nullptr,
-        .narrow_flops = target_.narrow_flops,
-        .f32_flops = target_.f32_flops,
-        .bytes_per_second = target_.bytes_per_second};
+    const std::string share =
+        options.knobs.contains("multiprocessors") ? fmt::format(" on {}", target_.sm_count) : "";
+    info_ = {.name = gpu_ ? gpu_->name() : target_.compiler_name(),
+             .target = fmt::format("cuda {}{}{}", target_.compiler_name(),
+                                   target_.half_sums ? " half_sums" : "", share),
+             .can_run = gpu_ != nullptr,
+             .narrow_flops = target_.narrow_flops,
+             .f32_flops = target_.f32_flops,
+             .bytes_per_second = target_.bytes_per_second};
   }
 
   const DeviceInfo& info() const override { return info_; }
@@ -97,13 +99,15 @@ class CudaBackend : public Backend {
       target_ = imitate(target_, Target::named(value));
     } else if (name == "half_sums") {
       target_.half_sums = integer_knob(name, value, 0, 1) != 0;
+    } else if (name == "multiprocessors") {
+      target_.sm_count = integer_knob(name, value, 2, target_.sm_count);
     } else if (name == "streams") {
       launch_settings_.streams = integer_knob(name, value, 1, kMostStreams);
     } else if (name == "dependent_launch") {
       launch_settings_.dependent = integer_knob(name, value, 0, 1) != 0;
     } else {
       throw Error(fmt::format("the CUDA back end has no knob '{}'", name),
-                  "use architecture, half_sums, streams or dependent_launch");
+                  "use architecture, half_sums, multiprocessors, streams or dependent_launch");
     }
   }
 

@@ -175,22 +175,12 @@ class ConvAxes {
   Shape pixels_, depth_;
 };
 
-OperandNeed any_array(const Node& /*node*/, int /*operand*/, const Target& /*target*/) {
-  return {.in_memory = true, .accepts = [](const Strided&) { return true; }};
-}
-
-Extents row_major(const Node& node) { return axis_range(0, node.result().rank()); }
-
 OperandNeed conv_need(const Node& node, int operand, const Target& /*target*/) {
   return OperandNeed::dense(node.inputs[operand].shape(), channels_last(node));
 }
 
 // For the products that no family of tensor-core kernels takes.
-const FamilyRegistration kMatmuls({.op = &ops::kMatmul,
-                                   .priority = -1,
-                                   .need = any_array,
-                                   .result_order = row_major,
-                                   .tactics = {plain_matmul}});
+
 const FamilyRegistration kConvs({.op = &ops::kConv,
                                  .priority = -1,
                                  .need = conv_need,

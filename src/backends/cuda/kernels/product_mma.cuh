@@ -1,0 +1,300 @@
+// Matrix products and convolutions with mma.sync, for sm_75 and later. A block takes one tile, or one part of
+// its depth. All its threads copy, a few steps ahead, and all multiply.
+#pragma once
+
+#include "backends/cuda/kernels/mma.cuh"
+#include "backends/cuda/kernels/piece_copy.cuh"
+#include "backends/cuda/kernels/product_results.cuh"
+
+namespace kiln::device {
+
+/// An operand in memory. Strides count elements; a convolution's image is `pitch` from the next.
+struct StridedMatrices {
+  const u8* data;
+  i32 pitch, inner_stride, outer_stride;
+
+  template <class Element>
+  KILN_INLINE const Element* matrix(int batch, const ProductShape& shape) const {
+    return reinterpret_cast<const Element*>(data) + batch % shape.inner_batch * inner_stride +
+           batch / shape.inner_batch * outer_stride;
+  }
+};
+
+/// Deals the pieces of kRows swizzled rows to the threads. Each thread keeps to one column of pieces.
+template <class T, int kRows, int kRowBytes>
+struct Pieces {
+  static constexpr int kPerRow = kRowBytes / kPieceBytes;
+  static constexpr int kRowsPerRound = T::kThreads / kPerRow;
+  static constexpr int kRounds = ceil_div(kRows, kRowsPerRound);
+  static constexpr int kElementBytes = sizeof(typename T::Element);
+  static constexpr int kElements = kPieceBytes / kElementBytes;
+
+  static KILN_INLINE int row(int round) { return round * kRowsPerRound + threadIdx.x / kPerRow; }
+  static KILN_INLINE int element() { return threadIdx.x % kPerRow * kElements; }
+  static KILN_INLINE bool has(int round) { return kRows % kRowsPerRound == 0 || row(round) < kRows; }
+  static KILN_INLINE u32 place(int round) {
+    return round * T::kThreads * kPieceBytes + swizzled<kRowBytes>(threadIdx.x * kPieceBytes);
+  }
+  /// The bytes of a piece that starts `remaining` elements before the end of its row.
+  static KILN_INLINE int bytes(int remaining) {
+    return least(greatest(remaining, 0), kElements) * kElementBytes;
+  }
+
+  PieceCopy copies[kRounds];
+
+  KILN_INLINE void land() const {
+    KILN_UNROLL
+    for (int round = 0; round < kRounds; ++round) {
+      if (has(round)) copies[round].land();
+    }
+  }
+};
+
+// Each kind of operand has a class whose start(to, step) gives what is then on its way, to be land()ed.
+
+/// Rows that go along k. Those past the end repeat the last, since their results are dropped.
+template <class T, int kRows>
+class MatrixRows {
+  using Own = Pieces<T, kRows, T::kRowBytes>;
+
+ public:
+  KILN_INLINE MatrixRows(const StridedMatrices& array, const ProductShape& shape, int batch, int first,
+                         int end)
+      : matrix_(array.matrix<typename T::Element>(batch, shape)), depth_(shape.depth) {
+    KILN_UNROLL
+    for (int i = 0; i < Own::kRounds; ++i) offsets_[i] = least(first + Own::row(i), end - 1) * array.pitch;
+  }
+
+  KILN_INLINE Own start(u32 to, int step) const {
+    const int k = step * T::kStepDepth + Own::element();
+    Own pieces;
+    KILN_UNROLL
+    for (int i = 0; i < Own::kRounds; ++i) {
+      if (Own::has(i))
+        pieces.copies[i].start(to + Own::place(i), matrix_ + (offsets_[i] + k), Own::bytes(depth_ - k));
+    }
+    return pieces;
+  }
+
+ private:
+  const typename T::Element* matrix_;
+  int depth_, offsets_[Own::kRounds];
+};
+
+/// What one tap of a filter sees from each place.
+template <class T>
+class PixelRows {
+  using Own = Pieces<T, T::kRows, T::kRowBytes>;
+  static constexpr int kRank = T::kSpatialRank;
+
+ public:
+  KILN_INLINE PixelRows(const StridedMatrices& array, const ProductShape& shape, const Filter& filter,
+                        const Tile& tile)
+      : filter_(filter),
+        channels_(array.matrix<typename T::Element>(tile.batch, shape)),
+        depth_(shape.depth) {
+    KILN_UNROLL
+    for (int i = 0; i < Own::kRounds; ++i) {
+      corners_[i] = filter.corner<kRank>(least(tile.row + Own::row(i), shape.m - 1));
+      offsets_[i] = corners_[i].rest * array.pitch + offset_of(corners_[i]);
+    }
+  }
+
+  KILN_INLINE Own start(u32 to, int step) const {
+    const auto tap = filter_.tap<kRank>(step);
+    const int channel = tap.rest * T::kStepDepth + Own::element();
+    Own pieces;
+    KILN_UNROLL
+    for (int i = 0; i < Own::kRounds; ++i) {
+      const bool inside = holds_for_all<kRank>([&](int axis) {
+        return u32(corners_[i].along[axis] + tap.along[axis]) < u32(filter_.axes[3 - kRank + axis].size);
+      });
+      if (Own::has(i)) {
+        pieces.copies[i].start(to + Own::place(i), channels_ + (offsets_[i] + offset_of(tap) + channel),
+                               inside ? Own::bytes(depth_ - channel) : 0);
+      }
+    }
+    return pieces;
+  }
+
+ private:
+  KILN_INLINE int offset_of(const Filter::Point<kRank>& point) const {
+    int offset = 0;
+    KILN_UNROLL
+    for (int axis = 0; axis < kRank; ++axis)
+      offset += point.along[axis] * filter_.axes[3 - kRank + axis].pitch;
+    return offset;
+  }
+
+  const Filter& filter_;
+  const typename T::Element* channels_;
+  int depth_, offsets_[Own::kRounds];
+  Filter::Point<kRank> corners_[Own::kRounds];
+};
+
+/// A right operand whose rows go along n.
+template <class T>
+class Panels {
+  using Own = Pieces<T, T::kColumns / T::kPanelColumns * T::kStepDepth, 128>;
+
+ public:
+  KILN_INLINE Panels(const StridedMatrices& array, const ProductShape& shape, const Tile& tile)
+      : shape_(shape),
+        matrix_(array.matrix<typename T::Element>(tile.batch, shape)),
+        pitch_(array.pitch),
+        column_(tile.column_tile * T::kColumns + Own::element()) {}
+
+  KILN_INLINE Own start(u32 to, int step) const {
+    Own pieces;
+    KILN_UNROLL
+    for (int i = 0; i < Own::kRounds; ++i) {
+      const int k = step * T::kStepDepth + Own::row(i) % T::kStepDepth;
+      const int column = column_ + Own::row(i) / T::kStepDepth * T::kPanelColumns;
+      if (Own::has(i)) {
+        pieces.copies[i].start(to + Own::place(i), matrix_ + (k * pitch_ + column),
+                               k < shape_.depth ? Own::bytes(shape_.n - column) : 0);
+      }
+    }
+    return pieces;
+  }
+
+ private:
+  const ProductShape& shape_;
+  const typename T::Element* matrix_;
+  int pitch_, column_;
+};
+
+template <class T>
+struct PackedWeights {
+  using Own = Pieces<T, T::kColumns, T::kRowBytes>;
+  const u8* first_step;
+
+  KILN_INLINE Own start(u32 to, int step) const {
+    Own pieces;
+    KILN_UNROLL
+    for (int i = 0; i < Own::kRounds; ++i) {
+      const int byte = (i * T::kThreads + threadIdx.x) * kPieceBytes;
+      if (Own::has(i)) pieces.copies[i].start(to + byte, first_step + step * T::kRightBytes + byte);
+    }
+    return pieces;
+  }
+};
+
+template <class T>
+KILN_INLINE auto left_operand(const StridedMatrices& a, const ProductShape& shape, const Filter& filter,
+                              const Tile& tile) {
+  if constexpr (T::kSpatialRank > 0) {
+    return PixelRows<T>(a, shape, filter, tile);
+  } else {
+    return MatrixRows<T, T::kRows>(a, shape, tile.batch, tile.row, shape.m);
+  }
+}
+
+template <class T>
+KILN_INLINE auto right_operand(const StridedMatrices& b, const ProductShape& shape, const Tile& tile) {
+  if constexpr (T::kPacked) {
+    return PackedWeights<T>{tile.weights<T>(b.data, shape)};
+  } else if constexpr (T::kTransposed) {
+    return Panels<T>(b, shape, tile);
+  } else {
+    return MatrixRows<T, T::kColumns>(b, shape, tile.batch, tile.column_tile * T::kColumns, shape.n);
+  }
+}
+
+/// Adds one stage's products to a warp's sums.
+template <class T, class Sums>
+KILN_INLINE void multiply_stage(Sums (&sums)[T::kRowBlocks], u32 stage, int warp) {
+  using Element = typename T::Element;
+  const LanePlace left = LanePlace::left(threadIdx.x % kWarpSize);
+  const LanePlace right = LanePlace::right(threadIdx.x % kWarpSize);
+  const int first_row = warp % T::kWarpsDown * 16 + left.row;
+  const int first_column = warp / T::kWarpsDown * T::kWarpColumns;
+  KILN_UNROLL
+  for (int byte = 0; byte < T::kRowBytes; byte += 32) {
+    u32 a[T::kRowBlocks][4];
+    KILN_UNROLL
+    for (int i = 0; i < T::kRowBlocks; ++i) {
+      load_matrices(a[i], stage + i * T::kBlockPitch * T::kRowBytes +
+                              swizzled<T::kRowBytes>(first_row * T::kRowBytes + byte + left.byte));
+      round_operand<Element>(a[i]);
+    }
+    KILN_UNROLL
+    for (int column = 0; column < T::kWarpColumns; column += 16) {
+      u32 b[4];
+      if constexpr (T::kTransposed) {
+        const int n = first_column + column;
+        load_matrices_transposed(b, stage + T::kLeftBytes + n / T::kPanelColumns * T::kPanelBytes +
+                                        byte / 2 * 128 +
+                                        swizzled<128>(left.row * 128 + n % T::kPanelColumns * 2 + left.byte));
+      } else {
+        load_matrices(
+            b, stage + T::kLeftBytes + column * T::kRowBytes +
+                   swizzled<T::kRowBytes>((first_column + right.row) * T::kRowBytes + byte + right.byte));
+      }
+      if constexpr (!T::kPacked) round_operand<Element>(b);
+      KILN_UNROLL
+      for (int i = 0; i < T::kRowBlocks; ++i) sums[i].add(column, a[i], b);
+    }
+  }
+}
+
+template <class Config, class Epilogue>
+__global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
+    product_mma(const __grid_constant__ StridedMatrices a, const __grid_constant__ StridedMatrices b,
+                const __grid_constant__ ProductShape shape, const __grid_constant__ Filter filter,
+                const __grid_constant__ typename Epilogue::Args args) {
+  using T = Tiling<Config>;
+  using Results = TileResults<T, Epilogue>;
+  constexpr int kAhead = T::kStages - 1;
+  const u32 ring = dynamic_shared_address();
+  const u32 scratch = ring + T::kRingBytes;
+  const int warp = warp_index();
+  const int part = blockIdx.x % T::kSplit;
+  const Tile tile = Tile::numbered(blockIdx.x / T::kSplit, shape, T::kRows);
+  const auto [first, count] = StepRange::of<T::kSplit>(part, shape.steps);
+  const auto left = left_operand<T>(a, shape, filter, tile);
+  const auto right = right_operand<T>(b, shape, tile);
+  if constexpr (T::kSplit > 1) {
+    if (threadIdx.x == 0) Results::prepare(scratch, part);
+    arrive_in_cluster();
+  }
+
+  if constexpr (!T::kPacked) wait_for_inputs();
+  for (int i = 0; i < least(count, kAhead); ++i)
+    right.start(ring + i * T::kStageBytes + T::kLeftBytes, first + i).land();
+  take_turn();
+#pragma unroll 1
+  for (int i = 0; i < kAhead; ++i) {
+    if (i < count) left.start(ring + i * T::kStageBytes, first + i).land();
+    commit_pieces();
+  }
+  Results results({args, shape, tile}, warp, scratch, part);
+
+  WarpSums<typename T::Element, T::kWarpColumns, T::kHalfSums> sums[T::kRowBlocks];
+  u32 stage = ring;
+  u32 spent_stage = ring + kAhead * T::kStageBytes;
+#pragma unroll 1
+  for (int i = 0; i < count; ++i) {
+    wait_for_pieces<kAhead - 1>();
+    __syncthreads();
+    decltype(left.start(0, 0)) next_left;
+    decltype(right.start(0, 0)) next_right;
+    const bool more = i + kAhead < count;
+    if (more) {
+      next_left = left.start(spent_stage, first + i + kAhead);
+      next_right = right.start(spent_stage + T::kLeftBytes, first + i + kAhead);
+    }
+    commit_pieces();
+    multiply_stage<T>(sums, stage, warp);
+    if (more) {
+      next_left.land();
+      next_right.land();
+    }
+    spent_stage = stage;
+    stage = stage + T::kStageBytes == scratch ? ring : stage + T::kStageBytes;
+  }
+  if constexpr (T::kSplit > 1) wait_for_cluster();
+  results.finish(sums);
+}
+
+}  // namespace kiln::device

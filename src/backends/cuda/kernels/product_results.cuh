@@ -1,0 +1,171 @@
+// From a tile's sums, through the epilogue, to memory.
+//
+// Tensor cores leave each lane with pairs of columns. Packing permutes the columns of weights so that the
+// pairs join up into runs of Epilogue::kWidth, which the epilogue loads and stores in one access each.
+#pragma once
+
+#include "backends/cuda/kernels/cluster.cuh"
+#include "backends/cuda/kernels/product_tiles.cuh"
+
+namespace kiln::device {
+
+/// Numbers a lane's runs, those that share columns (and so their bias) one after another.
+template <class T, class Epilogue>
+struct TileRuns {
+  static constexpr int kWidth = Epilogue::kWidth;
+  static constexpr int kPerColumn = 2 * T::kRowBlocks;
+  static constexpr int kPerLane = kPerColumn * T::kWarpColumns / (4 * kWidth);
+  using Loaded = typename Epilogue::Loaded;
+
+  const typename Epilogue::Args& args;
+  const ProductShape& shape;
+  Tile tile;
+
+  KILN_INLINE int row(int warp, int run) const {
+    return tile.row + warp % T::kWarpsDown * 16 + int(threadIdx.x % kWarpSize / 4) +
+           run % kPerColumn / 2 * T::kBlockPitch + run % 2 * 8;
+  }
+  KILN_INLINE int column(int warp, int run) const {
+    return tile.column_tile * T::kColumns + warp / T::kWarpsDown * T::kWarpColumns +
+           int(threadIdx.x % 4) * kWidth + run / kPerColumn * 4 * kWidth;
+  }
+
+  template <class Sums>
+  static KILN_INLINE void read(float (&values)[kWidth], const Sums& sums, int run) {
+    KILN_UNROLL
+    for (int i = 0; i < kWidth; ++i) {
+      values[i] = sums[run % kPerColumn / 2][(run / kPerColumn * kWidth + i / 2 * 2 + run % 2) * 2 + i % 2];
+    }
+  }
+
+  /// A run outside the result loads from inside it: with no branch, equal loads merge.
+  KILN_INLINE Loaded fetch(int warp, int run) const {
+    const int first =
+        T::kWholeColumns ? column(warp, run) : least(column(warp, run), (shape.n - 1) & -kWidth);
+    return Epilogue::fetch(args, tile.batch, least(row(warp, run), shape.m - 1), first);
+  }
+  KILN_INLINE void finish(int warp, int run, const Loaded& loaded, const float (&values)[kWidth]) const {
+    if (row(warp, run) < shape.m && (T::kWholeColumns || column(warp, run) < shape.n)) {
+      Epilogue::finish(args, loaded, tile.batch, row(warp, run), column(warp, run), values);
+    }
+  }
+};
+
+/// For a block that has all of a tile's sums. Make it before the main loop, whose time then hides the first
+/// T::kFetchAhead loads; the others start as registers fall free.
+template <class T, class Epilogue>
+class WholeResults {
+  using Runs = TileRuns<T, Epilogue>;
+
+ public:
+  static KILN_INLINE void prepare(u32 /*scratch*/, int /*part*/) {}
+
+  KILN_INLINE WholeResults(const Runs& runs, int warp, u32 /*scratch*/, int /*part*/)
+      : runs_(runs), warp_(warp) {
+    KILN_UNROLL
+    for (int run = 0; run < fetched_before(0); ++run) loaded_[run] = runs_.fetch(warp_, run);
+  }
+
+  template <class Sums>
+  KILN_INLINE void finish(const Sums& sums) {
+    KILN_UNROLL
+    for (int run = 0; run < Runs::kPerLane; ++run) {
+      float values[Runs::kWidth];
+      Runs::read(values, sums, run);
+      runs_.finish(warp_, run, loaded_[run], values);
+      KILN_UNROLL
+      for (int i = 0; i < T::kFetchGrowth; ++i) {
+        const int next = fetched_before(run) + i;
+        if (next < Runs::kPerLane) loaded_[next] = runs_.fetch(warp_, next);
+      }
+    }
+  }
+
+ private:
+  static constexpr int fetched_before(int run) {
+    return least(T::kFetchAhead + run * T::kFetchGrowth, Runs::kPerLane);
+  }
+
+  Runs runs_;
+  int warp_;
+  typename Runs::Loaded loaded_[Runs::kPerLane];
+};
+
+/// For the T::kSplit blocks of a cluster that each take a part of k. One run of one warp makes a parcel, and
+/// the parcels are dealt round the blocks. Each block adds up the parts of its own in order of rank.
+template <class T, class Epilogue>
+class SplitResults {
+  using Runs = TileRuns<T, Epilogue>;
+  static constexpr int kParcels = Runs::kPerLane * T::kWarps;
+  static constexpr int kPerBlock = ceil_div(kParcels, T::kSplit);
+  static constexpr int kPerWarp = ceil_div(kPerBlock, T::kWarps);
+  static_assert(T::kSplit == 1 || Runs::kWidth % 4 == 0);
+  static constexpr int kQuadBytes = 16 * kWarpSize;
+  static constexpr int kParcelBytes = Runs::kWidth / 4 * kQuadBytes;
+
+ public:
+  /// By one thread, before the cluster's first synchronisation. `scratch` holds a barrier, then the parcels.
+  static KILN_INLINE void prepare(u32 scratch, int part) {
+    const Barrier received{scratch};
+    received.init(1);
+    received.arrive_expecting(ceil_div(kParcels - part, T::kSplit) * T::kSplit * kParcelBytes);
+  }
+
+  KILN_INLINE SplitResults(const Runs& runs, int warp, u32 scratch, int part)
+      : runs_(runs), warp_(warp), part_(part), scratch_(scratch) {
+    KILN_UNROLL
+    for (int i = 0; i < kPerWarp; ++i) {
+      const u32 parcel = least(own_parcel(i), kParcels - 1);
+      loaded_[i] = runs_.fetch(parcel % T::kWarps, parcel / T::kWarps);
+    }
+  }
+
+  template <class Sums>
+  KILN_INLINE void finish(const Sums& sums) {
+    const Barrier received{scratch_};
+    KILN_UNROLL
+    for (int run = 0; run < Runs::kPerLane; ++run) {
+      float values[Runs::kWidth];
+      Runs::read(values, sums, run);
+      const u32 parcel = run * T::kWarps + warp_;
+      KILN_UNROLL
+      for (int quad = 0; quad < Runs::kWidth / 4; ++quad) {
+        send_to_block(parcel % T::kSplit, place(parcel, part_, quad), values + 4 * quad, received);
+      }
+    }
+    received.wait(0);
+    KILN_UNROLL
+    for (int i = 0; i < kPerWarp; ++i) {
+      const u32 parcel = own_parcel(i);
+      if (parcel >= kParcels) break;
+      float values[Runs::kWidth] = {};
+      KILN_UNROLL
+      for (int sender = 0; sender < T::kSplit; ++sender) {
+        KILN_UNROLL
+        for (int quad = 0; quad < Runs::kWidth / 4; ++quad) {
+          const auto sent = load_shared<Vector<float, 4>>(place(parcel, sender, quad));
+          KILN_UNROLL
+          for (int j = 0; j < 4; ++j) values[4 * quad + j] += sent[j];
+        }
+      }
+      runs_.finish(parcel % T::kWarps, parcel / T::kWarps, loaded_[i], values);
+    }
+  }
+
+ private:
+  KILN_INLINE int own_parcel(int i) const { return (i * T::kWarps + warp_) * T::kSplit + part_; }
+  KILN_INLINE u32 place(u32 parcel, int sender, int quad) const {
+    return scratch_ + 128 + (parcel / T::kSplit * T::kSplit + sender) * kParcelBytes + quad * kQuadBytes +
+           threadIdx.x % kWarpSize * 16;
+  }
+
+  Runs runs_;
+  int warp_, part_;
+  u32 scratch_;
+  typename Runs::Loaded loaded_[kPerWarp];
+};
+
+template <class T, class Epilogue>
+using TileResults = Choose<T::kSplit == 1, WholeResults<T, Epilogue>, SplitResults<T, Epilogue>>;
+
+}  // namespace kiln::device

@@ -1,0 +1,118 @@
+// How the tensor-core kernels cut up results[batch, m, n] = a[batch, m, k] * b[batch, k, n].
+//
+// In a convolution m counts pixels, n filters, the batch groups, and k the channels of each tap in turn. A
+// block moves along k in steps of Config::kRowBytes. Both operands of a step lie in shared memory as swizzled
+// rows of that many bytes, and packed weights lie so in global memory too: [batch, column tile, step, tile].
+#pragma once
+
+#include "backends/cuda/kernels/shared_memory.cuh"
+
+namespace kiln::device {
+
+struct ProductShape {
+  i32 m, n;
+  i32 depth;  ///< the elements along k of one tap
+  i32 steps, tiles;
+  /// Tiles are numbered [batch, band, row tile, column tile in the band]. The blocks that run at one time
+  /// then share a few rows of a and a few columns of b, which stay in the L2 cache.
+  Divisor band_width, row_tiles, bands;
+  /// The batch has two axes, each with its own strides.
+  Divisor inner_batch;
+};
+
+/// How a filter slides. A convolution of fewer than three axes uses the last ones.
+struct Filter {
+  struct Axis {
+    Divisor places, taps;
+    i32 size, stride, dilation, before;
+    i32 pitch;  ///< in elements
+  };
+  Axis axes[3];
+  Divisor steps_per_tap;
+
+  template <int kRank>
+  struct Point {
+    int along[kRank];
+    int rest;  ///< the image, or the step within the tap
+  };
+
+  /// Where the filter's corner lies for that row of the result.
+  template <int kRank>
+  KILN_INLINE Point<kRank> corner(int row) const {
+    Point<kRank> point{{}, row};
+    KILN_UNROLL
+    for (int i = kRank - 1; i >= 0; --i) {
+      const Axis& axis = axes[3 - kRank + i];
+      point.along[i] = point.rest % axis.places * axis.stride - axis.before;
+      point.rest = point.rest / axis.places;
+    }
+    return point;
+  }
+
+  /// How far from the corner the tap of that step lies.
+  template <int kRank>
+  KILN_INLINE Point<kRank> tap(int step) const {
+    Point<kRank> point{{}, step % steps_per_tap};
+    int tap = step / steps_per_tap;
+    KILN_UNROLL
+    for (int i = kRank - 1; i >= 0; --i) {
+      const Axis& axis = axes[3 - kRank + i];
+      point.along[i] = tap % axis.taps * axis.dilation;
+      tap = tap / axis.taps;
+    }
+    return point;
+  }
+};
+
+/// What follows from a kernel's settings. The warps that work on one tile stand kWarpsDown by kWarpsAcross;
+/// each holds kRowBlocks blocks of 16 rows, and those of the warps below it come in between.
+template <class Config>
+struct Tiling : Config {
+  using Element = typename Config::Element;
+  static constexpr int kWarps = Config::kWarpsDown * Config::kWarpsAcross;
+  static constexpr int kBlockPitch = 16 * Config::kWarpsDown;
+  static constexpr int kRows = kBlockPitch * Config::kRowBlocks;
+  static constexpr int kWarpColumns = Config::kColumns / Config::kWarpsAcross;
+  static constexpr int kStepDepth = Config::kRowBytes / sizeof(Element);
+
+  static constexpr int kLeftBytes = kRows * Config::kRowBytes;
+  static constexpr int kRightBytes = Config::kColumns * Config::kRowBytes;
+  static constexpr int kStageBytes = kLeftBytes + kRightBytes;
+  static constexpr int kRingBytes = Config::kStages * kStageBytes;
+
+  /// If n is b's fast axis, its tile is made of panels: kStepDepth rows of 128 bytes.
+  static constexpr int kPanelColumns = 128 / sizeof(Element);
+  static constexpr int kPanelBytes = kStepDepth * 128;
+};
+
+struct Tile {
+  int batch, row, column_tile;
+
+  static KILN_INLINE Tile numbered(int number, const ProductShape& shape, int rows_per_tile) {
+    const int band_row = number / shape.band_width;
+    const int band = band_row / shape.row_tiles;
+    return {band / shape.bands, band_row % shape.row_tiles * rows_per_tile,
+            band % shape.bands * shape.band_width.value + number % shape.band_width};
+  }
+
+  /// The first step of its packed weights.
+  template <class T>
+  KILN_INLINE const u8* weights(const u8* packed, const ProductShape& shape) const {
+    const int column_tiles = shape.bands.value * shape.band_width.value;
+    const int position = (T::kSpatialRank > 0 ? batch * column_tiles : 0) + column_tile;
+    return packed + i64{position} * shape.steps * T::kRightBytes;
+  }
+};
+
+/// The steps that one of the kSplit blocks of a tile takes.
+struct StepRange {
+  int first, count;
+
+  template <int kSplit>
+  static KILN_INLINE StepRange of(u32 part, u32 steps) {
+    const int first = part * steps / kSplit;
+    return {first, int((part + 1) * steps / kSplit) - first};
+  }
+};
+
+}  // namespace kiln::device

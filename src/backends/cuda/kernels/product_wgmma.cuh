@@ -1,0 +1,261 @@
+// Matrix products and convolutions on Hopper. One thread feeds a ring of stages through TMA, and teams of one
+// or two warpgroups multiply. A block stays to work through many tiles; its teams take them in turn, so that
+// the epilogue of one hides under the products of the next.
+//
+// A cluster is either a pair of blocks, one above the other, that share each copy of the weights (kPaired),
+// or the kSplit blocks that share the depth of one tile.
+#pragma once
+
+#include "backends/cuda/kernels/product_results.cuh"
+#include "backends/cuda/kernels/wgmma.cuh"
+
+namespace kiln::device {
+
+template <class Config>
+using RightOperand = Choose<Config::kPacked, const u8*, TensorMap>;
+
+/// One block's share of the work, and its shared memory.
+template <class T>
+struct WgmmaBlock {
+  static constexpr int kPair = T::kPaired ? 2 : 1;
+  static constexpr int kClusterSize = kPair * T::kSplit;
+  static constexpr int kTeamThreads = T::kWarps * kWarpSize;
+
+  const ProductShape& shape;
+  u32 memory = dynamic_shared_address();
+  int rank = blockIdx.x % kClusterSize;
+  int first_tile = blockIdx.x / kClusterSize;
+  int tile_stride = gridDim.x / kClusterSize;
+  StepRange steps = StepRange::of<T::kSplit>(part(), shape.steps);
+
+  KILN_INLINE int part() const { return T::kPaired ? 0 : rank; }
+  KILN_INLINE Ring<T::kStages> ring() const { return {memory + T::kRingBytes}; }
+  KILN_INLINE u32 scratch() const { return memory + T::kRingBytes + 256; }
+  KILN_INLINE u32 left(int stage) const { return memory + stage * T::kStageBytes; }
+  KILN_INLINE u32 right(int stage) const { return left(stage) + T::kLeftBytes; }
+
+  KILN_INLINE Tile tile(int number) const {
+    Tile tile = Tile::numbered(number, shape, kPair * T::kRows);
+    if constexpr (T::kPaired) tile.row += rank * T::kRows;
+    return tile;
+  }
+};
+
+template <class T>
+class WgmmaProducer {
+ public:
+  KILN_INLINE WgmmaProducer(const WgmmaBlock<T>& block, const TensorMap& a, const RightOperand<T>& b,
+                            const Filter& filter)
+      : block_(block), a_(a), b_(b), filter_(filter) {}
+
+  KILN_INLINE void run() const {
+    int started = T::kPacked ? start_weights() : 0;
+    take_turn();
+    Ring<T::kStages> ring = block_.ring();
+    for (int number = block_.first_tile; number < block_.shape.tiles; number += block_.tile_stride) {
+      Tile tile = block_.tile(number);
+      if (T::kPaired && tile.row >= block_.shape.m) tile.row = 0;
+      for (int step = block_.steps.first; step < block_.steps.first + block_.steps.count; ++step) {
+        if (started > 0) {
+          --started;
+        } else {
+          ring.wait_until_emptied();
+          start_stage(ring, tile, step);
+        }
+        copy_left(ring, tile, step);
+        ring.advance();
+      }
+      if constexpr (!T::kPersistent) break;
+    }
+    // The other block signals these barriers, so they must outlast its last products.
+    for (int i = 0; T::kPaired && i < T::kStages; ++i, ring.advance()) ring.wait_until_emptied();
+  }
+
+ private:
+  /// While earlier kernels still run, fills the ring with weights and calls the rest into the L2 cache.
+  /// Returns the number of stages that it started.
+  KILN_INLINE int start_weights() const {
+    const Tile tile = block_.tile(block_.first_tile);
+    const auto [first, count] = block_.steps;
+    const int early = least(count, T::kStages);
+    Ring<T::kStages> ring = block_.ring();
+    for (; ring.stage < early; ++ring.stage) start_stage(ring, tile, first + ring.stage);
+    if constexpr (T::kPacked) {
+      if (tile.row == 0 && early < count) {
+        prefetch_bytes(weights(tile, first + early), (count - early) * T::kRightBytes);
+      }
+    }
+    return early;
+  }
+
+  KILN_INLINE const u8* weights(const Tile& tile, int step) const {
+    return tile.weights<T>(b_, block_.shape) + step * T::kRightBytes;
+  }
+
+  /// Announces the bytes of both operands, and copies the right one.
+  KILN_INLINE void start_stage(const Ring<T::kStages>& ring, const Tile& tile, int step) const {
+    const Barrier filled = ring.filled();
+    const u32 to = block_.right(ring.stage);
+    filled.arrive_expecting(T::kStageBytes);
+    if constexpr (T::kPaired) {
+      const int half = block_.rank * (T::kRightBytes / 2);
+      copy_bytes_to_pair(to + half, weights(tile, step) + half, T::kRightBytes / 2, filled);
+    } else if constexpr (T::kPacked) {
+      copy_bytes(to, weights(tile, step), T::kRightBytes, filled);
+    } else {
+      const int column = tile.column_tile * T::kColumns;
+      const int depth = step * T::kStepDepth;
+      if constexpr (T::kTransposed) {
+        KILN_UNROLL
+        for (int panel = 0; panel < T::kColumns / T::kPanelColumns; ++panel) {
+          copy_matrix<T::kRightBatchAxes>(to + panel * T::kPanelBytes, b_, filled,
+                                          column + panel * T::kPanelColumns, depth, tile.batch);
+        }
+      } else {
+        copy_matrix<T::kRightBatchAxes>(to, b_, filled, depth, column, tile.batch);
+      }
+    }
+  }
+
+  KILN_INLINE void copy_left(const Ring<T::kStages>& ring, const Tile& tile, int step) const {
+    const u32 to = block_.left(ring.stage);
+    if constexpr (T::kSpatialRank == 0) {
+      copy_matrix<T::kLeftBatchAxes>(to, a_, ring.filled(), step * T::kStepDepth, tile.row, tile.batch);
+    } else {
+      const auto corner = filter_.corner<2>(tile.row);
+      const auto tap = filter_.tap<2>(step);
+      copy_pixels(to, a_, ring.filled(), tile.batch * block_.shape.depth + tap.rest * T::kStepDepth,
+                  corner.along[1], corner.along[0], corner.rest, tap.along[1], tap.along[0]);
+    }
+  }
+
+  /// Bit 0 of `kAxes` says that the operand differs along the inner batch axis, and bit 1 along the outer.
+  template <int kAxes>
+  KILN_INLINE void copy_matrix(u32 to, const TensorMap& map, Barrier done, int fast, int slow,
+                               int batch) const {
+    const Divisor& inner = block_.shape.inner_batch;
+    copy_box(to, map, done, fast, slow, kAxes & 1 ? batch % inner : 0, kAxes & 2 ? batch / inner : 0);
+  }
+
+  const WgmmaBlock<T>& block_;
+  const TensorMap& a_;
+  const RightOperand<T>& b_;
+  const Filter& filter_;
+};
+
+template <class T, class Epilogue>
+class WgmmaTeam {
+  using Block = WgmmaBlock<T>;
+  using Sums = float[T::kRowBlocks][T::kColumns / 2];
+
+ public:
+  KILN_INLINE WgmmaTeam(const Block& block, int warp)
+      : block_(block), team_(warp / T::kWarps), warp_(warp % T::kWarps), ring_(block.ring()) {}
+
+  KILN_INLINE void run(const typename Epilogue::Args& args) {
+    const ProductShape& shape = block_.shape;
+    take_turn();
+    ring_.skip(team_ * block_.steps.count);
+    for (int number = block_.first_tile + team_ * block_.tile_stride; number < shape.tiles;
+         number += T::kTeams * block_.tile_stride) {
+      TileResults<T, Epilogue> results({args, shape, block_.tile(number)}, warp_, block_.scratch(),
+                                       block_.part());
+      // A barrier's parity means nothing to a team that is more than a lap ahead, so they go in order.
+      if (T::kTeams > 1 && number != block_.first_tile) turn_of(team_).sync();
+      Sums sums;
+      const Barrier last = start_products(sums);
+      if (T::kTeams > 1 && number + block_.tile_stride < shape.tiles) {
+        turn_of((team_ + 1) % T::kTeams).arrive();
+      }
+      wait_for_products<0>();
+      KILN_UNROLL
+      for (auto& rows : sums) pin(rows);
+      release(last);
+      results.finish(sums);
+      if constexpr (!T::kPersistent) break;
+      ring_.skip((T::kTeams - 1) * block_.steps.count);
+    }
+  }
+
+ private:
+  static KILN_INLINE NamedBarrier turn_of(int team) { return {1 + team, 2 * Block::kTeamThreads}; }
+
+  /// Issues all the products of a tile. Returns the barrier of the last stage, which they still read.
+  KILN_INLINE Barrier start_products(Sums& sums) {
+    Barrier previous{};
+#pragma unroll 1
+    for (int step = 0; step < block_.steps.count; ++step) {
+      const u32 own_rows = block_.left(ring_.stage) + warp_ / 4 * 64 * T::kRowBytes;
+      const auto left = TileDescriptor::at<T::kRowBytes>(own_rows);
+      const auto right = T::kTransposed
+                             ? TileDescriptor::at<128>(block_.right(ring_.stage), 1024, T::kPanelBytes)
+                             : TileDescriptor::at<T::kRowBytes>(block_.right(ring_.stage));
+      constexpr int kRightAdvance = T::kTransposed ? 16 * 128 : kProductDepthBytes;
+      ring_.wait_until_filled();
+      begin_products();
+      KILN_UNROLL
+      for (int slice = 0; slice < T::kRowBytes / kProductDepthBytes; ++slice) {
+        KILN_UNROLL
+        for (int rows = 0; rows < T::kRowBlocks; ++rows) {
+          multiply<typename T::Element, T::kTransposed>(
+              sums[rows], left + (rows * T::kBlockPitch * T::kRowBytes + slice * kProductDepthBytes),
+              right + slice * kRightAdvance, step > 0 || slice > 0);
+        }
+      }
+      commit_products();
+      wait_for_products<1>();
+      if (step > 0) release(previous);
+      previous = ring_.emptied();
+      ring_.advance();
+    }
+    return previous;
+  }
+
+  static KILN_INLINE void release(Barrier emptied) {
+    const int lane = threadIdx.x % kWarpSize;
+    if constexpr (T::kPaired) {
+      if (lane < 2) arrive_in_block(lane, emptied);
+    } else {
+      if (lane == 0) emptied.arrive();
+    }
+  }
+
+  const Block& block_;
+  int team_, warp_;
+  Ring<T::kStages> ring_;
+};
+
+/// The producer comes after the teams. If kTeamRegisters is not 0 it has a warpgroup, whose registers they
+/// take.
+template <class Config, class Epilogue>
+__global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
+    product_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ RightOperand<Config> b,
+                  const __grid_constant__ ProductShape shape, const __grid_constant__ Filter filter,
+                  const __grid_constant__ typename Epilogue::Args args) {
+  using T = Tiling<Config>;
+  using Block = WgmmaBlock<T>;
+  constexpr int kTeamWarps = T::kTeams * T::kWarps;
+  const Block block{shape};
+  const int warp = warp_index();
+  if (warp == kTeamWarps && is_elected_lane()) {
+    prefetch(a);
+    TileResults<T, Epilogue>::prepare(block.scratch(), block.part());
+    block.ring().init(1, Block::kPair * T::kWarps);
+  }
+  if constexpr (Block::kClusterSize > 1) {
+    arrive_in_cluster();
+    wait_for_cluster();
+  } else {
+    __syncthreads();
+  }
+
+  if (warp >= kTeamWarps) {
+    if constexpr (T::kTeamRegisters > 0) lower_registers_to<24>();
+    if (warp == kTeamWarps && is_elected_lane()) WgmmaProducer<T>(block, a, b, filter).run();
+  } else {
+    if constexpr (T::kTeamRegisters > 0) raise_registers_to<T::kTeamRegisters>();
+    WgmmaTeam<T, Epilogue>(block, warp).run(args);
+  }
+}
+
+}  // namespace kiln::device

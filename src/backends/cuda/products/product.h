@@ -1,0 +1,79 @@
+// A matmul or a convolution, as the one problem that the kernels solve:
+// results[batch, m, n] = a[batch, m, k] * b[batch, k, n].
+#pragma once
+
+#include <optional>
+
+#include "backends/cuda/family.h"
+
+namespace kiln::cuda {
+
+/// Copies to shared memory move aligned pieces of this many bytes.
+inline constexpr i64 kPieceBytes = 16;
+
+/// Whether tensor cores may multiply the operands of a matmul, convolution or attention.
+bool runs_on_tensor_cores(const Node& node, const Target& target);
+
+/// Whether a convolution only mixes the channels of each pixel.
+bool is_pointwise(const Node& conv);
+
+/// Whether each line of the array along `axis` is contiguous and starts at a multiple of kPieceBytes.
+bool has_aligned_lines(const Strided& array, const Shape& shape, int axis, DType dtype);
+
+/// The stride of axes first to end - 1 taken as one axis, if they have one.
+std::optional<Dim> merged_stride(const Strided& array, const Shape& shape, int first, int end);
+
+/// A batch of matrices with contiguous rows. Strides count elements.
+struct Matrices {
+  Address address;
+  Dim pitch, inner_stride, outer_stride;
+};
+
+/// A right operand that is known when the engine is built, and so can be packed.
+struct Weights {
+  int buffer = -1;
+  i64 offset = 0, column_stride = 0, depth_stride = 0;
+  Extents tap_offsets{0};
+  /// Each batch entry is made of this many groups, along the diagonal of its matrix.
+  i64 merged_groups = 1;
+};
+
+/// A convolution's spatial axes; there are two or three.
+struct Sliding {
+  Window window;
+  Shape sizes, pitches, places;
+  Extents taps;
+  Dim images;
+
+  int rank() const { return static_cast<int>(taps.size()); }
+};
+
+struct Product {
+  DType dtype = DType::F16;
+  Dim outer_batch = 1, inner_batch = 1, m, n;
+  /// Along k, for each tap.
+  Dim depth;
+  /// Empty if the left operand cannot be copied in pieces. With `sliding`, a row is an image.
+  std::optional<Matrices> a;
+  /// The left operand over [batch, m, k], unless there is `sliding`.
+  Program rows;
+  /// One of these two is given.
+  std::optional<Weights> weights;
+  std::optional<Matrices> b;
+  /// The rows of b go along n, not along k.
+  bool transposed = false;
+  std::optional<Sliding> sliding;
+  /// Over [batch, m, n].
+  Program epilogue;
+  /// There is something to add up, and 32 bits reach every element of the operands.
+  Dim guard = 1;
+
+  /// Empty if the operands are not of f16, bf16 or f32, or the right one is in no form that a kernel reads.
+  static std::optional<Product> of(const Problem& problem);
+
+  Dim batch() const { return outer_batch * inner_batch; }
+  i64 taps() const { return weights ? std::ssize(weights->tap_offsets) : 1; }
+  i64 element_bytes() const { return static_cast<i64>(bytes_of(dtype)); }
+};
+
+}  // namespace kiln::cuda

@@ -1,0 +1,15 @@
+// The tactics that the matmul and convolution families share.
+#pragma once
+
+#include "backends/cuda/family.h"
+
+namespace kiln::cuda {
+
+/// Hopper's tensor cores, fed by TMA.
+std::vector<Proposal> wgmma_product(const Problem& problem);
+/// The tensor cores of any card.
+std::vector<Proposal> mma_product(const Problem& problem);
+/// Plain multiply-adds for a few rows, where only the time to read the weights counts.
+std::vector<Proposal> few_rows_product(const Problem& problem);
+
+}  // namespace kiln::cuda

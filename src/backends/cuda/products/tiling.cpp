@@ -1,0 +1,174 @@
+#include "backends/cuda/products/tiling.h"
+
+#include <algorithm>
+
+#include "backends/cuda/products/packing.h"
+
+namespace kiln::cuda {
+namespace {
+
+/// For addresses, counters and the arithmetic of one run.
+constexpr int kWorkingRegisters = 40;
+constexpr i64 kWidestBand = 16;
+
+Dim band_width(const Dim& column_tiles) {
+  if (!column_tiles.is_static()) return column_tiles;
+  i64 width = std::min(column_tiles.value(), kWidestBand);
+  while (width > 1 && column_tiles.value() % width != 0) --width;
+  return width;
+}
+
+i64 widest_store(const Program& program) {
+  std::size_t bytes = 1;
+  for (const Instruction& instruction : program.code) {
+    if (instruction.kind == Instruction::Kind::Store) bytes = std::max(bytes, bytes_of(instruction.dtype));
+  }
+  return static_cast<i64>(bytes);
+}
+
+}  // namespace
+
+std::string Tiling::name() const {
+  return fmt::format("{}x{}x{}-w{}-s{}{}{}{}", rows(), columns, row_bytes, warps(), stages,
+                     split > 1 ? fmt::format("-k{}", split) : "", teams > 0 ? fmt::format("-t{}", teams) : "",
+                     paired ? "-pair" : "");
+}
+
+int registers_per_thread(int warps) {
+  // Each of the four schedulers has 512 registers for each lane, and hands them out in eights.
+  return std::min(512 / ((warps + 3) / 4) / 8 * 8, 255);
+}
+
+i64 shared_bytes_for(int blocks_per_sm, const Target& target) {
+  const i64 reserved = target.has_async_copy() ? 1024 : 0;
+  return std::min(target.shared_bytes_per_sm / blocks_per_sm - reserved, target.shared_bytes_per_block);
+}
+
+TiledProduct::TiledProduct(const Problem& problem, Product product)
+    : problem_(problem), product_(std::move(product)) {}
+
+int TiledProduct::row_bytes(int most) const {
+  constexpr i64 kStepOverheadBytes = 32;
+  const i64 bytes = problem_.typical_value(product_.depth) * product_.element_bytes();
+  return std::ranges::min({most, std::min(most, 64), 32}, {},
+                          [&](i64 width) { return ceil_div(bytes, width) * (width + kStepOverheadBytes); });
+}
+
+std::vector<int> TiledProduct::splits(const Tiling& tiling) const {
+  std::vector<int> counts{1};
+  if (!problem_.target.has_clusters() || !product_.weights) return counts;
+  for (const int count : {2, 3, 4, 6, 8}) {
+    const bool fills = problem_.typical_value(tiles(tiling)) * count <= 2 * problem_.target.sm_count;
+    if (fills && 2 * count <= problem_.typical_value(steps(tiling))) counts.push_back(count);
+  }
+  return counts;
+}
+
+Dim TiledProduct::steps_per_tap(const Tiling& tiling) const {
+  return ceil_div(product_.depth, Dim(tiling.row_bytes / product_.element_bytes()));
+}
+
+Dim TiledProduct::steps(const Tiling& tiling) const { return steps_per_tap(tiling) * product_.taps(); }
+
+Dim TiledProduct::row_tiles(const Tiling& tiling) const {
+  return ceil_div(product_.m, Dim(tiling.rows() * (tiling.paired ? 2 : 1)));
+}
+
+Dim TiledProduct::tiles(const Tiling& tiling) const {
+  return product_.batch() * row_tiles(tiling) * ceil_div(product_.n, Dim(tiling.columns));
+}
+
+i64 TiledProduct::typical_steps_per_block(const Tiling& tiling) const {
+  return ceil_div(problem_.typical_value(steps(tiling)), i64{tiling.split});
+}
+
+i64 TiledProduct::typical_blocks(const Tiling& tiling) const {
+  return problem_.typical_value(tiles(tiling)) * tiling.split * (tiling.paired ? 2 : 1);
+}
+
+int TiledProduct::run_width(const Tiling& tiling) const {
+  if (!product_.weights) return 2;
+  return tiling.warp_columns() % 32 == 0 && widest_store(product_.epilogue) <= 2 ? 8 : 4;
+}
+
+int TiledProduct::split_bytes(const Tiling& tiling) const {
+  if (tiling.split == 1) return 0;
+  const i64 parcel = i64{32} * run_width(tiling);
+  const i64 parcels = round_up(i64{tiling.rows()} * tiling.columns / parcel, i64{tiling.split});
+  return static_cast<int>(128 + parcels * parcel * 4);
+}
+
+Argument TiledProduct::shape_argument(const Tiling& tiling) const {
+  const Dim column_tiles = ceil_div(product_.n, Dim(tiling.columns));
+  const Dim band = band_width(column_tiles);
+  return arg::structure({arg::int32(product_.m), arg::int32(product_.n), arg::int32(product_.depth),
+                         arg::int32(steps(tiling)), arg::int32(tiles(tiling)), arg::divisor(band),
+                         arg::divisor(row_tiles(tiling)), arg::divisor(column_tiles / band),
+                         arg::divisor(product_.inner_batch)});
+}
+
+Argument TiledProduct::filter_argument(const Tiling& tiling) const {
+  const Argument zero = arg::int32(0);
+  std::vector members(3, arg::structure({arg::divisor(1), arg::divisor(1), zero, zero, zero, zero, zero}));
+  for (int axis = 0; product_.sliding && axis < product_.sliding->rank(); ++axis) {
+    const Sliding& s = *product_.sliding;
+    members[3 - s.rank() + axis] =
+        arg::structure({arg::divisor(s.places[axis]), arg::divisor(s.taps[axis]), arg::int32(s.sizes[axis]),
+                        arg::int32(s.window.strides[axis]), arg::int32(s.window.dilations[axis]),
+                        arg::int32(s.window.before[axis]), arg::int32(s.pitches[axis])});
+  }
+  members.push_back(arg::divisor(steps_per_tap(tiling)));
+  return arg::structure(members);
+}
+
+const ProgramCode& TiledProduct::epilogue(int width) {
+  if (!epilogues_.contains(width)) {
+    epilogues_.emplace(width, print_program(product_.epilogue, problem_.region, {.width = width}));
+  }
+  return epilogues_.at(width);
+}
+
+Proposal TiledProduct::propose(std::string name, double seconds, const Tiling& tiling,
+                               std::vector<Setting> settings, KernelCall call) {
+  const int width = run_width(tiling);
+  const ProgramCode& code = epilogue(width);
+  const int loaded_registers = std::max(code.loaded_bytes / 4, 1);
+  const int spare_registers = tiling.registers - tiling.sums_per_thread() - kWorkingRegisters;
+  settings.insert(
+      settings.end(),
+      {{"Element", product_.dtype},
+       {"kThreads", call.threads},
+       {"kBlocksPerSm", tiling.blocks_per_sm},
+       {"kWarpsDown", tiling.warps_down},
+       {"kWarpsAcross", tiling.warps_across},
+       {"kRowBlocks", tiling.row_blocks},
+       {"kColumns", tiling.columns},
+       {"kRowBytes", tiling.row_bytes},
+       {"kStages", tiling.stages},
+       {"kSplit", tiling.split},
+       {"kSpatialRank", product_.sliding ? product_.sliding->rank() : 0},
+       {"kPacked", product_.weights.has_value()},
+       {"kTransposed", product_.transposed},
+       {"kWholeColumns", proves_multiple(product_.n, tiling.columns)},
+       {"kFetchAhead", std::clamp(spare_registers / loaded_registers, 1, tiling.sums_per_thread() / width)},
+       {"kFetchGrowth", loaded_registers <= width ? 2 : 1}});
+  call.types.insert(call.types.begin(), {cuda::settings(settings), code.text});
+  call.arguments.insert(call.arguments.end(),
+                        {shape_argument(tiling), filter_argument(tiling), code.arguments});
+  call.cluster[0] = tiling.split * (tiling.paired ? 2 : 1);
+  const Dim most_clusters = problem_.target.sm_count * tiling.blocks_per_sm / call.cluster[0];
+  call.grid[0] = (tiling.teams > 0 ? min(tiles(tiling), most_clusters) : tiles(tiling)) * call.cluster[0];
+
+  Proposal proposal{std::move(name), seconds,
+                    product_.guard * code.guard * is_less_equal(tiling.split, steps(tiling))};
+  if (product_.weights) {
+    proposal.packed.push_back([layout = TileLayout{tiling.columns, tiling.row_bytes, width},
+                               matrices = WeightMatrices::of(product_)](const Region& region) {
+      return pack_tiles(region, matrices, layout);
+    });
+  }
+  proposal.calls.emplace_back(std::move(call));
+  return proposal;
+}
+
+}  // namespace kiln::cuda

@@ -1,0 +1,76 @@
+// The host's side of kernels/product_tiles.cuh: what the wgmma and mma.sync tactics have in common.
+#pragma once
+
+#include <map>
+
+#include "backends/cuda/codegen/program_code.h"
+#include "backends/cuda/products/product.h"
+
+namespace kiln::cuda {
+
+struct Tiling {
+  int warps_down = 4, warps_across = 1, row_blocks = 1, columns = 64;
+  int row_bytes = 128, stages = 2;
+  /// The blocks that share the depth of a tile.
+  int split = 1;
+  /// The sets of warps in a block that stays for many tiles; 0 for a block that takes one.
+  int teams = 0;
+  /// Two blocks share each copy of the weights.
+  bool paired = false;
+  int blocks_per_sm = 1;
+  /// Of a thread that multiplies.
+  int registers = 0;
+
+  int warps() const { return warps_down * warps_across; }
+  int rows() const { return 16 * warps_down * row_blocks; }
+  int warp_columns() const { return columns / warps_across; }
+  int sums_per_thread() const { return row_blocks * warp_columns() / 2; }
+  int stage_bytes() const { return (rows() + columns) * row_bytes; }
+  /// As in 128x64x128-s4-k2: rows, columns and bytes of a step, stages, and split.
+  std::string name() const;
+};
+
+/// The registers that each thread can have while that many warps share a multiprocessor.
+int registers_per_thread(int warps);
+/// The shared memory that each of that many blocks on a multiprocessor can have.
+i64 shared_bytes_for(int blocks_per_sm, const Target& target);
+
+/// A product, for any tiling of it.
+class TiledProduct {
+ public:
+  TiledProduct(const Problem& problem, Product product);
+
+  const Problem& problem() const { return problem_; }
+  const Product& product() const { return product_; }
+  /// The width of a step that wastes least, among those up to `most`.
+  int row_bytes(int most = 128) const;
+  /// The splits that are worth trying, 1 among them.
+  std::vector<int> splits(const Tiling& tiling) const;
+
+  Dim steps(const Tiling& tiling) const;
+  /// Paired tiles count as one.
+  Dim tiles(const Tiling& tiling) const;
+  i64 typical_steps_per_block(const Tiling& tiling) const;
+  i64 typical_blocks(const Tiling& tiling) const;
+  /// The consecutive results that a lane holds.
+  int run_width(const Tiling& tiling) const;
+  /// The shared memory in which a split tile is added up.
+  int split_bytes(const Tiling& tiling) const;
+
+  /// Completes `call`, which has the kernel's own settings and the arguments for its operands.
+  Proposal propose(std::string name, double seconds, const Tiling& tiling, std::vector<Setting> settings,
+                   KernelCall call);
+
+ private:
+  Dim steps_per_tap(const Tiling& tiling) const;
+  Dim row_tiles(const Tiling& tiling) const;
+  Argument shape_argument(const Tiling& tiling) const;
+  Argument filter_argument(const Tiling& tiling) const;
+  const ProgramCode& epilogue(int width);
+
+  const Problem& problem_;
+  Product product_;
+  std::map<int, ProgramCode> epilogues_;  ///< by width
+};
+
+}  // namespace kiln::cuda
