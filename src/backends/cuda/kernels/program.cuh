@@ -120,6 +120,8 @@ KILN_INLINE void put_some(T* to, const From* values, Predicate wanted, const Fau
   }
 }
 
+KILN_INLINE float minus_infinity() { return bit_cast<float>(0xff800000u); }
+
 /// The result of a program of width 1.
 template <class P, class... Indices>
 KILN_INLINE typename P::Value evaluate(const typename P::Args& args, Indices... index) {

@@ -1,0 +1,302 @@
+// Attention in one pass over the keys, with a running softmax, so that scores never leave the registers.
+//
+// A block takes some rows of one key head, where the rows are the queries of all the heads that share it.
+// With few rows, groups of warps take different keys, and are merged at the end.
+#pragma once
+
+#include "backends/cuda/kernels/attention_products.cuh"
+#include "backends/cuda/kernels/piece_copy.cuh"
+#include "backends/cuda/kernels/program.cuh"
+
+namespace kiln::device {
+
+/// An operand [batch, head, row, element]. Strides count elements.
+template <class Element>
+struct Heads {
+  const Element* data;
+  i32 batch_stride, head_stride, pitch;
+
+  KILN_INLINE const Element* head(int batch, int head) const {
+    return data + (batch * batch_stride + head * head_stride);
+  }
+};
+
+struct AttentionShape {
+  Divisor row_tiles, key_heads, queries;
+  i32 heads_per_key_head, keys;
+  float scale;  ///< positive
+};
+
+struct QueryPlace {
+  int batch, head, query;
+};
+
+/// The rows of one block.
+template <class T>
+struct QueryRows {
+  const AttentionShape& shape;
+  int first = int(blockIdx.x) % shape.row_tiles * T::kRows;
+  int key_head = int(blockIdx.x) / shape.row_tiles % shape.key_heads;
+  int batch = int(blockIdx.x) / shape.row_tiles / shape.key_heads;
+  int end = shape.heads_per_key_head * shape.queries.value;
+
+  /// Rows past the end repeat the last.
+  KILN_INLINE QueryPlace operator[](int row) const {
+    row = least(first + row, end - 1);
+    return {batch, key_head * shape.heads_per_key_head + row / shape.queries, row % shape.queries};
+  }
+};
+
+/// A tile of keys or values, on its way to shared memory. What lies outside the operand becomes zero.
+template <class T, int kElements>
+class KeyTile {
+  static constexpr int kRowBytes = kElements * sizeof(typename T::Element);
+  static constexpr int kPerRow = ceil_div(kElements, 16) * 16 * sizeof(typename T::Element) / kPieceBytes;
+  static constexpr int kPieces = T::kTileKeys * kPerRow;
+  static constexpr int kRounds = ceil_div(kPieces, T::kThreads);
+
+ public:
+  KILN_INLINE void start(u32 to, const typename T::Element* head, int pitch, int first, int end) {
+    for_each_piece([&](PieceCopy& copy, int row, int byte) {
+      const int bytes = first + row < end ? least(greatest(kRowBytes - byte, 0), kPieceBytes) : 0;
+      copy.start(to + T::place(row, byte), reinterpret_cast<const u8*>(head + (first + row) * pitch) + byte,
+                 bytes);
+    });
+  }
+  KILN_INLINE void land() {
+    for_each_piece([](PieceCopy& copy, int, int) { copy.land(); });
+  }
+
+ private:
+  template <class Visit>
+  KILN_INLINE void for_each_piece(Visit visit) {
+    KILN_UNROLL
+    for (int round = 0; round < kRounds; ++round) {
+      const u32 piece = round * T::kThreads + threadIdx.x;
+      if (kPieces % T::kThreads == 0 || piece < kPieces)
+        visit(copies_[round], piece / kPerRow, piece % kPerRow * kPieceBytes);
+    }
+  }
+
+  PieceCopy copies_[kRounds];
+};
+
+/// The softmax of one of a lane's two rows, as far as it has got.
+template <class T>
+struct RunningSoftmax {
+  float peak = minus_infinity();
+  float total = 0;  ///< of this lane's keys
+
+  /// Turns a difference of scores into a power of two. Without a bias, scores are left unscaled.
+  static KILN_INLINE float unit(float scale) { return T::kHasBias ? fast::kLog2e : scale * fast::kLog2e; }
+  /// While every key is masked, any finite level gives weights of 0.
+  static KILN_INLINE float level(float peak) { return peak == minus_infinity() ? 0 : peak; }
+
+  /// Replaces the row's scores by weights, and brings its outputs to their level.
+  KILN_INLINE void add(typename T::Scores& scores, typename T::Outputs& outputs, int half, float scale) {
+    const float old_peak = peak;
+    KILN_UNROLL
+    for (int i = 2 * half; i < T::kKeys / 2; i += 4) peak = fmaxf(peak, fmaxf(scores[i], scores[i + 1]));
+    peak = fmaxf(peak, __shfl_xor_sync(kAllLanes, peak, 1));
+    peak = fmaxf(peak, __shfl_xor_sync(kAllLanes, peak, 2));
+    const float base = level(peak);
+    const float shrink = fast::exp2((old_peak - base) * unit(scale));
+    total *= shrink;
+    KILN_UNROLL
+    for (int i = 0; i < T::kKeys / 4; ++i) {
+      float& score = scores[i / 2 * 4 + 2 * half + i % 2];
+      // A mask may be so large that only its distance from the peak can be scaled.
+      score = fast::exp2(T::kHasBias ? (score - base) * unit(scale)
+                                     : fmaf(score, unit(scale), -base * unit(scale)));
+      total += score;
+    }
+    KILN_UNROLL
+    for (int i = 0; i < T::kValueWidth / 4; ++i) outputs[i / 2 * 4 + 2 * half + i % 2] *= shrink;
+  }
+};
+
+/// The bias of a lane's scores in one tile.
+template <class T, class Bias>
+class TileBias {
+ public:
+  KILN_INLINE TileBias(const typename Bias::Args& args, const QueryPlace (&rows)[2], int first_key, int keys)
+      : args_(args), rows_(rows), first_key_(first_key), last_pair_((keys - 1) & -2) {
+    KILN_UNROLL
+    for (int pair = 0; pair < T::kKeys / 4; ++pair) {
+      const auto [batch, head, query] = rows_[pair % 2];
+      loaded_[pair] = Bias::fetch(args_, batch, head, query, key(pair));
+    }
+  }
+
+  KILN_INLINE void apply(typename T::Scores& scores, float scale) const {
+    KILN_UNROLL
+    for (int pair = 0; pair < T::kKeys / 4; ++pair) {
+      const auto [batch, head, query] = rows_[pair % 2];
+      typename Bias::Value bias[2];
+      Bias::value(args_, loaded_[pair], batch, head, query, key(pair), bias);
+      KILN_UNROLL
+      for (int i = 0; i < 2; ++i) scores[2 * pair + i] = fmaf(scores[2 * pair + i], scale, float(bias[i]));
+    }
+  }
+
+ private:
+  KILN_INLINE int key(int pair) const {
+    return T::kWholeTiles ? first_key_ + pair / 2 * 8 : least(first_key_ + pair / 2 * 8, last_pair_);
+  }
+
+  const typename Bias::Args& args_;
+  const QueryPlace (&rows_)[2];
+  int first_key_, last_pair_;
+  typename Bias::Loaded loaded_[T::kKeys / 4];
+};
+
+struct NoBias {
+  template <class... Unused>
+  KILN_INLINE explicit NoBias(const Unused&...) {}
+  template <class Scores>
+  KILN_INLINE void apply(Scores& /*scores*/, float /*scale*/) const {}
+};
+
+template <class T>
+KILN_INLINE void load_queries(typename T::Queries& queries, const Heads<typename T::Element>& q,
+                              const QueryPlace (&rows)[2]) {
+  KILN_UNROLL
+  for (int slice = 0; slice < T::kSlices; ++slice) {
+    KILN_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      const auto [batch, head, query] = rows[i % 2];
+      const auto* words = reinterpret_cast<const u32*>(q.head(batch, head) + query * q.pitch);
+      const int word = slice * 8 + i / 2 * 4 + threadIdx.x % 4;
+      queries[slice][i] =
+          load_if<1, false>(word * 4 < T::kHeadSize * sizeof(typename T::Element), words + word)[0];
+    }
+  }
+}
+
+/// Gathers what each group of keys gave in shared memory, as rows of outputs followed by the peak and total.
+template <class T>
+struct OutputRows {
+  static constexpr int kPitch = (T::kValueWidth + 8) * 4;
+  u32 memory;
+
+  KILN_INLINE u32 place(int group, int row, int column) const {
+    return memory + (group * T::kRows + row) * kPitch + column * 4;
+  }
+
+  KILN_INLINE void write(int group, int row, int half, const typename T::Outputs& outputs,
+                         RunningSoftmax<T> softmax) const {
+    const int quad_lane = threadIdx.x % 4;
+    KILN_UNROLL
+    for (int j = 0; j < T::kValueWidth / 8; ++j) {
+      store_shared(place(group, row, 8 * j + 2 * quad_lane),
+                   float2{outputs[4 * j + 2 * half], outputs[4 * j + 2 * half + 1]});
+    }
+    softmax.total += __shfl_xor_sync(kAllLanes, softmax.total, 1);
+    softmax.total += __shfl_xor_sync(kAllLanes, softmax.total, 2);
+    if (quad_lane == 0) store_shared(place(group, row, T::kValueWidth), float2{softmax.peak, softmax.total});
+  }
+
+  KILN_INLINE void read(float (&results)[8], int row, int column, float scale) const {
+    using Softmax = RunningSoftmax<T>;
+    float2 peaks_and_totals[T::kKeyGroups];
+    float peak = minus_infinity();
+    KILN_UNROLL
+    for (int group = 0; group < T::kKeyGroups; ++group) {
+      peaks_and_totals[group] = load_shared<float2>(place(group, row, T::kValueWidth));
+      peak = fmaxf(peak, peaks_and_totals[group].x);
+    }
+    float sums[8] = {};
+    float total = 0;
+    KILN_UNROLL
+    for (int group = 0; group < T::kKeyGroups; ++group) {
+      const auto [own_peak, own_total] = peaks_and_totals[group];
+      const float weight =
+          T::kKeyGroups == 1 ? 1 : fast::exp2((own_peak - Softmax::level(peak)) * Softmax::unit(scale));
+      const auto part = load_shared<Vector<float, 8>>(place(group, row, column));
+      total += weight * own_total;
+      KILN_UNROLL
+      for (int i = 0; i < 8; ++i) sums[i] += weight * part[i];
+    }
+    const float share = T::kZeroMaskedRows && total == 0 ? 0 : fast::reciprocal(total);
+    KILN_UNROLL
+    for (int i = 0; i < 8; ++i) results[i] = sums[i] * share;
+  }
+};
+
+template <class Config, class Bias, class Epilogue>
+__global__ void __launch_bounds__(AttentionTiling<Config>::kThreads, Config::kBlocksPerSm)
+    attention(const Heads<typename Config::Element> q, const Heads<typename Config::Element> k,
+              const Heads<typename Config::Element> v, const __grid_constant__ AttentionShape shape,
+              const __grid_constant__ typename Bias::Args bias_args,
+              const __grid_constant__ typename Epilogue::Args args) {
+  using T = AttentionTiling<Config>;
+  using Products = Choose<T::kWgmma, WarpgroupProducts<T>, WarpProducts<T>>;
+  const u32 memory = dynamic_shared_address();
+  const int warp = warp_index();
+  const int group = warp / T::kQueryWarps;
+  const int own_row = warp % T::kQueryWarps * 16 + threadIdx.x % kWarpSize / 4;
+  const QueryRows<T> rows{shape};
+  const QueryPlace own_rows[2] = {rows[own_row], rows[own_row + 8]};
+
+  KeyTile<T, T::kHeadSize> keys;
+  KeyTile<T, T::kValueSize> values;
+  const auto start_tile = [&](u32 stage, int first) {
+    keys.start(stage, k.head(rows.batch, rows.key_head), k.pitch, first, shape.keys);
+    values.start(stage + T::kKeyBytes, v.head(rows.batch, rows.key_head), v.pitch, first, shape.keys);
+    commit_pieces();
+  };
+  take_turn();
+  start_tile(memory, 0);
+  typename T::Queries queries;
+  load_queries<T>(queries, q, own_rows);
+  KILN_UNROLL
+  for (auto& slice : queries) round_operand<typename T::Element>(slice);
+
+  typename T::Outputs outputs = {};
+  RunningSoftmax<T> softmax[2];
+  u32 stage = memory;
+#pragma unroll 1
+  for (int first = 0; T::kOneTile ? first == 0 : first < shape.keys; first += T::kTileKeys) {
+    const int own_key = first + group * T::kKeys + threadIdx.x % 4 * 2;
+    const Choose<T::kHasBias, TileBias<T, Bias>, NoBias> bias(bias_args, own_rows, own_key, shape.keys);
+    keys.land();
+    values.land();
+    wait_for_pieces<0>();
+    Products::before_barrier();
+    __syncthreads();
+    const u32 other_stage = 2 * memory + T::kStageBytes - stage;
+    if (!T::kOneTile && first + T::kTileKeys < shape.keys) start_tile(other_stage, first + T::kTileKeys);
+
+    typename T::Scores scores;
+    Products::score(scores, queries, stage + group * T::kKeys * 128);
+    bias.apply(scores, shape.scale);
+    if (!T::kWholeTiles && first + T::kTileKeys > shape.keys) {
+      KILN_UNROLL
+      for (int i = 0; i < T::kKeys / 2; ++i) {
+        if (i / 4 * 8 + i % 2 >= shape.keys - own_key) scores[i] = minus_infinity();
+      }
+    }
+    KILN_UNROLL
+    for (int half = 0; half < 2; ++half) softmax[half].add(scores, outputs, half, shape.scale);
+    Products::mix(outputs, scores, stage + T::kKeyBytes + group * T::kKeys * 128);
+    stage = other_stage;
+  }
+
+  const OutputRows<T> gathered{memory};
+  __syncthreads();
+  KILN_UNROLL
+  for (int half = 0; half < 2; ++half)
+    gathered.write(group, own_row + 8 * half, half, outputs, softmax[half]);
+  __syncthreads();
+  constexpr int kRunsPerRow = ceil_div(T::kValueSize, 8);
+  const int runs = least(T::kRows, rows.end - rows.first) * kRunsPerRow;
+#pragma unroll 2
+  for (int run = threadIdx.x; run < runs; run += T::kThreads) {
+    const auto [batch, head, query] = rows[run / kRunsPerRow];
+    float results[8];
+    gathered.read(results, run / kRunsPerRow, run % kRunsPerRow * 8, shape.scale);
+    emit<Epilogue>(args, results, batch, head, query, run % kRunsPerRow * 8);
+  }
+}
+
+}  // namespace kiln::device
