@@ -29,7 +29,7 @@ const std::vector<Case> kArithmetic{
      "rem(%y, 2))))",
      "map"},
     {"input %x: f16[n] output mul(mul(%x, 8), sigmoid(mul(%x, 8)))", "map", kLengths, kHalfTolerance},
-    {"input %x: f16[n] output add(gelu(mul(%x, 8)), div(erf(mul(%x, 3)), add(exp(%x), tanh(%x))))",
+    {"input %x: f16[n] output add(gelu(mul(%x, 8)), div(erf(mul(%x, 3)), add(exp(%x), abs(tanh(%x)))))",
      "map",
      {{{"n", 999}}},
      kHalfTolerance},
