@@ -41,8 +41,24 @@ std::string ExpressionPrinter::integer(const Dim& value) {
 
 std::string ExpressionPrinter::conditions(const Shape& values) {
   std::vector<std::string> tests;
-  for (const Dim& value : values) tests.push_back(index(value) + " >= 0");
-  return tests.empty() ? "true" : fmt::to_string(fmt::join(tests, " && "));
+  std::vector<bool> done(values.size());
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    if (done[i]) continue;
+    // x >= 0 and last - x >= 0 are one unsigned comparison.
+    const auto is_other_end = [&](const Dim& other) {
+      return varies_on_device(other) && !varies_on_device(values[i] + other) &&
+             proves_less_equal(-1, values[i] + other);
+    };
+    const auto other = std::find_if(values.begin() + static_cast<i64>(i) + 1, values.end(), is_other_end);
+    const std::string value = index(values[i]);
+    if (other == values.end()) {
+      tests.push_back(fmt::format("({} >= 0)", value));
+    } else {
+      tests.push_back(fmt::format("is_below<Index>({}, {})", value, index(values[i] + *other + 1)));
+      done[other - values.begin()] = true;
+    }
+  }
+  return tests.empty() ? "true" : fmt::to_string(fmt::join(tests, " & "));
 }
 
 std::string ExpressionPrinter::fault_word() { return member("FaultWord", 0, arg::fault_word()); }

@@ -110,7 +110,7 @@ class ProgramPrinter {
       } else if (access.conditions_vary) {
         line("in.v{}[h] = load_some{}({}, [&](int r) {{ return {}; }});", i, form, address, wanted);
       } else {
-        line("in.v{}[h] = load_if{}({}, {});", i, form, wanted, address);
+        line("in.v{}[h] = load_if<{}>({}, {});", i, access.elements(), wanted, address);
       }
       line("}}");
     }
@@ -206,7 +206,7 @@ class ProgramPrinter {
         return fmt::format("clamp_index<Index>(v{}, {})", i.args[0], expressions_.index(i.expression));
       case Kind::Load: {
         const std::string wanted = expressions_.conditions(plan_.in_lane(i.conditions, true));
-        return fmt::format("widen(load_if<1, false>({}, {})[0])", wanted,
+        return fmt::format("widen(load_if<1>({}, {})[0])", wanted,
                            expressions_.address(i.buffer, plan_.in_lane(i.expression)));
       }
       default: return scalar_expression(program_, position, accuracy_[position]);

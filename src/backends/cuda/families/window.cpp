@@ -4,6 +4,7 @@
 #include "backends/cuda/families/call_builder.h"
 #include "backends/cuda/families/programs.h"
 #include "base/dispatch.h"
+#include "compiler/index_map.h"
 #include "ir/builder.h"
 
 namespace kiln::cuda {
@@ -11,6 +12,7 @@ namespace {
 
 constexpr int kThreads = 128;
 constexpr i64 kMostTaps = 32;  // along one axis
+constexpr int kMostPixels = 8;
 constexpr i64 kMostGroupChannels = 4;
 /// With fewer, a row of pixels coalesces better than a pixel's channels do.
 constexpr i64 kLeastChannelsLast = 8;
@@ -77,10 +79,23 @@ struct Geometry {
     const i64 groups = node.is(ops::kConv) ? node.attrs.integer("groups") : channels;
     group_channels = x.shape[1].value() / groups;
 
-    input =
-        x.reindexed({x.shape[0], group_channels, height(x), x.shape.back(), channels}, [&](const Shape& i) {
-          return place(i[0], i[4] / (channels / groups) * group_channels + i[1], i[2], i[3]);
-        });
+    const Shape size{height(x), x.shape.back()};
+    // The last tile of a row may reach past the padding.
+    const Shape overhang{0, taps[1] > window.strides[1] ? kMostPixels * window.strides[1] : 0};
+    const auto padded_size = [&](int axis) {
+      return window.before[axis] + size[axis] + window.after[axis] + overhang[axis];
+    };
+    Shape inside;
+    input = x.reindexed({x.shape[0], group_channels, padded_size(0), padded_size(1), channels},
+                        [&](const Shape& i) {
+                          for (int axis = 0; axis < 2; ++axis)
+                            require_inside(inside, i[axis + 2] - window.before[axis], size[axis]);
+                          return place(i[0], i[4] / (channels / groups) * group_channels + i[1],
+                                       i[2] - window.before[0], i[3] - window.before[1]);
+                        });
+    const bool is_max = node.is(ops::kPool) && node.attrs.text("kind") == "max";
+    input = padded(std::move(input), inside,
+                   identity_of(is_max ? ScalarOp::Max : ScalarOp::Add, node.inputs[0].dtype()));
     epilogue = result.reindexed({x.shape[0], height(result), result.shape.back(), channels},
                                 [&](const Shape& i) { return place(i[0], i[3], i[1], i[2]); });
     if (node.is(ops::kConv)) {
@@ -143,11 +158,6 @@ void add_window_call(CallBuilder& builder, const Problem& problem, const Geometr
   std::vector<ProgramCode> programs{builder.print(geometry.input, -1, tile.width),
                                     builder.print(geometry.epilogue, -1, tile.width)};
   if (!is_pool) programs.insert(programs.begin() + 1, builder.print(geometry.filter, -1, tile.width));
-  for (int axis = 0; axis < 2 && !builder.wide(); ++axis) {
-    builder.assume(is_less(geometry.input.shape[axis + 2] + window.before[axis] + window.after[axis] +
-                               window.strides[axis] * tile.pixels,
-                           kMaxNarrowIndex));
-  }
   KernelCall& call = builder.add_call("window.cuh", is_pool ? "pool" : "depthwise",
                                       {{"Index", builder.wide() ? DType::I64 : DType::I32},
                                        {"Value", compute_type(node.inputs[0].dtype())},
@@ -171,9 +181,7 @@ void add_window_call(CallBuilder& builder, const Problem& problem, const Geometr
   call.arguments.push_back(arg::structure(
       {builder.index(thread_count(geometry, tile)), builder.divisor(slab),
        builder.divisor(rows_near ? shape[1] : tiles), builder.divisor(rows_near ? tiles : shape[1]),
-       builder.divisor(vectors / slab), builder.index(geometry.input.shape[2]),
-       builder.index(geometry.input.shape[3]), builder.index(shape[2]), builder.index(window.before[0]),
-       builder.index(window.before[1]), builder.index(geometry.group_channels)}));
+       builder.divisor(vectors / slab), builder.index(shape[2]), builder.index(geometry.group_channels)}));
   call.grid[0] = ceil_div(thread_count(geometry, tile), kThreads);
   call.threads = kThreads;
 }
@@ -188,7 +196,7 @@ std::vector<Tile> tiles_for(const Problem& problem, const Geometry& geometry) {
 
   std::vector<Tile> tiles;
   for (int width = widest; width >= 1 && (tiles.empty() || width >= std::max(widest / 4, 2)); width /= 2) {
-    for (const int pixels : {1, 2, 4, output_width % 7 == 0 ? 7 : 8}) {
+    for (const int pixels : {1, 2, 4, output_width % 7 == 0 ? 7 : kMostPixels}) {
       const i64 columns = (pixels - 1) * geometry.window.strides[1] + geometry.taps[1];
       const bool suits = pixels == 1 || (overlapping && pixels <= output_width);
       if (suits && (columns + pixels) * width <= kMostValues) tiles.push_back({width, pixels});

@@ -67,6 +67,12 @@ KILN_INLINE Index broadcast(Index a, Index b) {
   return a == 1 ? b : a;
 }
 
+/// Whether `index` is in 0..extent-1.
+template <class Index>
+KILN_INLINE bool is_below(Index index, Index extent) {
+  return Unsigned<sizeof(Index)>(index) < Unsigned<sizeof(Index)>(extent);
+}
+
 /// The nearest index in 0..extent-1.
 template <class Index>
 KILN_INLINE Index clamp_index(i64 index, Index extent) {
@@ -98,11 +104,6 @@ KILN_INLINE float maximum(float a, float b) {
 /// host.
 KILN_INLINE float rounded_mul(float a, float b) { return __fmul_rn(a, b); }
 KILN_INLINE double rounded_mul(double a, double b) { return __dmul_rn(a, b); }
-
-template <int N, bool kWeights, class T>
-KILN_INLINE Vector<T, N> load_if(bool wanted, const T* from) {
-  return wanted ? load<N, kWeights>(from) : Vector<T, N>{};
-}
 
 /// Converts and stores N values. With a fault word, it checks them for overflow.
 template <int N, class T, class From, class... Fault>

@@ -95,18 +95,22 @@ struct Moments {
 
   template <int N, class All>
   static KILN_INLINE Moments of(const T (&values)[N], const bool (&valid)[N], i64 count, All all) {
-    const T mean = kCentered ? Sum<T>::of(values, valid, count, all).value / greatest(T(count), T(1)) : T(0);
+    const T mean = kCentered ? Sum<T>::of(values, valid, count, all).value * share(1, T(count)) : T(0);
     T squares[N];
     KILN_UNROLL
     for (int i = 0; i < N; ++i) squares[i] = (values[i] - mean) * (values[i] - mean);
     return {T(count), mean, Sum<T>::of(squares, valid, count, all).value};
   }
 
-  KILN_INLINE T factor(T epsilon) const { return ::rsqrt(squares / count + epsilon); }
+  KILN_INLINE T factor(T epsilon) const { return ::rsqrt(squares * share(1, count) + epsilon); }
   KILN_INLINE T unscaled(T x) const { return kCentered ? x - mean : x; }
 
  private:
-  static KILN_INLINE T share(T part, T whole) { return part / greatest(whole, T(1)); }
+  /// Counts are far from the ends of the range, where the quick division is right to its last two bits.
+  static KILN_INLINE T share(T part, T whole) {
+    if constexpr (kSame<T, float>) return __fdividef(part, greatest(whole, 1.0f));
+    return part / greatest(whole, T(1));
+  }
 };
 
 /// The statistic that settings name: a combiner if S::kFolds, or else a rescaling.

@@ -95,6 +95,30 @@ KILN_INLINE Vector<T, N> load(const T* from) {
   return bit_cast<Vector<T, N>>(*place);
 }
 
+/// Gives all bits 0 unless `wanted`. Under a branch, the compiler would work out each address from scratch.
+template <int N, class T>
+KILN_INLINE Vector<T, N> load_if(bool wanted, const T* from) {
+  u32 words[4] = {};
+#define KILN_LOAD_IF(bytes, form)                                                    \
+  if constexpr (sizeof(T) * N == bytes)                                              \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.global" form ", [%4]; }" \
+               : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])      \
+               : "l"(from), "r"(int(wanted)))
+  KILN_LOAD_IF(1, ".u8 %0");
+  KILN_LOAD_IF(2, ".u16 %0");
+  KILN_LOAD_IF(4, ".b32 %0");
+  KILN_LOAD_IF(8, ".v2.b32 {%0, %1}");
+  KILN_LOAD_IF(16, ".v4.b32 {%0, %1, %2, %3}");
+#undef KILN_LOAD_IF
+  Vector<T, N> vector;
+  if constexpr (sizeof(vector) <= 4) {
+    vector.words[0] = typename Vector<T, N>::Word(words[0]);
+  } else {
+    memcpy(&vector, words, sizeof(vector));
+  }
+  return vector;
+}
+
 template <class T, int N>
 KILN_INLINE void store(T* to, const Vector<T, N>& vector) {
   __builtin_assume(__isGlobal(to));

@@ -13,7 +13,7 @@ struct WindowSizes {
   // The digits of a thread's number, fastest first. A slab is a run of channel vectors, short enough that a
   // block spans several rows.
   DivisorOf<Index> slab_vectors, near, far, slabs;
-  Index input_height, input_width, output_width, top, left;
+  Index output_width;
   Index group_channels;  ///< of the input
 };
 
@@ -40,23 +40,17 @@ struct WindowPlace {
     x = (S::kRowsNear ? far : near) * S::kPixels;
   }
 
-  /// The input that one row of taps sees. X is a bare load over [image, member of the group, y, x, channel].
+  /// The input that one row of taps sees. X is over [image, member of the group, y, x, channel], padding
+  /// included.
   template <class X>
-  KILN_INLINE void read_row(const typename X::Args& args, Index member, int tap_y, Value padding,
+  KILN_INLINE void read_row(const typename X::Args& args, Index member, int tap_y,
                             Value (&row)[kColumns][S::kWidth]) const {
-    using Bits = Unsigned<sizeof(Index)>;
-    const Index from_y = y * S::kStrideY + tap_y * S::kDilationY - sizes.top;
+    const Index from_y = y * S::kStrideY + tap_y * S::kDilationY;
     KILN_UNROLL
     for (int column = 0; column < kColumns; ++column) {
-      const Index from_x = x * S::kStrideX + column * S::kDilationX - sizes.left;
-      const bool inside = Bits(from_y) < Bits(sizes.input_height) && Bits(from_x) < Bits(sizes.input_width);
-      typename X::Loaded loaded{};
-      if (inside) loaded = X::fetch(args, image, member, from_y, from_x, channel);
-      X::value(args, loaded, image, member, from_y, from_x, channel, row[column]);
-      KILN_UNROLL
-      for (int lane = 0; lane < S::kWidth; ++lane) {
-        if (padding != 0 && !inside) row[column][lane] = padding;
-      }
+      const Index from_x = x * S::kStrideX + column * S::kDilationX;
+      X::value(args, X::fetch(args, image, member, from_y, from_x, channel), image, member, from_y, from_x,
+               channel, row[column]);
     }
   }
 
@@ -89,11 +83,11 @@ __global__ void __launch_bounds__(S::kThreads)
 
   // Rows first: that is one step for each value read.
   Value columns[Place::kColumns][S::kWidth];
-  place.template read_row<X>(input, 0, 0, F::none().value, columns);
+  place.template read_row<X>(input, 0, 0, columns);
 #pragma unroll Place::kUnrolledRows
   for (int tap_y = 1; tap_y < S::kTapsY; ++tap_y) {
     Value row[Place::kColumns][S::kWidth];
-    place.template read_row<X>(input, 0, tap_y, F::none().value, row);
+    place.template read_row<X>(input, 0, tap_y, row);
     KILN_UNROLL
     for (int i = 0; i < Place::kColumns * S::kWidth; ++i) {
       Value& so_far = columns[i / S::kWidth][i % S::kWidth];
@@ -133,7 +127,7 @@ __global__ void __launch_bounds__(S::kThreads)
 #pragma unroll Place::kUnrolledRows
     for (int tap_y = 0; tap_y < S::kTapsY; ++tap_y) {
       Value row[Place::kColumns][S::kWidth];
-      place.template read_row<X>(input, member, tap_y, 0, row);
+      place.template read_row<X>(input, member, tap_y, row);
       KILN_UNROLL
       for (int tap_x = 0; tap_x < S::kTapsX; ++tap_x) {
         Value weights[S::kWidth];
