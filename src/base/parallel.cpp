@@ -5,14 +5,24 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
+#include <fstream>
 #include <thread>
 #include <vector>
 
 namespace kiln {
 
 int available_cores() {
+  // A container's share of processor time. Without a limit, the quota is "max" or -1.
+  static const int kQuota = [] {
+    i64 quota = 0;
+    i64 period = 0;
+    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
+    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
+    std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period;
+    return quota > 0 && period > 0 ? static_cast<int>((quota + period - 1) / period) : CPU_SETSIZE;
+  }();
   cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? std::min(CPU_COUNT(&allowed), kQuota) : 1;
 }
 
 void parallel_jobs(i64 count, const std::function<void(i64)>& job) {
