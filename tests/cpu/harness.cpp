@@ -68,6 +68,7 @@ CpuRun run_on_cpu(const Graph& graph, const std::vector<Tensor>& inputs, const K
         backend->propose(step.region, typical.empty() ? sizes : sizes_of(graph, typical)).at(0);
     run.kernels.insert(candidate.name);
     Launch& launch = launches.emplace_back(kernels.emplace_back(candidate.load(step.region, {})).get());
+    launch.workspace = memory.emplace_back(fenced_memory(candidate.workspace_bytes.evaluate(sizes))).get();
     for (int i = 0; i < step.buffers.size(); ++i) {
       launch.buffers.push_back(launch.kernel->reads(i) ? memory[step.buffers[i]].get() : nullptr);
     }

@@ -37,7 +37,8 @@ TEST(CpuProducts, Matmul) {
       {"input %a: f16[m, 33] input %w: f16[33, 17] output matmul(%a, %w, dtype=f16)", "matmul", rows,
        kHalfTolerance},
       {"input %a: f32[m, 33] input %w: f32[33, 1] output matmul(%a, %w, dtype=f32)", "reduce", rows},
-      {"input %a: i8[m, 33] input %w: i8[33, 17] output matmul(%a, %w, dtype=i32)", "reduce", rows},
+      {"input %a: i8[m, 33] input %w: i8[33, 17] output matmul(%a, %w, dtype=i32)", "matmul", rows},
+      {"input %a: i32[m, 33] input %w: i32[33, 17] output matmul(%a, %w, dtype=i32)", "reduce", rows},
       {"input %a: f64[m, 33] input %w: f64[33, 17] output matmul(%a, %w, dtype=f64)", "reduce", rows},
   });
 }
@@ -112,6 +113,26 @@ TEST(CpuProducts, FiltersOverImages) {
                                          fmt::format(fmt::runtime(call), window));
     expect_agreement({{text, std::string(kernel), kImages, kProduct}});
   }
+}
+
+TEST(CpuProducts, OnOnednnWhereTheProcessorHasTheInstructions) {
+  const auto with = [target = open_cpu()->info().target](std::string_view feature, std::string otherwise) {
+    return target.find(feature) != std::string::npos ? "onednn" : std::move(otherwise);
+  };
+  const std::vector<Sizes> rows{{{"m", 0}}, {{"m", 1}}, {{"m", 70}}};
+  expect_agreement({
+      {"input %a: bf16[m, 131] input %w: bf16[131, 70] output exp(matmul(%a, %w, dtype=f32))",
+       with("bf16", "matmul"), rows},
+      // The sums are too large for f32 to hold, and pairs of products for 16 bits.
+      {"input %a: i8[m, 2100] input %w: i8[2100, 19] output matmul(add(%a, 123), sub(%w, 124), dtype=i32)",
+       with("vnni", "matmul"), rows},
+      {"input %x: bf16[n, 24, h, w] input %w: bf16[20, 24, 2, 3] output conv(%x, %w, groups=1, dtype=f32,"
+       " strides=[2, 1], dilations=[1, 2], before=[1, 2], after=[0, 2])",
+       with("bf16", "conv direct"), kImages, kProduct},
+      {"input %x: f32[n, 16, h, w] input %w: f32[16, 4, 3, 3] output max(conv(%x, %w, groups=4, dtype=f32,"
+       " strides=[1, 1], dilations=[1, 1], before=[1, 1], after=[1, 1]), 0)",
+       with("avx", "conv direct"), kImages},
+  });
 }
 
 TEST(CpuProducts, FiltersOfOtherRanks) {

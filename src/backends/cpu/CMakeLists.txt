@@ -1,10 +1,11 @@
+find_package(dnnl CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(kiln_cpu MODULE ${sources})
 kiln_expose_headers(kiln_cpu backends/cpu)
-target_link_libraries(kiln_cpu PRIVATE kiln_core hwy::hwy hwy::hwy_contrib OpenMP::OpenMP_CXX)
+target_link_libraries(kiln_cpu PRIVATE kiln_core DNNL::dnnl hwy::hwy hwy::hwy_contrib OpenMP::OpenMP_CXX)
 set_target_properties(kiln_cpu PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_compile_options(kiln_cpu PRIVATE -fno-math-errno)
 

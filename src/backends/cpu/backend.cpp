@@ -1,13 +1,11 @@
 #include "compiler/backend.h"
 
-#include <hwy/targets.h>
-
 #include <algorithm>
 #include <charconv>
-#include <cstdlib>
 
 #include "backends/cpu/memory.h"
 #include "backends/cpu/prepare.h"
+#include "backends/cpu/processor.h"
 #include "backends/cpu/queue.h"
 #include "backends/cpu/tactics/panels.h"
 #include "backends/cpu/tactics/tactic.h"
@@ -43,30 +41,6 @@ struct Settings {
   }
 };
 
-/// The name of the instruction set in use. The choice holds for the whole process, since packed weights
-/// depend on it.
-const char* choose_instruction_set() {
-  const char* most = std::getenv("KILN_CPU_ISA");
-  const auto lower_case_name = [](i64 target) {
-    std::string name = target == HWY_AVX3 ? "avx512" : hwy::TargetName(target);
-    std::ranges::transform(name, name.begin(), [](char c) { return static_cast<char>(std::tolower(c)); });
-    return name;
-  };
-  std::vector<std::string> names;
-  i64 better = 0;
-  for (const i64 target : hwy::SupportedAndGeneratedTargets()) {
-    names.push_back(lower_case_name(target));
-    if (!most || names.back() == most) {
-      hwy::DisableTargets(better);
-      static const std::string kChosen = names.back();
-      return kChosen.c_str();
-    }
-    better |= target;
-  }
-  throw Error(fmt::format("KILN_CPU_ISA is '{}', which this processor lacks or kiln does not know", most),
-              fmt::format("unset it, or use one of {}", fmt::join(names, ", ")));
-}
-
 const Tactic& tactic_of(const Node* anchor) {
   if (!anchor) return kMapTactic;
   const Tactic* tactic = tactic_for(*anchor);
@@ -77,11 +51,9 @@ const Tactic& tactic_of(const Node* anchor) {
 class CpuBackend : public Backend {
  public:
   explicit CpuBackend(const BackendOptions& options) : settings_(options.knobs) {
-    static const char* const kInstructionSet = choose_instruction_set();
     const int threads = settings_.threads;
-    info_.name = fmt::format("CPU ({}, {} thread{})", kInstructionSet, threads, threads == 1 ? "" : "s");
-    info_.target =
-        fmt::format("cpu {}{}", kInstructionSet, settings_.emulate_narrow ? " emulate-narrow" : "");
+    info_.name = fmt::format("CPU ({}, {} thread{})", processor(), threads, threads == 1 ? "" : "s");
+    info_.target = fmt::format("cpu {}{}", processor(), settings_.emulate_narrow ? " emulate-narrow" : "");
     info_.shares_host_memory = true;
     info_.f32_flops = info_.narrow_flops = 2 * threads * kCyclesPerSecond / product_cycles(1);
     info_.bytes_per_second = kBytesPerSecond * threads;
@@ -109,6 +81,7 @@ class CpuBackend : public Backend {
     return {{.name = std::move(choice.name),
              .estimated_seconds = seconds,
              .plain = true,
+             .workspace_bytes = choice.workspace_bytes,
              .load = [load = choice.load, typical](const Region& equal, const Binaries&) {
                return load(equal, typical);
              }}};

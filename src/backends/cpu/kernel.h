@@ -11,6 +11,7 @@ namespace kiln::cpu {
 /// The addresses of one launch.
 struct Call {
   std::span<void* const> buffers;
+  void* workspace = nullptr;
   std::atomic<u32>* fault_word = nullptr;
   u32 id = 0;
 

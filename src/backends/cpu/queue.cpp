@@ -29,7 +29,7 @@ class HostBatch : public Batch {
         entry.kernel = kernel->shared_from_this();
       }
       entry.buffers = launch.buffers;
-      entry.call = {entry.buffers, &fault_word_, launch.id};
+      entry.call = {entry.buffers, launch.workspace, &fault_word_, launch.id};
     }
   }
 

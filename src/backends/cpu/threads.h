@@ -1,4 +1,4 @@
-// Sharing work among the threads of OpenMP's pool.
+// Sharing work among the threads of OpenMP's pool, which oneDNN uses too.
 #pragma once
 
 #include "base/elements.h"

@@ -70,6 +70,7 @@ HWY_INLINE auto apply(Vector a, Vector b) {
   if constexpr (kOp == Max) return maximum(a, b);
   if constexpr (kOp == BitAnd) return hn::And(a, b);
   if constexpr (kOp == BitOr) return hn::Or(a, b);
+  if constexpr (kOp == BitXor) return hn::Xor(a, b);
   if constexpr (kOp == Equal) return hn::Eq(a, b);
   if constexpr (kOp == Less) return hn::Lt(a, b);
   if constexpr (kOp == LessEqual) return hn::Le(a, b);
@@ -89,6 +90,15 @@ void silu(void* out, const void* a, const void*, const void*, i64 count) {
   });
 }
 
+/// Unsigned lanes at another width.
+template <class Tag, class Vector>
+HWY_INLINE hn::Vec<Tag> resized(Tag tag, Vector x) {
+  constexpr int kGrowth = int{sizeof(hn::TFromD<Tag>)} - int{sizeof(hn::TFromV<Vector>)};
+  if constexpr (kGrowth > 0) return hn::PromoteTo(tag, x);
+  if constexpr (kGrowth < 0) return hn::TruncateTo(tag, x);
+  if constexpr (kGrowth == 0) return x;
+}
+
 template <class T, ScalarOp kOp>
 void binary(void* out, const void* a, const void* b, const void*, i64 count) {
   const hn::ScalableTag<T> tag;
@@ -99,7 +109,7 @@ void binary(void* out, const void* a, const void* b, const void*, i64 count) {
       const hn::RebindToUnsigned<decltype(tag)> wide;
       const hn::Rebind<u8, decltype(tag)> bytes;
       const auto ones = hn::IfThenElseZero(hn::RebindMask(wide, result), hn::Set(wide, 1));
-      lanes.store(bytes, static_cast<u8*>(out) + i, hn::TruncateTo(bytes, ones));
+      lanes.store(bytes, static_cast<u8*>(out) + i, resized(bytes, ones));
     } else {
       lanes.store(tag, static_cast<T*>(out) + i, result);
     }
@@ -112,7 +122,7 @@ void select(void* out, const void* condition, const void* yes, const void* no, i
   const hn::RebindToUnsigned<decltype(tag)> wide;
   const hn::Rebind<u8, decltype(tag)> bytes;
   for_each_vector<T>(count, [=](i64 i, auto lanes) HWY_ATTR {
-    const auto flags = hn::PromoteTo(wide, lanes.load(bytes, static_cast<const u8*>(condition) + i));
+    const auto flags = resized(wide, lanes.load(bytes, static_cast<const u8*>(condition) + i));
     lanes.store(tag, static_cast<T*>(out) + i,
                 hn::IfThenElse(hn::RebindMask(tag, hn::Eq(flags, hn::Zero(wide))),
                                lanes.load(tag, static_cast<const T*>(no) + i),
@@ -134,6 +144,16 @@ MapLoop arithmetic_loop(ScalarOp op) {
     case LessEqual: return binary<T, LessEqual>;
     case Select: return select<T>;
     default: return nullptr;
+  }
+}
+
+MapLoop byte_loop(ScalarOp op) {
+  using enum ScalarOp;
+  switch (op) {
+    case BitAnd: return binary<u8, BitAnd>;
+    case BitOr: return binary<u8, BitOr>;
+    case BitXor: return binary<u8, BitXor>;
+    default: return arithmetic_loop<u8>(op);
   }
 }
 
@@ -184,6 +204,20 @@ void convert(void* out, const void* in, const void*, const void*, i64 count) {
   });
 }
 
+/// Rounds to nearest even, and keeps a NaN from becoming infinite.
+void narrow_to_bf16(void* out, const void* in, const void*, const void*, i64 count) {
+  const hn::RebindToUnsigned<FloatTag> wide;
+  const hn::Rebind<u16, FloatTag> narrow;
+  for_each_vector(count, [=](i64 i, auto lanes) HWY_ATTR {
+    const Floats x = lanes.load(static_cast<const f32*>(in) + i);
+    const auto bits = hn::BitCast(wide, x);
+    const auto half = hn::Add(hn::Set(wide, 0x7fff), hn::And(hn::ShiftRight<16>(bits), hn::Set(wide, 1)));
+    const auto rounded = hn::IfThenElse(hn::RebindMask(wide, hn::IsNaN(x)),
+                                        hn::Or(bits, hn::Set(wide, 0x7fff0000)), hn::Add(bits, half));
+    lanes.store(narrow, static_cast<u16*>(out) + i, hn::TruncateTo(narrow, hn::ShiftRight<16>(rounded)));
+  });
+}
+
 }  // namespace
 
 MapLoop scalar_loop(ScalarOp op, DType dtype) {
@@ -191,9 +225,9 @@ MapLoop scalar_loop(ScalarOp op, DType dtype) {
     case DType::F32: return float_loop(op);
     case DType::I32: return arithmetic_loop<i32>(op);
     case DType::I64: return arithmetic_loop<i64>(op);
-    case DType::Bool:
-      if (op == ScalarOp::BitAnd) return binary<u8, ScalarOp::BitAnd>;
-      return op == ScalarOp::BitOr ? binary<u8, ScalarOp::BitOr> : nullptr;
+    case DType::I8: return op == ScalarOp::BitXor ? byte_loop(op) : nullptr;
+    case DType::U8:
+    case DType::Bool: return byte_loop(op);
     default: return nullptr;
   }
 }
@@ -208,6 +242,7 @@ MapLoop convert_loop(DType from, DType to) {
     case DType::U8: return widens ? convert<u8, f32> : convert<f32, u8>;
     case DType::I8: return widens ? convert<i8, f32> : convert<f32, i8>;
     case DType::I32: return widens ? convert<i32, f32> : nullptr;
+    case DType::BF16: return widens ? convert<hwy::bfloat16_t, f32> : narrow_to_bf16;
 #if HWY_TARGET <= HWY_AVX2  // Highway's emulation for older sets has no infinities
     case DType::F16: return widens ? convert<hwy::float16_t, f32> : convert<f32, hwy::float16_t>;
 #endif

@@ -2,12 +2,14 @@
 
 #include <algorithm>
 
+#include "backends/cpu/tactics/onednn.h"
 #include "base/dispatch.h"
 #include "ir/builder.h"
 
 namespace kiln::cpu {
 
 const Tactic* tactic_for(const Node& node) {
+  if (node.attrs.has(kOnOnednn)) return &kOnednnTactic;
   static constexpr std::pair<const OpDef*, const Tactic*> kTactics[] = {
       {&ops::kReduce, &kReduceTactic},   {&ops::kScan, &kScanTactic},
       {&ops::kArgsort, &kArgsortTactic}, {&ops::kScatter, &kScatterTactic},

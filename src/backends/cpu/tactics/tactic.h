@@ -9,6 +9,7 @@ namespace kiln::cpu {
 struct Choice {
   std::string name;
   KernelPtr (*load)(const Region& region, const Bindings& typical);
+  Dim workspace_bytes = 0;
 };
 
 template <class ConcreteKernel>
