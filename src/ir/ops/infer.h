@@ -27,6 +27,13 @@ inline const Shape& dims_attr(const Node& node, std::string_view name, std::size
   return dims;
 }
 
+inline void require_one_of(const Node& node, std::string_view name,
+                           std::initializer_list<std::string_view> choices) {
+  const std::string& text = node.attrs.text(name);
+  require(std::ranges::find(choices, text) != choices.end(), "{} '{}' is none of {}", name, text,
+          fmt::to_string(fmt::join(choices, ", ")));
+}
+
 inline int axis_attr(const Node& node, int rank) {
   const i64 axis = node.attrs.integer("axis");
   require(axis >= 0 && axis < rank, "axis {} is out of range for rank {}", axis, rank);

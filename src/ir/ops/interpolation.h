@@ -1,0 +1,30 @@
+// What resizing and grid sampling share: reading a tensor between its elements.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "ir/builder.h"
+
+namespace kiln::ops {
+
+/// One of the elements along an axis that contribute to a result. A missing weight is 1.
+struct Tap {
+  Value index;
+  Value weight;
+};
+
+/// The weight that "linear" or "cubic" interpolation gives an element at that distance, which is not
+/// negative.
+Value filter_weight(Builder& b, std::string_view mode, Value distance, double cubic_a);
+
+/// The two or four elements around `position`. Their indices are whole floats, and may lie outside the axis.
+std::vector<Tap> taps_around(Builder& b, std::string_view mode, Value position, double cubic_a);
+
+/// A whole float as an index into an axis of that size, whatever its value.
+Value clamped_index(Builder& b, Value whole, const Dim& size);
+
+/// The sum over every choice of one tap from each axis of x, in the type of the weights.
+Value weighted_sum(Builder& b, Value x, const std::vector<std::vector<Tap>>& axes);
+
+}  // namespace kiln::ops
