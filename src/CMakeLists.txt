@@ -1,4 +1,5 @@
 find_package(fmt CONFIG REQUIRED)
+find_package(flatbuffers CONFIG REQUIRED)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
@@ -13,14 +14,13 @@ kiln_layer(ir USES kiln_base)
 
 kiln_layer(reference USES kiln_ir)
 
-kiln_layer(network USES kiln_reference)
+kiln_layer(network USES kiln_reference flatbuffers::flatbuffers)
 
 kiln_layer(passes USES kiln_reference)
 
 kiln_layer(compiler USES kiln_passes)
 
 kiln_layer(runtime USES kiln_compiler)
-find_package(flatbuffers CONFIG REQUIRED)
 add_custom_command(OUTPUT generated/engine_file_generated.h
   COMMAND flatbuffers::flatc --cpp --cpp-std c++17 -o generated ${CMAKE_CURRENT_SOURCE_DIR}/runtime/engine_file.fbs
   DEPENDS runtime/engine_file.fbs)
@@ -29,5 +29,6 @@ target_include_directories(kiln_runtime SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DI
 
 kiln_layer(builder USES kiln_network kiln_runtime)
 
+add_subdirectory(onnx)
 add_subdirectory(backends/cpu)
 add_subdirectory(backends/cuda)

@@ -27,6 +27,12 @@ std::optional<DType> dtype_of_onnx(i64 code) {
   return found == kOnnxTypes.end() ? std::nullopt : std::optional(found->dtype);
 }
 
+std::string why_no_dtype(i64 code) {
+  if (code == 8) return "strings are not supported";
+  if (code == 14 || code == 15) return "complex numbers are not supported";
+  return "element type " + std::to_string(code) + " is not supported";
+}
+
 i64 onnx_code_of(DType dtype) { return std::ranges::find(kOnnxTypes, dtype, &OnnxType::dtype)->code; }
 
 }  // namespace kiln::network

@@ -87,6 +87,8 @@ struct Network {
 
 /// The element type that ONNX numbers so, as in Cast's `to`; none for strings and complex numbers.
 std::optional<DType> dtype_of_onnx(i64 code);
+/// The reason to give when there is none.
+std::string why_no_dtype(i64 code);
 i64 onnx_code_of(DType dtype);
 
 }  // namespace kiln::network

@@ -1,0 +1,189 @@
+#include "network/lowering/scope.h"
+
+#include <algorithm>
+
+#include "network/lowering/order.h"
+#include "network/operators/table.h"
+
+namespace kiln::network {
+namespace {
+
+constexpr int kDeepestCall = 100;
+
+std::string subject_of(const std::string& prefix, const Layer& layer) {
+  return fmt::format("node '{}{}' ({}{}{})", prefix, label_of(layer), layer.domain,
+                     layer.domain.empty() ? "" : ".", layer.op_type);
+}
+
+/// Lists what can be refused without knowing any input, in the layer and in all that it contains or calls.
+void add_refusals(const Model& model, const std::string& prefix, const Layer& layer,
+                  std::vector<const Function*>& callers, std::vector<Problem>& problems) {
+  if (const Function* function = model.function_for(layer)) {
+    if (std::ranges::count(callers, function) > 0) return;
+    callers.push_back(function);
+    for (const Layer& inner : function->body->layers) {
+      add_refusals(model, fmt::format("{}{}/", prefix, label_of(layer)), inner, callers, problems);
+    }
+    callers.pop_back();
+    return;
+  }
+  try {
+    operator_for(layer);
+  } catch (const Unsupported& refusal) {
+    problems.push_back({subject_of(prefix, layer), refusal.cause(), true});
+  }
+  for (const auto& [name, attribute] : layer.attributes) {
+    const auto* nested = std::get_if<NetworkPtr>(&attribute);
+    if (nested == nullptr) continue;
+    for (const Layer& inner : (*nested)->layers) add_refusals(model, prefix, inner, callers, problems);
+  }
+}
+
+}  // namespace
+
+Model::Model(const Network& network) {
+  for (const Function& function : network.functions) functions[{function.domain, function.name}] = &function;
+}
+
+const Function* Model::function_for(const Layer& layer) const {
+  const auto found = functions.find({layer.domain, layer.op_type});
+  return found == functions.end() ? nullptr : found->second;
+}
+
+std::vector<Problem> refusals_in(const Network& network) {
+  const Model model(network);
+  std::vector<const Function*> callers;
+  std::vector<Problem> problems;
+  for (const Layer& layer : network.layers) add_refusals(model, "", layer, callers, problems);
+  return problems;
+}
+
+Scope Scope::nested(Frame& frame) const {
+  Scope scope(model_, frame);
+  scope.outer_ = this;
+  scope.caller_attributes_ = caller_attributes_;
+  scope.prefix_ = prefix_;
+  scope.depth_ = depth_;
+  return scope;
+}
+
+void Scope::reject(std::string_view name, Problem problem) {
+  names_[name] = Failed();
+  problems_.push_back(std::move(problem));
+}
+
+const Attribute* Scope::resolve(const Attribute& attribute) const {
+  const auto* reference = std::get_if<AttributeReference>(&attribute);
+  if (reference == nullptr) return &attribute;
+  require(caller_attributes_ != nullptr, "an attribute refers to '{}' outside any function", reference->name);
+  const auto found = caller_attributes_->find(reference->name);
+  return found == caller_attributes_->end() ? nullptr : &found->second;
+}
+
+std::vector<Item> Scope::run(const Network& network, const std::vector<Item>& inputs,
+                             std::span<const std::string> extra_outputs) {
+  require(inputs.size() <= network.inputs.size(), "{} inputs are given to a graph that takes {}",
+          inputs.size(), network.inputs.size());
+  names_.reserve(network.weights.size() + network.layers.size());
+  for (std::size_t i = 0; i < network.inputs.size(); ++i) {
+    names_.emplace(network.inputs[i].name, i < inputs.size() ? inputs[i] : Absent());
+  }
+  for (const Weight& weight : network.weights) names_.emplace(weight.name, &weight);
+
+  std::vector<std::string_view> wanted;
+  for (const Declaration& output : network.outputs) wanted.push_back(output.name);
+  wanted.insert(wanted.end(), extra_outputs.begin(), extra_outputs.end());
+  for (const Layer* layer : layers_in_order(network, wanted)) {
+    if (!reads_failure(*layer) && try_to_lower(*layer)) continue;
+    for (const std::string& output : layer->outputs) names_[output] = Failed();
+    std::vector<const Function*> callers;
+    add_refusals(model_, prefix_, *layer, callers, problems_);
+  }
+  if (!problems_.empty()) throw Problems(std::move(problems_));
+
+  std::vector<Item> outputs;
+  outputs.reserve(wanted.size());
+  for (const std::string_view name : wanted) outputs.push_back(lookup(name));
+  return outputs;
+}
+
+Item Scope::lookup(std::string_view name) const {
+  if (name.empty()) return Absent();
+  const Scope* owner = this;
+  while (owner != nullptr && !owner->names_.contains(name)) owner = owner->outer_;
+  require(owner != nullptr, "no input, weight or node gives the value '{}'", name);
+  const Entry& entry = owner->names_.at(name);
+
+  if (const auto* const* weight = std::get_if<const Weight*>(&entry)) {
+    const auto* tensor = std::get_if<Tensor>(&(*weight)->value);
+    if (tensor == nullptr)
+      refuse("weight '{}': {}", name, std::get<Unrepresentable>((*weight)->value).reason);
+    return frame_.builder().constant(*tensor, owner->prefix_ + (*weight)->name);
+  }
+  Item item = std::get<Item>(entry);
+  if (auto* value = std::get_if<Value>(&item)) *value = frame_.capture(owner->frame_, *value);
+  if (auto* sequence = std::get_if<Sequence>(&item)) {
+    for (Value& value : *sequence) value = frame_.capture(owner->frame_, value);
+  }
+  return item;
+}
+
+bool Scope::reads_failure(const Layer& layer) const {
+  return !problems_.empty() && std::ranges::any_of(names_read_by(layer), [&](std::string_view name) {
+    const auto found = names_.find(name);
+    return found != names_.end() && std::holds_alternative<Failed>(found->second);
+  });
+}
+
+bool Scope::try_to_lower(const Layer& layer) {
+  try {
+    lower(layer);
+    return true;
+  } catch (const Problems& inner) {
+    problems_.insert(problems_.end(), inner.list.begin(), inner.list.end());
+  } catch (const Undecided& error) {
+    problems_.push_back({subject_of(prefix_, layer), error.cause(), false, error.needs});
+  } catch (const Unsupported& error) {
+    problems_.push_back({subject_of(prefix_, layer), error.cause(), true});
+  } catch (const InternalError&) {
+    throw;
+  } catch (const Error& error) {
+    problems_.push_back({subject_of(prefix_, layer), error.cause()});
+  }
+  return false;
+}
+
+void Scope::lower(const Layer& layer) {
+  const Builder::Scope origin(frame_.builder(), {prefix_ + std::string(label_of(layer))});
+  const Function* function = model_.function_for(layer);
+  const Operator* op = function == nullptr ? &operator_for(layer) : nullptr;
+  std::vector<Item> inputs;
+  inputs.reserve(layer.inputs.size());
+  for (const std::string& name : layer.inputs) inputs.push_back(lookup(name));
+
+  std::vector<Item> results = op == nullptr
+                                  ? call(*function, layer, inputs)
+                                  : op->lower(frame_.builder(), Call(*this, layer, std::move(inputs)));
+  for (std::size_t i = 0; i < layer.outputs.size(); ++i) {
+    if (layer.outputs[i].empty()) continue;
+    if (i >= results.size()) refuse("output {} ('{}') is not supported", i, layer.outputs[i]);
+    if (auto* value = std::get_if<Value>(&results[i])) *value = frame_.fold(*value);
+    names_[layer.outputs[i]] = std::move(results[i]);
+  }
+}
+
+std::vector<Item> Scope::call(const Function& function, const Layer& layer,
+                              const std::vector<Item>& inputs) const {
+  require(depth_ < kDeepestCall, "function '{}' calls itself", function.name);
+  Attributes attributes = function.defaults;
+  for (const auto& [name, attribute] : layer.attributes) {
+    if (const Attribute* value = resolve(attribute)) attributes[name] = *value;
+  }
+  Scope body(model_, frame_);
+  body.caller_attributes_ = &attributes;
+  body.prefix_ = fmt::format("{}{}/", prefix_, label_of(layer));
+  body.depth_ = depth_ + 1;
+  return body.run(*function.body, inputs);
+}
+
+}  // namespace kiln::network
