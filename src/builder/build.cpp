@@ -1,0 +1,116 @@
+#include "builder/build.h"
+
+#include <algorithm>
+
+#include "base/file.h"
+#include "base/log.h"
+#include "builder/deferred.h"
+#include "builder/portable.h"
+#include "builder/settings_record.h"
+#include "compiler/retarget.h"
+#include "network/serialize.h"
+#include "runtime/input_shapes.h"
+
+namespace kiln::builder {
+namespace {
+
+using compiler::Phase;
+using runtime::EngineContents;
+using runtime::EnginePtr;
+
+compiler::BackendPtr open_device(const std::string& device, const compiler::Knobs& knobs,
+                                 const Phase& parent) {
+  const Phase phase(parent, "open the device", 0);
+  compiler::BackendPtr backend = compiler::open_backend(device, knobs);
+  if (device == "auto") log(LogLevel::Info, "using {}", backend->info().name);
+  return backend;
+}
+
+/// None if that has to wait for a run's inputs.
+std::optional<Graph> try_to_lower(const network::Network& network, const GraphSettings& settings,
+                                  const Phase& parent) {
+  const Phase phase(parent, "lower the network", 0);
+  try {
+    return network::lower(network, lower_options(settings));
+  } catch (const network::NeedsInputs& reason) {
+    log(LogLevel::Info, "the engine will be specialised at its first run: {}", reason.cause());
+    return std::nullopt;
+  }
+}
+
+bool has_section(const EngineContents& contents, const Backend& backend) {
+  return std::ranges::count(contents.sections, backend.info().target, &compiler::TargetSection::target) > 0;
+}
+
+/// The device at hand is left to be tuned for properly.
+void add_offline_sections(EngineContents& contents, const BuildSettings& settings, const Backend& at_hand,
+                          const Phase& parent) {
+  const compiler::Knobs knobs =
+      compiler::backend_name(settings.device) == "cuda" ? settings.knobs : compiler::Knobs();
+  for (const std::string& architecture : settings.architectures) {
+    const compiler::BackendPtr backend = compiler::open_offline_backend(architecture, knobs);
+    if (backend->info().target == at_hand.info().target || has_section(contents, *backend)) continue;
+    const std::vector<Bindings> sizes = runtime::tuning_sizes(*contents.graph, contents.profiles);
+    contents.sections.push_back(
+        compiler::retarget(*contents.graph, sizes, *backend, settings.tuning, {}, parent).section);
+  }
+}
+
+EnginePtr load(const std::function<Tensor()>& read, std::string_view source, const DeviceSettings& settings) {
+  Phase phase(settings.progress, "load", 2);
+  EngineContents contents = runtime::parse_engine(read(), source);
+  compiler::BackendPtr backend = open_device(settings.device, knobs_for(contents, settings), phase);
+  phase.step();
+  if (!contents.graph) return deferred_engine(std::move(contents), std::move(backend), settings.tuning);
+  if (!has_section(contents, *backend)) {
+    log(LogLevel::Info, "{} holds no code for {}: making it now, and keeping it in the cache", source,
+        backend->info().name);
+  }
+  auto engine =
+      std::make_shared<runtime::Engine>(std::move(contents), std::move(backend), settings.tuning, phase);
+  phase.step();
+  return engine;
+}
+
+}  // namespace
+
+EnginePtr build_engine(const network::Network& network, const BuildSettings& settings) {
+  Phase phase(settings.progress, "build", 3);
+  compiler::BackendPtr backend = open_device(settings.device, settings.knobs, phase);
+  EngineContents contents = record_settings(settings);
+
+  std::optional<Graph> lowered = try_to_lower(network, settings, phase);
+  if (!lowered) {
+    if (!settings.architectures.empty()) {
+      log(LogLevel::Warning, "the engine holds no code for {}: it is compiled at its first run",
+          settings.architectures);
+    }
+    contents.deferred.bytes = network::serialize(network, contents.deferred.tensors);
+    return deferred_engine(std::move(contents), std::move(backend), settings.tuning);
+  }
+  phase.step();
+
+  contents.graph = make_portable(std::move(*lowered), settings, phase);
+  phase.step();
+
+  add_offline_sections(contents, settings, *backend, phase);
+  auto engine =
+      std::make_shared<runtime::Engine>(std::move(contents), std::move(backend), settings.tuning, phase);
+  phase.step();
+  return engine;
+}
+
+EnginePtr load_engine(const std::filesystem::path& path, const DeviceSettings& settings) {
+  return load([&] { return read_file(path); }, path.string(), settings);
+}
+
+EnginePtr load_engine_bytes(std::string_view bytes, const DeviceSettings& settings) {
+  const auto copy = [&] {
+    Tensor aligned(DType::U8, {std::ssize(bytes)});
+    std::ranges::copy(bytes, static_cast<char*>(aligned.data()));
+    return aligned;
+  };
+  return load(copy, "the serialised engine", settings);
+}
+
+}  // namespace kiln::builder

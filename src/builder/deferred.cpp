@@ -1,0 +1,107 @@
+#include "builder/deferred.h"
+
+#include <algorithm>
+#include <list>
+#include <mutex>
+
+#include "base/file.h"
+#include "builder/portable.h"
+#include "builder/settings_record.h"
+#include "network/serialize.h"
+
+namespace kiln::builder {
+namespace {
+
+/// Each holds a copy of the weights on the device.
+constexpr std::size_t kMostVariants = 16;
+
+/// Assumed values end up in a variant's graph, which outlives the caller's memory.
+runtime::NamedTensors copies_of(runtime::NamedTensors inputs) {
+  for (auto& [name, value] : inputs) {
+    const Tensor copy(value.dtype(), value.shape());
+    std::ranges::copy(as_text(value), static_cast<char*>(copy.data()));
+    value = copy;
+  }
+  return inputs;
+}
+
+class NetworkSpecializer : public runtime::Specializer {
+ public:
+  NetworkSpecializer(const runtime::EngineContents& contents, compiler::BackendPtr backend,
+                     compiler::TuneSettings tuning)
+      : network_(network::deserialize(contents.deferred.bytes, contents.deferred.tensors)),
+        settings_(recorded_graph_settings(contents)),
+        blank_(contents),
+        backend_(std::move(backend)),
+        tuning_(std::move(tuning)) {
+    blank_.deferred = {};
+  }
+
+  std::vector<PortInfo> inputs() const override { return describe(network_.inputs); }
+  std::vector<PortInfo> outputs() const override { return describe(network_.outputs); }
+
+  runtime::EnginePtr engine_for(const runtime::NamedTensors& inputs) const override {
+    const std::scoped_lock lock(mutex_);
+    const auto fitting = std::ranges::find_if(
+        variants_, [&](const Variant& variant) { return variant.assumptions.hold_for(inputs); });
+    if (fitting != variants_.end()) {
+      variants_.splice(variants_.begin(), variants_, fitting);
+    } else {
+      variants_.push_front(build_for(inputs));
+      if (variants_.size() > kMostVariants) variants_.pop_back();
+    }
+    return variants_.front().engine;
+  }
+
+ private:
+  struct Variant {
+    network::Assumptions assumptions;
+    runtime::EnginePtr engine;
+  };
+
+  std::vector<PortInfo> describe(const std::vector<network::Declaration>& declarations) const {
+    std::vector<PortInfo> ports;
+    for (const network::Declaration& declared : declarations) {
+      PortInfo port{
+          .name = declared.name,
+          .dtype = declared.dtype == DType::F32 ? settings_.io_type.value_or(DType::F32) : declared.dtype,
+          .sequence = declared.sequence,
+          .optional = declared.optional};
+      for (const auto& [extent, name] : declared.shape.value_or(std::vector<network::Size>())) {
+        const bool dynamic = extent == network::Size::kDynamic;
+        port.shape.push_back(dynamic ? kUnknownExtent : extent);
+        port.size_names.push_back(!dynamic ? std::to_string(extent) : name.empty() ? "?" : name);
+      }
+      ports.push_back(std::move(port));
+    }
+    return ports;
+  }
+
+  Variant build_for(const runtime::NamedTensors& inputs) const {
+    const compiler::Phase phase(ProgressMonitor(), "specialise", 0);
+    network::Specialized specialized =
+        network::lower_for(network_, lower_options(settings_), copies_of(inputs));
+    runtime::EngineContents contents = blank_;
+    contents.graph = make_portable(std::move(specialized.graph), settings_, phase);
+    return {std::move(specialized.assumptions),
+            std::make_shared<runtime::Engine>(std::move(contents), backend_, tuning_, phase)};
+  }
+
+  network::Network network_;
+  GraphSettings settings_;
+  runtime::EngineContents blank_;  ///< what the contents of all variants have in common
+  compiler::BackendPtr backend_;
+  compiler::TuneSettings tuning_;
+  mutable std::mutex mutex_;
+  mutable std::list<Variant> variants_;  ///< the latest first
+};
+
+}  // namespace
+
+runtime::EnginePtr deferred_engine(runtime::EngineContents contents, compiler::BackendPtr backend,
+                                   const compiler::TuneSettings& tuning) {
+  auto specializer = std::make_shared<NetworkSpecializer>(contents, backend, tuning);
+  return std::make_shared<runtime::Engine>(std::move(contents), std::move(backend), std::move(specializer));
+}
+
+}  // namespace kiln::builder

@@ -1,0 +1,60 @@
+#include "builder/settings_record.h"
+
+namespace kiln::builder {
+namespace {
+
+using Record = std::map<std::string, std::string>;
+
+void record_list(Record& record, std::string_view name, const std::vector<std::string>& items) {
+  for (std::size_t i = 0; i < items.size(); ++i) record[fmt::format("{}.{}", name, i)] = items[i];
+}
+
+std::string recorded(const Record& record, const std::string& name) {
+  const auto found = record.find(name);
+  return found == record.end() ? "" : found->second;
+}
+
+std::vector<std::string> recorded_list(const Record& record, std::string_view name) {
+  std::vector<std::string> items;
+  while (true) {
+    const auto found = record.find(fmt::format("{}.{}", name, items.size()));
+    if (found == record.end()) return items;
+    items.push_back(found->second);
+  }
+}
+
+}  // namespace
+
+runtime::EngineContents record_settings(const BuildSettings& settings) {
+  Record record = {{"backend", compiler::backend_name(settings.device)},
+                   {"level", std::to_string(settings.tuning.level)},
+                   {"precision", std::string(name_of(settings.precision))},
+                   {"tf32", settings.tf32 ? "on" : "off"}};
+  if (settings.io_type) record["io_type"] = name_of(*settings.io_type);
+  record_list(record, "keep_wide", settings.keep_wide);
+  record_list(record, "extra_output", settings.extra_outputs);
+  return {.name = settings.name,
+          .profiles = settings.profiles,
+          .settings = std::move(record),
+          .knobs = settings.knobs};
+}
+
+GraphSettings recorded_graph_settings(const runtime::EngineContents& contents) {
+  const Record& record = contents.settings;
+  return {.precision = dtype_named(recorded(record, "precision")).value_or(DType::F32),
+          .tf32 = recorded(record, "tf32") == "on",
+          .io_type = dtype_named(recorded(record, "io_type")),
+          .keep_wide = recorded_list(record, "keep_wide"),
+          .profiles = contents.profiles,
+          .extra_outputs = recorded_list(record, "extra_output")};
+}
+
+compiler::Knobs knobs_for(const runtime::EngineContents& contents, const DeviceSettings& settings) {
+  compiler::Knobs knobs = settings.knobs;
+  if (recorded(contents.settings, "backend") == compiler::backend_name(settings.device)) {
+    knobs.insert(contents.knobs.begin(), contents.knobs.end());
+  }
+  return knobs;
+}
+
+}  // namespace kiln::builder
