@@ -168,7 +168,7 @@ KILN_INLINE void load_queries(typename T::Queries& queries, const Heads<typename
       const auto* words = reinterpret_cast<const u32*>(q.head(batch, head) + query * q.pitch);
       const int word = slice * 8 + i / 2 * 4 + threadIdx.x % 4;
       queries[slice][i] =
-          load_if<1, false>(word * 4 < T::kHeadSize * sizeof(typename T::Element), words + word)[0];
+          load_if<1>(word * 4 < T::kHeadSize * sizeof(typename T::Element), words + word)[0];
     }
   }
 }
