@@ -58,6 +58,10 @@ void Graph::remove_dead_nodes() {
       if (dim.is_static() || !seen_dims.insert(dim).second) return;
       for (const Dim& symbol : dim.symbols()) used_symbols.insert(symbol);
     });
+    // An earlier node that defines the same symbols is one that this node has replaced.
+    if (node.attrs.has("defines")) {
+      for (const Dim& symbol : node.attrs.dims("defines")) used_symbols.erase(symbol);
+    }
   }
   std::erase_if(nodes_, [&](const std::unique_ptr<Node>& node) { return !live[node->id]; });
   for (int id = 0; id < nodes_.size(); ++id) nodes_[id]->id = id;

@@ -1,13 +1,8 @@
 #include "passes/passes.h"
-#include "passes/rewriter.h"
+#include "passes/rules/rules.h"
 
 namespace kiln::passes {
 namespace {
-
-bool is_product(const Node& node) {
-  return node.is(ops::kMatmul) || node.is(ops::kConv) || node.is(ops::kConvTranspose) ||
-         node.is(ops::kAttention);
-}
 
 /// Gives {tf32} to the products among the nodes from `first` on, and returns what `results` become.
 std::vector<Value> allow_tf32(Rewriter& rw, std::size_t first, std::vector<Value> results) {
@@ -39,7 +34,7 @@ Graph expand(const Graph& graph, const std::function<bool(const Node&)>& selects
     }
     return results;
   };
-  return rewrite(graph, {define});
+  return rewrite(graph, {define, sink_constant_arguments});
 }
 
 }  // namespace kiln::passes

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/log.h"
+#include "passes/constants.h"
 
 namespace kiln::passes {
 namespace {
@@ -247,10 +248,8 @@ std::vector<const Node*> Rewriter::add_uses(Value value, int count) {
 bool Rewriter::is_constant(Value value) {
   while (constant_.size() <= value.node->id) {
     const Node& node = *graph().nodes()[constant_.size()];
-    bool constant = !node.is(ops::kInput) && node.op->op_class != OpClass::Control &&
-                    std::ranges::all_of(node.inputs, [&](Value input) { return constant_[input.node->id]; });
-    if (constant) for_each_dim(node, [&](const Dim& dim) { constant = constant && dim.is_static(); });
-    constant_.push_back(constant);
+    constant_.push_back(std::ranges::all_of(node.inputs, [&](Value x) { return constant_[x.node->id]; }) &&
+                        is_pure(node));
   }
   return constant_[value.node->id];
 }
