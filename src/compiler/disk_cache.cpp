@@ -3,7 +3,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
+#include <vector>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -14,6 +16,10 @@ namespace kiln::compiler {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr std::uintmax_t kMostBytes = std::uintmax_t{1} << 30;
+/// Trimming lists the whole folder, so only one insertion in this many does it.
+constexpr u64 kInsertionsPerTrim = 1024;
 
 /// Precedes the value in an entry's file.
 std::string seal_of(std::string_view key, std::string_view value) {
@@ -60,6 +66,7 @@ std::optional<std::string> DiskCache::find(std::string_view key) const {
     const std::string_view entry = as_text(bytes);
     const std::string_view value = entry.substr(entry.find('\n') + 1);
     require(entry.starts_with(seal_of(key, value)), "{} is damaged", path.string());
+    fs::last_write_time(path, fs::file_time_type::clock::now(), ignored);
     return std::string(value);
   } catch (const Error& error) {
     log(LogLevel::Info, "rebuilding a cache entry: {}", error.cause());
@@ -75,6 +82,27 @@ void DiskCache::insert(std::string_view key, std::string_view value) const {
     write_file(folder_ / digest(key), pieces, Durability::Process);
   } catch (const Error& error) {
     log(LogLevel::Debug, "not cached: {}", error.cause());
+  }
+  if (hash_text(key) % kInsertionsPerTrim == 0) trim(kMostBytes);
+}
+
+void DiskCache::trim(std::uintmax_t most_bytes) const {
+  struct Entry {
+    fs::file_time_type used;
+    std::uintmax_t bytes;
+    fs::path path;
+  };
+  std::vector<Entry> entries;
+  std::error_code gone;  // other processes trim too
+  for (const fs::directory_entry& file : fs::directory_iterator(folder_, gone)) {
+    Entry entry{file.last_write_time(gone), file.file_size(gone), file.path()};
+    if (!gone) entries.push_back(std::move(entry));
+  }
+  std::ranges::sort(entries, std::greater(), &Entry::used);
+  std::uintmax_t total = 0;
+  for (const Entry& entry : entries) {
+    total += entry.bytes;
+    if (total > most_bytes) fs::remove(entry.path, gone);
   }
 }
 

@@ -19,6 +19,8 @@ class DiskCache {
 
   std::optional<std::string> find(std::string_view key) const;
   void insert(std::string_view key, std::string_view value) const;
+  /// Removes the entries that were used longest ago, until the rest fit. insert() calls it now and then.
+  void trim(std::uintmax_t most_bytes) const;
 
  private:
   std::filesystem::path folder_;

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "compiler/timing_cache.h"
@@ -18,6 +20,8 @@ struct TuneSettings {
   /// Wildcard patterns separated by commas. Where the names of some of a region's candidates match, only
   /// those compete; a pattern that starts with ! rules out what it matches. Empty: the KILN_TACTICS variable.
   std::string tactics;
+  /// The most scratch memory that one kernel may use, in bytes. Plain kernels are exempt.
+  std::optional<std::int64_t> workspace_limit;
   /// Consulted before the disk cache, and given every choice.
   std::shared_ptr<TimingCache> timing_cache;
   bool use_disk_cache = true;

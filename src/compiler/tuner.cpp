@@ -127,8 +127,14 @@ class Tuner {
   std::unique_ptr<Contest> contest_for(const TuningJob& job, i64 slot) const {
     const bool fallback = slot == job.sizes->buckets.size();
     const Bindings& sizes = job.sizes->buckets[fallback ? 0 : slot];
-    auto contest = std::make_unique<Contest>(*job.region, sizes, conditions_on(job),
-                                             backend_.propose(*job.region, sizes));
+    std::vector<Candidate> candidates = backend_.propose(*job.region, sizes);
+    for (Candidate& candidate : candidates) {
+      if (settings_.workspace_limit && !candidate.plain) {
+        candidate.guard *=
+            is_less_equal(candidate.workspace_bytes, std::min(*settings_.workspace_limit, kMaxExtent));
+      }
+    }
+    auto contest = std::make_unique<Contest>(*job.region, sizes, conditions_on(job), std::move(candidates));
     if (fallback) contest->keep_unguarded();
     contest->keep_matching(tactics_);
     return contest;

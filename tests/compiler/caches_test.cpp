@@ -53,6 +53,18 @@ TEST(DiskCache, DoesWithoutAFolderThatItCannotMakeOrTrust) {
   EXPECT_THAT(log.text(), HasSubstr("another user can write"));
 }
 
+TEST(DiskCache, TrimmingKeepsWhatWasUsedLast) {
+  const ScratchFolder folder;
+  const DiskCache cache(folder.path());
+  for (const char* key : {"a", "b", "c"}) cache.insert(key, std::string(1000, 'x'));
+  for (const fs::directory_entry& file : fs::directory_iterator(folder.path() / "v1")) {
+    fs::last_write_time(file, file.last_write_time() - std::chrono::hours(1));
+  }
+  cache.find("b");
+  cache.trim(1500);
+  for (const std::string_view key : {"a", "b", "c"}) EXPECT_EQ(cache.find(key).has_value(), key == "b");
+}
+
 TEST(DiskCache, FindsTheUsersFolder) {
   const struct {
     std::string_view kiln, xdg, home, expected;

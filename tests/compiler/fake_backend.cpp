@@ -61,6 +61,7 @@ class FakeQueue : public Queue {
     const auto* from = static_cast<const float*>(launch.buffers[1 - kernel.written]);
     std::transform(from, from + count, static_cast<float*>(launch.buffers[kernel.written]),
                    [&](float x) { return x * factor; });
+    std::memset(launch.workspace, 1, size * traits.workspace_each);
     clock_ += traits.seconds + traits.seconds_each * static_cast<double>(size);
     backend_.launches.push_back({traits.name, size});
   }
@@ -101,6 +102,7 @@ std::vector<Candidate> FakeBackend::propose(const Region& region, const Bindings
                         .estimated_seconds = traits.estimate,
                         .guard = is_equal(size % traits.multiple, 0),
                         .plain = traits.name == "plain",
+                        .workspace_bytes = size * traits.workspace_each,
                         .sources = {{key, compile}},
                         .load = load});
   }

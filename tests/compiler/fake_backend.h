@@ -20,6 +20,7 @@ struct FakeCandidate {
   /// It is guarded by, and wrong unless, the size being a multiple of this.
   i64 multiple = 1;
   std::string source_version;
+  i64 workspace_each = 0;
 };
 
 struct FakeLaunch {

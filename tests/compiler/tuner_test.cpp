@@ -127,6 +127,14 @@ TEST(Tuner, KeepsAFallbackBehindAGuardedWinner) {
   EXPECT_EQ(backend->compilations, compilations);
 }
 
+TEST(Tuner, KeepsWithinTheWorkspaceLimitAtEverySize) {
+  const auto backend = fake({{.name = "hungry", .workspace_each = 4}, {"frugal", 2e-6, 5e-6}});
+  const runtime::EnginePtr engine =
+      engine_of(parse_graph(kDynamic), backend, {.workspace_limit = 1000, .use_disk_cache = false});
+  EXPECT_EQ(launched_for(250, engine, *backend), "hungry");
+  EXPECT_EQ(launched_for(251, engine, *backend), "frugal");
+}
+
 TEST(Tuner, KeepsAWinnerForEachSizeBucket) {
   const auto backend =
       fake({{"light", 1e-6, 1e-6, 1e-8}, {"middle", 1e-6, 3e-6, 1e-9}, {"heavy", 1e-6, 20e-6, 0}});
