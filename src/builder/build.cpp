@@ -1,6 +1,7 @@
 #include "builder/build.h"
 
 #include <algorithm>
+#include <future>
 
 #include "base/file.h"
 #include "base/log.h"
@@ -18,13 +19,24 @@ using compiler::Phase;
 using runtime::EngineContents;
 using runtime::EnginePtr;
 
-compiler::BackendPtr open_device(const std::string& device, const compiler::Knobs& knobs,
-                                 const Phase& parent) {
-  const Phase phase(parent, "open the device", 0);
-  compiler::BackendPtr backend = compiler::open_backend(device, knobs);
-  if (device == "auto") log(LogLevel::Info, "using {}", backend->info().name);
-  return backend;
-}
+/// Starting a GPU's driver takes a good part of a second, so it goes on beside the work that needs no device.
+class OpeningDevice {
+ public:
+  OpeningDevice(const std::string& device, const compiler::Knobs& knobs)
+      : announce_(device == "auto"),
+        backend_(std::async(std::launch::async, [=] { return compiler::open_backend(device, knobs); })) {}
+
+  compiler::BackendPtr wait(const Phase& parent) {
+    const Phase phase(parent, "open the device", 0);
+    compiler::BackendPtr backend = backend_.get();
+    if (announce_) log(LogLevel::Info, "using {}", backend->info().name);
+    return backend;
+  }
+
+ private:
+  bool announce_;
+  std::future<compiler::BackendPtr> backend_;
+};
 
 /// None if that has to wait for a run's inputs.
 std::optional<Graph> try_to_lower(const network::Network& network, const GraphSettings& settings,
@@ -58,8 +70,10 @@ void add_offline_sections(EngineContents& contents, const BuildSettings& setting
 
 EnginePtr load(const std::function<Tensor()>& read, std::string_view source, const DeviceSettings& settings) {
   Phase phase(settings.progress, "load", 2);
+  OpeningDevice device(settings.device, settings.knobs);
   EngineContents contents = runtime::parse_engine(read(), source);
-  compiler::BackendPtr backend = open_device(settings.device, knobs_for(contents, settings), phase);
+  device.wait(phase);
+  compiler::BackendPtr backend = compiler::open_backend(settings.device, knobs_for(contents, settings));
   phase.step();
   if (!contents.graph) return deferred_engine(std::move(contents), std::move(backend), settings.tuning);
   if (!has_section(contents, *backend)) {
@@ -76,11 +90,17 @@ EnginePtr load(const std::function<Tensor()>& read, std::string_view source, con
 
 EnginePtr build_engine(const network::Network& network, const BuildSettings& settings) {
   Phase phase(settings.progress, "build", 3);
-  compiler::BackendPtr backend = open_device(settings.device, settings.knobs, phase);
-  EngineContents contents = record_settings(settings);
-
+  OpeningDevice device(settings.device, settings.knobs);
   std::optional<Graph> lowered = try_to_lower(network, settings, phase);
-  if (!lowered) {
+  phase.step();
+
+  const GraphPtr portable = lowered ? make_portable(std::move(*lowered), settings, phase) : nullptr;
+  phase.step();
+
+  compiler::BackendPtr backend = device.wait(phase);
+  EngineContents contents = record_settings(settings);
+  contents.graph = portable;
+  if (!portable) {
     if (!settings.architectures.empty()) {
       log(LogLevel::Warning, "the engine holds no code for {}: it is compiled at its first run",
           settings.architectures);
@@ -88,11 +108,6 @@ EnginePtr build_engine(const network::Network& network, const BuildSettings& set
     contents.deferred.bytes = network::serialize(network, contents.deferred.tensors);
     return deferred_engine(std::move(contents), std::move(backend), settings.tuning);
   }
-  phase.step();
-
-  contents.graph = make_portable(std::move(*lowered), settings, phase);
-  phase.step();
-
   add_offline_sections(contents, settings, *backend, phase);
   auto engine =
       std::make_shared<runtime::Engine>(std::move(contents), std::move(backend), settings.tuning, phase);
