@@ -95,8 +95,14 @@ void Placement::satisfy(const Node& copy) {
   }
   if (home(base) && acceptable(home(base)->array)) {
     homes_.emplace(copy.result(), Home{view_as_array(operand, base, home(base)->array).value(), false});
-  } else if (!base.made_by(ops::kConstant) || !repack(copy.result(), base, wanted)) {
+    return;
+  }
+  if (base.made_by(ops::kConstant) && repack(copy.result(), base, wanted)) return;
+  if (home(operand)) {
     allocate(copy.result(), wanted);
+  } else {  // its other readers then find it stored too
+    allocate(operand, wanted);
+    homes_.emplace(copy.result(), Home{home(operand)->array, false});
   }
 }
 

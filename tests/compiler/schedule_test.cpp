@@ -88,6 +88,12 @@ TEST(Schedule, Fuses) {
         %y = transpose(reshape(conv(%x, %w, CONV), shape=[1, 3, 2, 2, h, w]), perm=[0, 1, 4, 2, 5, 3])
         output reshape(%y, shape=[1, 3, 2*h, 2*w]))",
        "map conv"},
+      {"a shuffled result is stored once for a convolution and a residual", R"(
+        input %x: f32[1, 4, h, w]  input %w0: f32[16, 4, 3, 3]  input %w1: f32[4, 4, 3, 3]
+        %y = transpose(reshape(conv(%x, %w0, CONV), shape=[1, 4, 2, 2, h, w]), perm=[0, 1, 4, 2, 5, 3])
+        %z = reshape(%y, shape=[1, 4, 2*h, 2*w])
+        output add(conv(%z, %w1, CONV), %z))",
+       "map conv conv"},
       {"a dense block writes into one buffer", kDenseBlock, "map conv conv conv conv"},
       {"an anchor without an epilogue still writes an output",
        "input %x: f32[n, 8]  output scan(%x, axis=0, combine=add)", "scan"},
