@@ -10,8 +10,8 @@ namespace {
 
 constexpr int kMostParts = 1024;
 constexpr int kMostTeamSize = 256;
-/// Blocks to an SM that splitting aims for.
-constexpr int kBlocksPerSm = 4;
+/// Blocks to an SM that splitting aims for: as many as are sure to run at once.
+constexpr int kBlocksPerSm = 3;
 
 DType value_type(const Lines& lines) { return compute_type(lines.operand.code[lines.operand.result].dtype); }
 
@@ -111,6 +111,12 @@ void LineCalls::add_gather_parts() {
       .arguments.push_back(arg::pointer(Address::workspace()));
   builder_.proposal.workspace_bytes = round_up(lines_.count(), teams_.width) * parts_ *
                                       (kMostValuesInStatistic * bytes_of(value_type(lines_)));
+}
+
+void LineCalls::add_on_parts(std::string function, const std::vector<ProgramCode>& programs) {
+  KernelCall& call = add("lines.cuh", std::move(function), programs);
+  call.arguments.push_back(arg::pointer(Address::workspace()));
+  call.grid[1] = 1;
 }
 
 double LineCalls::estimate(int passes) const {

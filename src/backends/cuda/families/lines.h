@@ -64,6 +64,10 @@ class LineCalls {
   KernelCall& add(std::string header, std::string function, const std::vector<ProgramCode>& programs);
   /// Leaves the statistics of each part in the workspace.
   void add_gather_parts();
+  /// A kernel that has one team for each line, and takes those statistics.
+  void add_on_parts(std::string function, const std::vector<ProgramCode>& programs);
+  /// Too many for every block to merge them for itself.
+  bool has_many_parts() const { return problem_.typical_value(parts_) > 2 * teams_.size; }
   /// For that many passes over the data, each a launch.
   double estimate(int passes) const;
 

@@ -58,9 +58,7 @@ std::vector<Proposal> propose_reduction(const Problem& problem, const Program& o
     constexpr double kMergeSeconds = 2e-6;
     builder.proposal = {"reduce in parts", calls.estimate(1) + kMergeSeconds};
     calls.add_gather_parts();
-    KernelCall& merge = calls.add("lines.cuh", "reduce_parts", {calls.print(by_line)});
-    merge.arguments.push_back(arg::pointer(Address::workspace()));
-    merge.grid[1] = 1;
+    calls.add_on_parts("reduce_parts", {calls.print(by_line)});
   };
   const bool split = worth_splitting(problem, lines) || lines.length().bounds().high > longest_whole;
   std::vector<Proposal> proposals = propose_variants(problem, plain && !split, whole);

@@ -38,7 +38,8 @@ std::optional<Teams> resident_teams(const Lines& lines, int width, i64 capacity,
   const i64 vectors = std::max<i64>(lines.columns ? capacity : ceil_div(capacity, width), 1);
   const int least_teams =
       lines.columns ? power_of_two_for(ceil_div(lines.adjacent_lines, width), 1, std::max(2, 8 / width)) : 1;
-  teams.size = power_of_two_for(ceil_div(vectors, wanted_vectors), 1, 512 / least_teams);
+  teams.size =
+      power_of_two_for(ceil_div(vectors, wanted_vectors * (width <= 2 ? 2 : 1)), 1, 512 / least_teams);
   teams.threads = std::max(teams.size * least_teams, 128);
   if (ceil_div(vectors, teams.size) > std::min(kMostVectors, kMostValuesInThread / width))
     return std::nullopt;
@@ -79,10 +80,12 @@ std::vector<Proposal> rescale(const Problem& problem) {
                            Teams::streaming(builder, problem, lines, true), true);
            builder.proposal = {"rescale in parts", calls.estimate(2)};
            calls.add_gather_parts();
+           const bool joined = calls.has_many_parts();
+           if (joined) calls.add_on_parts("join_parts", {});
            KernelCall& call =
                calls.add("lines.cuh", "rescale_parts", {calls.print(lines.operand), calls.print(epilogue)});
-           call.arguments.insert(call.arguments.end(),
-                                 {arg::pointer(Address::workspace()), epsilon_of(node)});
+           call.arguments.insert(call.arguments.end(), {arg::pointer(Address::workspace()),
+                                                        arg::int32(joined ? 1 : 0), epsilon_of(node)});
          }));
   return proposals;
 }

@@ -128,6 +128,10 @@ i64 slab_vectors(i64 vectors, i64 vector_bytes) {
   return best;
 }
 
+i64 columns_of(const Geometry& geometry, Tile tile) {
+  return (tile.pixels - 1) * geometry.window.strides[1] + geometry.taps[1];
+}
+
 Dim thread_count(const Geometry& geometry, Tile tile) {
   const Shape& shape = geometry.epilogue.shape;
   return shape[0] * shape[1] * ceil_div(shape[2], tile.pixels) * ceil_div(geometry.channels, tile.width);
@@ -135,7 +139,7 @@ Dim thread_count(const Geometry& geometry, Tile tile) {
 
 /// The longer of issuing all instructions and of one thread's, which run one after another.
 double estimate(const Problem& problem, const Geometry& geometry, Tile tile) {
-  const auto columns = static_cast<double>((tile.pixels - 1) * geometry.window.strides[1] + geometry.taps[1]);
+  const auto columns = static_cast<double>(columns_of(geometry, tile));
   const auto taps_x = static_cast<double>(geometry.taps[1]);
   const double row = (columns + taps_x) * (3 + tile.width) + taps_x * tile.pixels * tile.width;
   const double instructions = 60 + row * static_cast<double>(geometry.taps[0] * geometry.group_channels) +
@@ -158,6 +162,9 @@ void add_window_call(CallBuilder& builder, const Problem& problem, const Geometr
   std::vector<ProgramCode> programs{builder.print(geometry.input, -1, tile.width),
                                     builder.print(geometry.epilogue, -1, tile.width)};
   if (!is_pool) programs.insert(programs.begin() + 1, builder.print(geometry.filter, -1, tile.width));
+  constexpr i64 kMostHeldBytes = 420;
+  const i64 loads = geometry.taps[0] * (columns_of(geometry, tile) + geometry.taps[1]);
+  const bool fetch_all = geometry.group_channels == 1 && loads * programs[0].loaded_bytes <= kMostHeldBytes;
   KernelCall& call = builder.add_call("window.cuh", is_pool ? "pool" : "depthwise",
                                       {{"Index", builder.wide() ? DType::I64 : DType::I32},
                                        {"Value", compute_type(node.inputs[0].dtype())},
@@ -172,6 +179,7 @@ void add_window_call(CallBuilder& builder, const Problem& problem, const Geometr
                                        {"kStrideX", window.strides[1]},
                                        {"kDilationY", window.dilations[0]},
                                        {"kDilationX", window.dilations[1]},
+                                       {"kFetchAll", fetch_all},
                                        {"kGrouped", geometry.group_channels != 1},
                                        {"kMean", is_pool && node.attrs.text("kind") == "mean"}},
                                       programs);
@@ -197,9 +205,9 @@ std::vector<Tile> tiles_for(const Problem& problem, const Geometry& geometry) {
   std::vector<Tile> tiles;
   for (int width = widest; width >= 1 && (tiles.empty() || width >= std::max(widest / 4, 2)); width /= 2) {
     for (const int pixels : {1, 2, 4, output_width % 7 == 0 ? 7 : kMostPixels}) {
-      const i64 columns = (pixels - 1) * geometry.window.strides[1] + geometry.taps[1];
       const bool suits = pixels == 1 || (overlapping && pixels <= output_width);
-      if (suits && (columns + pixels) * width <= kMostValues) tiles.push_back({width, pixels});
+      if (suits && (columns_of(geometry, {width, pixels}) + pixels) * width <= kMostValues)
+        tiles.push_back({width, pixels});
     }
   }
   return tiles;

@@ -171,6 +171,16 @@ __global__ void __launch_bounds__(S::kThreads)
   lines.template store_folds<E>(epilogue, lines.merge_parts(parts, sizes.parts));
 }
 
+/// Leaves the statistics of each whole line in the place of its first part's.
+template <class S>
+__global__ void __launch_bounds__(S::kThreads)
+    join_parts(const LineSizes<typename S::Index> sizes, typename Lines<S>::Statistics* parts) {
+  const Lines<S> lines{sizes};
+  take_turn();
+  const auto statistics = lines.merge_parts(parts, sizes.parts);
+  if (lines.leads()) parts[lines.place_of(0)] = statistics;
+}
+
 /// For lines that fit one batch, and so stay in registers.
 template <class S, class X, class E>
 __global__ void __launch_bounds__(S::kThreads)
@@ -206,16 +216,16 @@ __global__ void __launch_bounds__(S::kThreads)
   }
 }
 
-/// For lines of any length, after gather_parts.
+/// For lines of any length, after gather_parts, and after join_parts if `joined`.
 template <class S, class X, class E>
 __global__ void __launch_bounds__(S::kThreads)
     rescale_parts(const typename X::Args x, const typename E::Args epilogue,
                   const LineSizes<typename S::Index> sizes, typename Lines<S>::Statistics* parts,
-                  const typename S::Value epsilon) {
+                  const i32 joined, const typename S::Value epsilon) {
   using Share = Lines<S>;
   const Share lines{sizes};
   take_turn();
-  const auto statistics = lines.merge_parts(parts, sizes.parts);
+  const auto statistics = lines.merge_parts(parts, joined ? 1 : sizes.parts);
   typename S::Value factors[Share::kCount];
   KILN_UNROLL
   for (int i = 0; i < Share::kCount; ++i) factors[i] = statistics[i].factor(epsilon);

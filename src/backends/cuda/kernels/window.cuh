@@ -32,6 +32,7 @@ struct WindowPlace {
   explicit KILN_INLINE WindowPlace(const WindowSizes<Index>& sizes) : sizes(sizes) {
     image = Index(blockIdx.x) * S::kThreads + threadIdx.x;
     active = image < sizes.threads;
+    if (!active) image = 0;
     const Index vector = take_digit(image, sizes.slab_vectors);
     const Index near = take_digit(image, sizes.near);
     const Index far = take_digit(image, sizes.far);
@@ -40,28 +41,51 @@ struct WindowPlace {
     x = (S::kRowsNear ? far : near) * S::kPixels;
   }
 
-  /// The input that one row of taps sees. X is over [image, member of the group, y, x, channel], padding
-  /// included.
+  // X is over [image, member of the group, y, x, channel], padding included. A row is what one row of taps
+  // sees.
+
+  KILN_INLINE Index from_y(int tap_y) const { return y * S::kStrideY + tap_y * S::kDilationY; }
+  KILN_INLINE Index from_x(int column) const { return x * S::kStrideX + column * S::kDilationX; }
+
   template <class X>
-  KILN_INLINE void read_row(const typename X::Args& args, Index member, int tap_y,
-                            Value (&row)[kColumns][S::kWidth]) const {
-    const Index from_y = y * S::kStrideY + tap_y * S::kDilationY;
+  KILN_INLINE void fetch_row(const typename X::Args& args, Index member, int tap_y,
+                             typename X::Loaded (&loaded)[kColumns]) const {
     KILN_UNROLL
-    for (int column = 0; column < kColumns; ++column) {
-      const Index from_x = x * S::kStrideX + column * S::kDilationX;
-      X::value(args, X::fetch(args, image, member, from_y, from_x, channel), image, member, from_y, from_x,
-               channel, row[column]);
-    }
+    for (int column = 0; column < kColumns; ++column)
+      loaded[column] = X::fetch(args, image, member, from_y(tap_y), from_x(column), channel);
   }
 
-  /// The epilogue is over [image, y, x, channel].
+  template <class X>
+  KILN_INLINE void convert_row(const typename X::Args& args, Index member, int tap_y,
+                               const typename X::Loaded (&loaded)[kColumns],
+                               Value (&row)[kColumns][S::kWidth]) const {
+    KILN_UNROLL
+    for (int column = 0; column < kColumns; ++column)
+      X::value(args, loaded[column], image, member, from_y(tap_y), from_x(column), channel, row[column]);
+  }
+
+  template <class X>
+  KILN_INLINE void read_row(const typename X::Args& args, int tap_y,
+                            Value (&row)[kColumns][S::kWidth]) const {
+    typename X::Loaded loaded[kColumns];
+    fetch_row<X>(args, 0, tap_y, loaded);
+    convert_row<X>(args, 0, tap_y, loaded, row);
+  }
+
+  // The epilogue is over [image, y, x, channel].
+
   template <class E>
-  KILN_INLINE void store(const typename E::Args& args, const Value (&results)[S::kPixels][S::kWidth]) const {
-    typename E::Loaded loaded[S::kPixels];
+  KILN_INLINE void fetch_epilogue(const typename E::Args& args,
+                                  typename E::Loaded (&loaded)[S::kPixels]) const {
     KILN_UNROLL
     for (int pixel = 0; pixel < S::kPixels; ++pixel) {
       loaded[pixel] = E::fetch(args, image, y, least(x + pixel, sizes.output_width - 1), channel);
     }
+  }
+
+  template <class E>
+  KILN_INLINE void store(const typename E::Args& args, const typename E::Loaded (&loaded)[S::kPixels],
+                         const Value (&results)[S::kPixels][S::kWidth]) const {
     KILN_UNROLL
     for (int pixel = 0; pixel < S::kPixels; ++pixel) {
       if (S::kWholeTiles || x + pixel < sizes.output_width)
@@ -83,11 +107,11 @@ __global__ void __launch_bounds__(S::kThreads)
 
   // Rows first: that is one step for each value read.
   Value columns[Place::kColumns][S::kWidth];
-  place.template read_row<X>(input, 0, 0, columns);
+  place.template read_row<X>(input, 0, columns);
 #pragma unroll Place::kUnrolledRows
   for (int tap_y = 1; tap_y < S::kTapsY; ++tap_y) {
     Value row[Place::kColumns][S::kWidth];
-    place.template read_row<X>(input, 0, tap_y, row);
+    place.template read_row<X>(input, tap_y, row);
     KILN_UNROLL
     for (int i = 0; i < Place::kColumns * S::kWidth; ++i) {
       Value& so_far = columns[i / S::kWidth][i % S::kWidth];
@@ -107,32 +131,56 @@ __global__ void __launch_bounds__(S::kThreads)
     if constexpr (S::kMean) result *= Value(1) / (S::kTapsY * S::kTapsX);
     results[pixel][lane] = result;
   }
-  place.template store<E>(epilogue, results);
+  typename E::Loaded loaded[S::kPixels];
+  place.template fetch_epilogue<E>(epilogue, loaded);
+  place.template store<E>(epilogue, loaded, results);
 }
 
-/// The filter W is over [member of the group, tap y, tap x, channel].
+/// The filter W is over [member of the group, tap y, tap x, channel]. With S::kFetchAll there are registers
+/// for all that a thread loads, so that it waits for memory only once; weights then come before the wait.
 template <class S, class X, class W, class E>
-__global__ void __launch_bounds__(S::kThreads)
+__global__ void __launch_bounds__(S::kThreads, S::kFetchAll ? 3 : 0)
     depthwise(const typename X::Args input, const typename W::Args filter, const typename E::Args epilogue,
               const WindowSizes<typename S::Index> sizes) {
   using Place = WindowPlace<S>;
   using Value = typename S::Value;
+  constexpr int kHeldRows = S::kFetchAll ? S::kTapsY : 1;
+  constexpr bool kFetchBeforeWait = S::kFetchAll && W::kOnlyWeights && E::kOnlyWeights;
   const Place place(sizes);
-  take_turn();
-  if (!place.active) return;
+  typename X::Loaded rows[kHeldRows][Place::kColumns];
+  typename W::Loaded taps[kHeldRows][S::kTapsX];
+  typename E::Loaded loaded[S::kPixels];
+  const auto fetch_taps = [&](typename S::Index member, int tap_y) {
+    KILN_UNROLL
+    for (int tap_x = 0; tap_x < S::kTapsX; ++tap_x)
+      taps[tap_y % kHeldRows][tap_x] = W::fetch(filter, member, tap_y, tap_x, place.channel);
+  };
+
+  if constexpr (!kFetchBeforeWait) take_turn();
+  if constexpr (S::kFetchAll) {
+    KILN_UNROLL
+    for (int tap_y = 0; tap_y < S::kTapsY; ++tap_y) fetch_taps(0, tap_y);
+    place.template fetch_epilogue<E>(epilogue, loaded);
+    if constexpr (kFetchBeforeWait) take_turn();
+    KILN_UNROLL
+    for (int tap_y = 0; tap_y < S::kTapsY; ++tap_y) place.template fetch_row<X>(input, 0, tap_y, rows[tap_y]);
+  }
 
   Value sums[S::kPixels][S::kWidth] = {};
 #pragma unroll 1
   for (typename S::Index member = 0; member < (S::kGrouped ? sizes.group_channels : 1); ++member) {
-#pragma unroll Place::kUnrolledRows
+#pragma unroll(S::kFetchAll ? S::kTapsY : Place::kUnrolledRows)
     for (int tap_y = 0; tap_y < S::kTapsY; ++tap_y) {
+      if constexpr (!S::kFetchAll) {
+        place.template fetch_row<X>(input, member, tap_y, rows[0]);
+        fetch_taps(member, tap_y);
+      }
       Value row[Place::kColumns][S::kWidth];
-      place.template read_row<X>(input, member, tap_y, row);
+      place.template convert_row<X>(input, member, tap_y, rows[tap_y % kHeldRows], row);
       KILN_UNROLL
       for (int tap_x = 0; tap_x < S::kTapsX; ++tap_x) {
         Value weights[S::kWidth];
-        W::value(filter, W::fetch(filter, member, tap_y, tap_x, place.channel), member, tap_y, tap_x,
-                 place.channel, weights);
+        W::value(filter, taps[tap_y % kHeldRows][tap_x], member, tap_y, tap_x, place.channel, weights);
         KILN_UNROLL
         for (int i = 0; i < S::kPixels * S::kWidth; ++i) {
           const int pixel = i / S::kWidth;
@@ -142,7 +190,8 @@ __global__ void __launch_bounds__(S::kThreads)
       }
     }
   }
-  place.template store<E>(epilogue, sums);
+  if constexpr (!S::kFetchAll) place.template fetch_epilogue<E>(epilogue, loaded);
+  if (place.active) place.template store<E>(epilogue, loaded, sums);
 }
 
 }  // namespace kiln::device
