@@ -43,7 +43,13 @@ std::optional<Graph> try_to_lower(const network::Network& network, const GraphSe
                                   const Phase& parent) {
   const Phase phase(parent, "lower the network", 0);
   try {
-    return network::lower(network, lower_options(settings));
+    Graph graph = network::lower(network, lower_options(settings));
+    // A graph has only flattened outputs. An engine that keeps the network also knows which form lists.
+    const auto is_tensor = [](const network::Declaration& output) {
+      return !output.sequence && !output.optional;
+    };
+    if (std::ranges::all_of(network.outputs, is_tensor)) return graph;
+    return std::nullopt;
   } catch (const network::NeedsInputs& reason) {
     log(LogLevel::Info, "the engine will be specialised at its first run: {}", reason.cause());
     return std::nullopt;

@@ -4,7 +4,6 @@
 #include <list>
 #include <mutex>
 
-#include "base/file.h"
 #include "builder/portable.h"
 #include "builder/settings_record.h"
 #include "network/serialize.h"
@@ -14,16 +13,6 @@ namespace {
 
 /// Each holds a copy of the weights on the device.
 constexpr std::size_t kMostVariants = 16;
-
-/// Assumed values end up in a variant's graph, which outlives the caller's memory.
-runtime::NamedTensors copies_of(runtime::NamedTensors inputs) {
-  for (auto& [name, value] : inputs) {
-    const Tensor copy(value.dtype(), value.shape());
-    std::ranges::copy(as_text(value), static_cast<char*>(copy.data()));
-    value = copy;
-  }
-  return inputs;
-}
 
 class NetworkSpecializer : public runtime::Specializer {
  public:
@@ -79,8 +68,7 @@ class NetworkSpecializer : public runtime::Specializer {
 
   Variant build_for(const runtime::NamedTensors& inputs) const {
     const compiler::Phase phase(ProgressMonitor(), "specialise", 0);
-    network::Specialized specialized =
-        network::lower_for(network_, lower_options(settings_), copies_of(inputs));
+    network::Specialized specialized = network::lower_for(network_, lower_options(settings_), inputs);
     runtime::EngineContents contents = blank_;
     contents.graph = make_portable(std::move(specialized.graph), settings_, phase);
     return {std::move(specialized.assumptions),

@@ -69,7 +69,8 @@ struct Specialized {
   Assumptions assumptions;
 };
 
-/// For a network for which lower() throws NeedsInputs. Assumes as little of `inputs` as it can.
+/// For a network for which lower() throws NeedsInputs. Assumes as little of `inputs` as it can, and copies
+/// that.
 Specialized lower_for(const Network& network, const LowerOptions& options, const NamedTensors& inputs);
 
 }  // namespace kiln::network
