@@ -23,8 +23,7 @@ struct Refusal {
 };
 
 constexpr Refusal kRefusals[] = {
-    {"RegexFullMatch StringConcat StringNormalizer StringSplit TfIdfVectorizer",
-     "text processing is not supported"},
+    {"RegexFullMatch StringConcat StringNormalizer StringSplit", "strings are not supported"},
     {"ImageDecoder", "image decoding is not supported"},
     {"ai.onnx.ml", "classical machine learning is not supported"},
     {"ai.onnx.preview", "preview operators are not supported"},
