@@ -22,7 +22,8 @@ constexpr double kTimingSeconds = 10e-3;
 /// The plain candidate is not timed if it is expected to be this many times slower than the best.
 constexpr double kHopelessEstimate = 8;
 /// Nor is a candidate timed again once it has been measured as this many times slower.
-constexpr double kHopelessTime = 1.3;
+constexpr double kCloseTime = 1.4;
+constexpr std::size_t kMostFinalists = 4;
 
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
@@ -145,10 +146,13 @@ void Contest::decide(const CodeStore& code, bool can_load, TestRig* rig) {
   if (entrants.empty()) return;
 
   std::ranges::stable_sort(entrants, {}, &Entrant::seconds);
-  winner_ = entrants.front().candidate;
-  kernel_ = entrants.front().kernel;
-  measured_ = measuring;
-  if (log_level() == LogLevel::Debug && candidates_.size() > 1) report(entrants);
+  for (const Entrant& entrant : entrants) {
+    const bool close =
+        entrant.seconds < kCloseTime * entrants.front().seconds && finalists_.size() < kMostFinalists;
+    if (finalists_.empty() || close)
+      finalists_.push_back({entrant.candidate, entrant.kernel, entrant.seconds});
+  }
+  if (log_level() == LogLevel::Debug && candidates_.size() > 1) report(entrants, measuring);
 }
 
 void Contest::load(Entrant& entrant, const CodeStore& code, bool can_load) const {
@@ -193,7 +197,7 @@ void Contest::race(std::vector<Entrant>& entrants, TestRig& rig) const {
   // The first round also warms up, so it rules out only what is slower by far.
   for (int round = 0; round <= effort_.rounds; ++round) {
     const double fastest = std::ranges::min_element(entrants, {}, &Entrant::seconds)->seconds;
-    const double limit = fastest * (round <= 1 ? kHopelessEstimate : kHopelessTime);
+    const double limit = fastest * (round <= 1 ? kHopelessEstimate : kCloseTime);
     if (std::ranges::count_if(entrants, [&](const Entrant& entrant) { return entrant.seconds <= limit; }) ==
         1)
       break;
@@ -225,11 +229,11 @@ i64 Contest::workspace_bytes(const Bindings& sizes) const {
   return most;
 }
 
-void Contest::report(const std::vector<Entrant>& entrants) const {
+void Contest::report(const std::vector<Entrant>& entrants, bool measured) const {
   std::string text = describe(region_);
   for (const Program& operand : region_.operands) text += fmt::format(" {}", evaluate(operand.shape, sizes_));
   if (!region_.anchor) text += fmt::format(" {}", evaluate(region_.epilogue.shape, sizes_));
-  if (!measured_) return log(LogLevel::Debug, "{}: {}, not measured now", text, winner_->name);
+  if (!measured) return log(LogLevel::Debug, "{}: {}, not measured now", text, winner()->name);
   text += fmt::format(", {} of {} candidates:", entrants.size(), candidates_.size());
   for (const Entrant& entrant : entrants) {
     text += fmt::format("\n  {:>9} us (model {:9.2f})  error {:9}  {}",

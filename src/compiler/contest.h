@@ -15,6 +15,8 @@ struct Effort {
   int rounds = 0;      ///< how often each is timed
   /// Where a plain kernel is expected to take longer even at the smallest sizes, the others go unchecked.
   double check_seconds = 0;
+  /// How long the runners-up of all contests together may be tried in the whole plan.
+  double rehearsal_seconds = 0;
 };
 
 /// The choice of one candidate for one region at one size. The caller compiles the entrants() and calls
@@ -48,9 +50,16 @@ class Contest {
 
   const Region& region() const { return region_; }
   const Bindings& sizes() const { return sizes_; }
-  const Candidate* winner() const { return winner_; }
-  /// The winner, loaded for region().
-  const std::shared_ptr<const Kernel>& kernel() const { return kernel_; }
+  struct Finalist {
+    const Candidate* candidate;
+    std::shared_ptr<const Kernel> kernel;  ///< loaded for region()
+    double seconds;                        ///< infinite if it was not timed
+  };
+  /// The winner, and then the few that were timed as nearly as fast. Empty until there is a winner.
+  const std::vector<Finalist>& finalists() const { return finalists_; }
+  const Candidate* winner() const { return finalists_.empty() ? nullptr : finalists_.front().candidate; }
+  /// Makes that finalist the winner, and lets the others go.
+  void settle_on(std::size_t finalist) { finalists_ = {finalists_[finalist]}; }
 
  private:
   struct Entrant;
@@ -62,7 +71,7 @@ class Contest {
   double expected_seconds(const Candidate& candidate, const Bindings& sizes) const;
   Bindings sizes_for(const Candidate& candidate, double seconds) const;
   i64 workspace_bytes(const Bindings& sizes) const;
-  void report(const std::vector<Entrant>& entrants) const;
+  void report(const std::vector<Entrant>& entrants, bool measured) const;
 
   const Region& region_;
   Bindings sizes_;
@@ -72,9 +81,7 @@ class Contest {
   std::vector<const Candidate*> ranking_;
   Effort effort_;
   const Candidate* favourite_ = nullptr;
-  const Candidate* winner_ = nullptr;
-  std::shared_ptr<const Kernel> kernel_;
-  bool measured_ = false;
+  std::vector<Finalist> finalists_;
 };
 
 /// Names a region in a message: "conv of 'layer1'".

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "compiler/device_memory.h"
-
 namespace kiln::compiler {
 
 Dim footprint(const Region& region) {
@@ -30,23 +28,6 @@ const Winner& StepPlan::winner_for(const Bindings& sizes) const {
   });
   if (nearest.guard.evaluate(sizes)) return nearest;
   return winners.front().guard.evaluate(sizes) ? winners.front() : winners.back();
-}
-
-SizedSegment size_segment(const GraphPlan& graph, const Segment& segment, const Bindings& sizes) {
-  SizedSegment sized;
-  std::vector<i64> bytes;
-  for (const int local : segment.locals) {
-    const Buffer& buffer = graph.schedule.buffers[local];
-    bytes.push_back(bytes_for(buffer.dtype, buffer.size.evaluate(sizes)));
-  }
-  for (const int index : segment.launches) {
-    const StepPlan& step = graph.steps[index];
-    const Winner* winner = step.result_count.evaluate(sizes) > 0 ? &step.winner_for(sizes) : nullptr;
-    sized.winners.push_back(winner);
-    bytes.push_back(winner ? winner->workspace_bytes.evaluate(sizes) : 0);
-  }
-  sized.arena = lay_out_arena(segment, bytes);
-  return sized;
 }
 
 }  // namespace kiln::compiler

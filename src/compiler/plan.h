@@ -53,15 +53,6 @@ struct GraphPlan {
   Bindings typical;
 };
 
-/// A segment at particular sizes.
-struct SizedSegment {
-  /// For each launch; null where there is nothing to compute.
-  std::vector<const Winner*> winners;
-  ArenaLayout arena;
-};
-
-SizedSegment size_segment(const GraphPlan& graph, const Segment& segment, const Bindings& sizes);
-
 struct Plan {
   struct StepRef {
     const GraphPlan* graph;

@@ -131,7 +131,7 @@ Retargeted retarget(const Graph& portable, const std::vector<Bindings>& sizes, c
   }
   phase.step();
 
-  Tuned tuned = tune(planner.jobs(), backend, settings, known, phase);
+  Tuned tuned = tune(plan->root, planner.jobs(), backend, settings, known, phase);
   planner.set_winners(std::move(tuned.winners));
   phase.step();
 

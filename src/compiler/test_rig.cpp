@@ -78,27 +78,25 @@ LaunchTimer TestRig::timer_for(const Kernel& kernel, double expected_seconds) {
 Launch TestRig::launch_of(const Kernel& kernel) {
   for (int buffer = 0; buffer < filled_.size(); ++buffer) {
     if (filled_[buffer] || (region_->buffers[buffer].is_constant() && !kernel.reads(buffer))) continue;
-    fill(buffer);
+    fill(addresses_[buffer], region_->buffers[buffer], sizes_, buffer);
     filled_[buffer] = true;
   }
   queue_->wait();  // a kernel may read weights before what precedes it has finished
   return {.kernel = &kernel, .buffers = addresses_, .workspace = workspace_};
 }
 
-void TestRig::fill(int buffer) {
-  const RegionBuffer& wanted = region_->buffers[buffer];
-  void* address = addresses_[buffer];
-  const i64 bytes = bytes_for(wanted.dtype, wanted.size.evaluate(sizes_));
+void TestRig::fill(void* address, const RegionBuffer& buffer, const Bindings& sizes, int seed) {
+  const i64 bytes = bytes_for(buffer.dtype, buffer.size.evaluate(sizes));
   if (bytes == 0) return;
-  if (wanted.is_constant()) return queue_->copy(address, wanted.constant.data(), wanted.constant.bytes());
+  if (buffer.is_constant()) return queue_->copy(address, buffer.constant.data(), buffer.constant.bytes());
 
   void* block = unwritten_block_.data();
-  if (wanted.read) {
-    Tensor& random = random_blocks_[wanted.dtype];
-    if (!random.data()) random = random_block(wanted.dtype);
-    block = offset_by(random.data(), bytes_for(wanted.dtype, i64{1021} * buffer % kBlockShifts));
+  if (buffer.read) {
+    Tensor& random = random_blocks_[buffer.dtype];
+    if (!random.data()) random = random_block(buffer.dtype);
+    block = offset_by(random.data(), bytes_for(buffer.dtype, i64{1021} * seed % kBlockShifts));
   }
-  i64 done = std::min(bytes, bytes_for(wanted.dtype, kBlockElements));
+  i64 done = std::min(bytes, bytes_for(buffer.dtype, kBlockElements));
   queue_->copy(address, block, done);
   for (; done < bytes; done *= 2)
     queue_->copy(offset_by(address, done), address, std::min(done, bytes - done));

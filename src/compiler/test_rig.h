@@ -20,9 +20,14 @@ class TestRig {
   std::vector<Tensor> results_of(const Kernel& kernel);
   LaunchTimer timer_for(const Kernel& kernel, double expected_seconds);
 
+  Queue& queue() { return *queue_; }
+  /// Gives a buffer its weights, or random values that differ with `seed`, or if it is not read,
+  /// kUnwrittenByte.
+  void fill(void* address, const RegionBuffer& buffer, const Bindings& sizes, int seed);
+
  private:
   Launch launch_of(const Kernel& kernel);
-  void fill(int buffer);
+
   Tensor sample(int buffer);
 
   const Backend& backend_;

@@ -2,25 +2,27 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <cstdlib>
 #include <limits>
 
 #include "base/hash.h"
+#include "base/log.h"
 #include "base/parallel.h"
-#include "compiler/contest.h"
+#include "compiler/choice_cache.h"
+#include "compiler/rehearsal.h"
 #include "compiler/size_rules.h"
 
 namespace kiln::compiler {
 namespace {
 
+constexpr double kAnyTime = std::numeric_limits<double>::infinity();
 constexpr std::array<Effort, kHighestLevel + 1> kEfforts = {{
     {},
     {.candidates = 2, .rounds = 1, .check_seconds = 0.05},
-    {.candidates = 3, .rounds = 2, .check_seconds = 0.1},
-    {.candidates = 5, .rounds = 3, .check_seconds = 0.25},
-    {.candidates = 12, .rounds = 5, .check_seconds = 2},
-    {.candidates = 1000, .rounds = 10, .check_seconds = std::numeric_limits<double>::infinity()},
+    {.candidates = 4, .rounds = 2, .check_seconds = 0.1},
+    {.candidates = 8, .rounds = 3, .check_seconds = 0.25, .rehearsal_seconds = 1.5},
+    {.candidates = 16, .rounds = 5, .check_seconds = 2, .rehearsal_seconds = 10},
+    {.candidates = 1000, .rounds = 10, .check_seconds = kAnyTime, .rehearsal_seconds = kAnyTime},
 }};
 
 /// Another size gets a winner of its own if the region's footprint differs by this factor from all before.
@@ -28,12 +30,16 @@ constexpr double kBucketRatio = 3;
 /// A launch this long fills the device, so what wins it wins larger sizes too.
 constexpr double kSaturatingSeconds = 250e-6;
 
+/// In a longer plan, one kernel's gain is lost in the noise.
+constexpr double kLongestRehearsedSeconds = 4e-3;
+
 /// The jobs that have one region key.
 struct Group {
   std::string key;
   std::vector<int> jobs;
   /// One for each bucket and then one for the fallback; null where none is needed.
   std::vector<std::unique_ptr<Contest>> contests;
+  ChoiceCache::Question question;  ///< of the first contest, if it was measured
 };
 
 bool same_kernel(const Candidate& a, const Candidate& b) {
@@ -61,18 +67,27 @@ class Tuner {
         effort_(effort_of(settings)),
         tactics_(settings.tactics),
         disk_(settings.use_disk_cache ? DiskCache::of_user() : DiskCache()),
-        code_(known.binaries, disk_) {
+        code_(known.binaries, disk_),
+        choices_(backend.info(), settings.timing_cache, disk_),
+        winners_(jobs.size()) {
     if (const char* variable = std::getenv("KILN_TACTICS"); variable && tactics_.empty()) tactics_ = variable;
   }
 
-  Tuned run(const Phase& parent) {
+  Tuned run(const GraphPlan& outermost, const Phase& parent) {
     open_contests(parent);
-    while (decide_contests(parent)) {
-    }
-    return collect(parent);
+    decide_and_load(parent);
+    // A new winner may need a fallback, or do without one.
+    if (rehearse(outermost, parent)) decide_and_load(parent);
+    return {std::move(winners_), section()};
   }
 
  private:
+  void decide_and_load(const Phase& parent) {
+    while (decide_contests(parent)) {
+    }
+    load_winners(parent);
+  }
+
   void open_contests(const Phase& parent) {
     std::map<std::string, int> positions;
     for (int job = 0; job < jobs_.size(); ++job) {
@@ -120,7 +135,7 @@ class Tuner {
       Effort effort = effort_;
       if (slot == fallback) effort.candidates = std::min(effort.candidates, 1);
       contest.set_effort(effort);
-      if (contest.needs_device()) recall(group, contest);
+      if (contest.needs_device()) choices_.recall(contest);
     }
   }
 
@@ -172,51 +187,18 @@ class Tuner {
     });
   }
 
-  // A cached choice is "N name": that candidate was the fastest of the N that the cost model ranks first.
-
-  std::string cache_key(const Group& group, const Contest& contest) const {
-    std::string text = fmt::format("{} on {}: {}", backend_.info().target, backend_.info().name, group.key);
-    for (const Dim& symbol : symbols_of(contest.region())) {
-      text += fmt::format(" {:.0f}", 2 * std::log2(symbol.evaluate(contest.sizes())));
-    }
-    std::vector<const Candidate*> field = contest.ranking();
-    std::ranges::sort(field, {}, &Candidate::name);
-    for (const Candidate* candidate : field) {
-      text += "\n" + candidate->name;
-      for (const CodeSource& source : candidate->sources) text += " " + source.key;
-    }
-    return digest(text);
-  }
-
-  void recall(const Group& group, Contest& contest) const {
-    const std::string key = cache_key(group, contest);
-    const auto accept = [&](const std::optional<std::string>& entry) {
-      if (!entry || std::atoi(entry->c_str()) < contest.shortlist_size()) return false;
-      const Candidate* winner = contest.find(entry->substr(entry->find(' ') + 1));
-      if (!winner) return false;
-      contest.favour(*winner);
-      if (settings_.timing_cache) settings_.timing_cache->insert(key, *entry);
-      return true;
-    };
-    if (settings_.timing_cache && accept(settings_.timing_cache->find(key))) return;
-    accept(disk_.find("choice " + key));
-  }
-
-  void measure(const Group& group, Contest& contest) {
+  void measure(Group& group, Contest& contest) {
     if (!rig_) rig_.emplace(backend_);
-    const std::string key = cache_key(group, contest);
-    const int tried = contest.shortlist_size();
+    const ChoiceCache::Question question = choices_.question_of(contest);
     contest.decide(code_, true, &*rig_);
-    if (!contest.winner()) return;
-    const std::string entry = fmt::format("{} {}", tried, contest.winner()->name);
-    if (settings_.timing_cache) settings_.timing_cache->insert(key, entry);
-    disk_.insert("choice " + key, entry);
+    if (contest.winner()) choices_.record(question, *contest.winner());
+    if (&contest == group.contests.front().get()) group.question = question;
   }
 
   /// One round for each contest that has no winner. False if there was none.
   bool decide_contests(const Phase& parent) {
     std::vector<const Candidate*> entrants;
-    std::vector<std::pair<const Group*, Contest*>> measured;
+    std::vector<std::pair<Group*, Contest*>> measured;
     std::vector<Contest*> unmeasured;
     for (Group& group : groups_) {
       if (const Contest& first = *group.contests.front(); first.winner()) {
@@ -252,47 +234,124 @@ class Tuner {
     return true;
   }
 
+  Winner loaded(const Contest& contest, const Contest::Finalist& finalist, const Region& region) const {
+    const Candidate& candidate = *finalist.candidate;
+    Winner winner{candidate.name, candidate.guard, candidate.workspace_bytes, finalist.kernel};
+    if (winner.kernel && &region != &contest.region())
+      winner.kernel = candidate.load(region, code_.binaries());
+    return winner;
+  }
+
   std::vector<Winner> winners_of(const Group& group, const Region& region) const {
     std::vector<Winner> winners;
     std::vector<const Candidate*> chosen;
     for (const std::unique_ptr<Contest>& contest : group.contests) {
       if (!contest) continue;
-      const Candidate& candidate = *contest->winner();
-      Winner winner{candidate.name, candidate.guard, candidate.workspace_bytes, contest->kernel()};
-      if (contest != group.contests.back()) winner.footprint = footprint(region).evaluate(contest->sizes());
       const auto twin = std::ranges::find_if(
-          chosen, [&](const Candidate* other) { return same_kernel(*other, candidate); });
-      if (twin != chosen.end()) {
-        winner.kernel = winners[twin - chosen.begin()].kernel;
-      } else if (winner.kernel && &region != &contest->region()) {
-        winner.kernel = candidate.load(region, code_.binaries());
-      }
+          chosen, [&](const Candidate* other) { return same_kernel(*other, *contest->winner()); });
+      Winner winner = twin == chosen.end() ? loaded(*contest, contest->finalists().front(), region)
+                                           : winners[twin - chosen.begin()];
+      winner.footprint = contest == group.contests.back() ? 0 : footprint(region).evaluate(contest->sizes());
       winners.push_back(std::move(winner));
-      chosen.push_back(&candidate);
+      chosen.push_back(contest->winner());
     }
     return winners;
   }
 
-  Tuned collect(const Phase& parent) {
-    rig_.reset();
-    Tuned tuned{std::vector<std::vector<Winner>>(jobs_.size()), {backend_.info().target}};
-    std::vector<const Group*> group_of(jobs_.size());
+  /// For the jobs that have none.
+  void load_winners(const Phase& parent) {
+    std::vector<std::pair<const Group*, int>> pending;
     for (const Group& group : groups_) {
-      for (const int job : group.jobs) group_of[job] = &group;
+      for (const int job : group.jobs) {
+        if (winners_[job].empty()) pending.emplace_back(&group, job);
+      }
+    }
+    Phase phase(parent, "load kernels", std::ssize(pending));
+    parallel_jobs(std::ssize(pending), [&](i64 i) {
+      const auto [group, job] = pending[i];
+      winners_[job] = winners_of(*group, *jobs_[job].region);
+      phase.step();
+    });
+  }
+
+  /// The groups whose runners-up are worth trying among the first `launches` jobs, those with most to gain
+  /// first.
+  std::vector<Group*> rehearsal_order(i64 launches) {
+    std::vector<Group*> order;
+    double plan_seconds = 0;
+    const auto count = [&](const Group* group) {
+      return static_cast<double>(std::ranges::lower_bound(group->jobs, launches) - group->jobs.begin());
+    };
+    const auto best = [](const Group* group) { return group->contests.front()->finalists().front(); };
+    for (Group& group : groups_) {
+      plan_seconds += count(&group) * best(&group).candidate->estimated_seconds;
+      const bool has_rivals = group.contests.front()->finalists().size() > 1;
+      if (count(&group) > 0 && has_rivals && best(&group).seconds < kSaturatingSeconds)
+        order.push_back(&group);
+    }
+    if (launches < 2 || plan_seconds > kLongestRehearsedSeconds) return {};
+    const TuningSizes& sizes = *jobs_.front().sizes;
+    if (!all_hold(sizes.conditions, sizes.buckets.front())) return {};
+    std::ranges::stable_sort(order, std::greater(),
+                             [&](const Group* group) { return count(group) * best(group).seconds; });
+    return order;
+  }
+
+  /// Takes their winners from the jobs for which it finds a better one. False if there are none.
+  bool rehearse(const GraphPlan& graph, const Phase& parent) {
+    const i64 launches = std::ssize(graph.memory.segments.front().launches);
+    const std::vector<Group*> order = rehearsal_order(launches);
+    if (effort_.rehearsal_seconds == 0 || order.empty()) return false;
+    Phase phase(parent, "time kernels in place", std::ssize(order));
+    const auto start = std::chrono::steady_clock::now();
+    Lineup lineup;
+    for (int job = 0; job < launches; ++job) lineup.push_back(winners_[job].front());
+    try {
+      Rehearsal rehearsal(graph, backend_, *rig_);
+      for (Group* group : order) {
+        const std::chrono::duration<double> spent = std::chrono::steady_clock::now() - start;
+        if (spent.count() < effort_.rehearsal_seconds) try_runners_up(*group, rehearsal, lineup);
+        phase.step();
+      }
+    } catch (const Cancelled&) {
+      throw;
+    } catch (const Error& error) {  // it takes memory that the engine itself may never need
+      log(LogLevel::Warning, "kernels were timed only one by one: {}", error.cause());
+    }
+    return std::ranges::any_of(winners_, &std::vector<Winner>::empty);
+  }
+
+  void try_runners_up(Group& group, Rehearsal& rehearsal, Lineup& lineup) {
+    Contest& contest = *group.contests.front();
+    std::vector<Lineup> lineups(contest.finalists().size(), lineup);
+    const i64 jobs = std::ranges::lower_bound(group.jobs, std::ssize(lineup)) - group.jobs.begin();
+    parallel_jobs((std::ssize(lineups) - 1) * jobs, [&](i64 i) {
+      const i64 finalist = 1 + i / jobs;
+      const int job = group.jobs[i % jobs];
+      lineups[finalist][job] = loaded(contest, contest.finalists()[finalist], *jobs_[job].region);
+    });
+    log(LogLevel::Debug, "in place, for the {}:", describe(contest.region()));
+    const std::size_t fastest = rehearsal.fastest_of(lineups);
+    contest.settle_on(fastest);
+    if (fastest == 0) return;
+    log(LogLevel::Debug, "  {} wins instead", contest.winner()->name);
+    choices_.record(group.question, *contest.winner());
+    lineup = std::move(lineups[fastest]);
+    for (const int job : group.jobs) winners_[job].clear();
+  }
+
+  TargetSection section() const {
+    TargetSection section{backend_.info().target};
+    for (const Group& group : groups_) {
       for (const std::unique_ptr<Contest>& contest : group.contests) {
-        tuned.section.choices[group.key].push_back(contest ? contest->winner()->name : "");
+        section.choices[group.key].push_back(contest ? contest->winner()->name : "");
         if (!contest) continue;
         for (const CodeSource& source : contest->winner()->sources) {
-          tuned.section.binaries.emplace(source.key, code_.binaries().at(source.key));
+          section.binaries.emplace(source.key, code_.binaries().at(source.key));
         }
       }
     }
-    Phase phase(parent, "load kernels", std::ssize(jobs_));
-    parallel_jobs(std::ssize(jobs_), [&](i64 job) {
-      tuned.winners[job] = winners_of(*group_of[job], *jobs_[job].region);
-      phase.step();
-    });
-    return tuned;
+    return section;
   }
 
   const std::vector<TuningJob>& jobs_;
@@ -303,15 +362,17 @@ class Tuner {
   std::string tactics_;
   DiskCache disk_;
   CodeStore code_;
+  ChoiceCache choices_;
   std::optional<TestRig> rig_;
   std::vector<Group> groups_;
+  std::vector<std::vector<Winner>> winners_;  ///< by job
 };
 
 }  // namespace
 
-Tuned tune(const std::vector<TuningJob>& jobs, const Backend& backend, const TuneSettings& settings,
-           const TargetSection& known, const Phase& parent) {
-  return Tuner(jobs, backend, settings, known).run(parent);
+Tuned tune(const GraphPlan& outermost, const std::vector<TuningJob>& jobs, const Backend& backend,
+           const TuneSettings& settings, const TargetSection& known, const Phase& parent) {
+  return Tuner(jobs, backend, settings, known).run(outermost, parent);
 }
 
 }  // namespace kiln::compiler

@@ -32,8 +32,8 @@ struct Tuned {
   TargetSection section;
 };
 
-/// What `known` holds is taken as it is.
-Tuned tune(const std::vector<TuningJob>& jobs, const Backend& backend, const TuneSettings& settings,
-           const TargetSection& known, const Phase& parent);
+/// The jobs start with the first segment of the `outermost` graph. What `known` holds is taken as it is.
+Tuned tune(const GraphPlan& outermost, const std::vector<TuningJob>& jobs, const Backend& backend,
+           const TuneSettings& settings, const TargetSection& known, const Phase& parent);
 
 }  // namespace kiln::compiler

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "compiler/launches.h"
 #include "compiler/retarget.h"
 #include "compiler/size_rules.h"
 #include "runtime/input_shapes.h"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/launches.h"
 #include "ir/ops.h"
 #include "runtime/control.h"
 
@@ -24,34 +25,6 @@ struct GraphRunner::SegmentState {
 
   std::unique_ptr<ControlRunner> control;
 };
-
-namespace {
-
-/// Fills in all but the addresses. A launch that would wait for one with nothing to do waits for what that
-/// would.
-void list_launches(const compiler::GraphPlan& plan, const Segment& segment,
-                   const compiler::SizedSegment& sized, std::vector<Launch>& launches) {
-  launches.resize(sized.winners.size() - std::ranges::count(sized.winners, nullptr));
-  std::vector<int> positions(sized.winners.size());
-  std::vector<std::vector<int>> passed_on(sized.winners.size());
-  int count = 0;
-  for (std::size_t i = 0; i < sized.winners.size(); ++i) {
-    std::vector<int>& after = sized.winners[i] ? launches[count].after : passed_on[i];
-    after.clear();
-    for (const int earlier : segment.after[i]) {
-      if (sized.winners[earlier]) after.push_back(positions[earlier]);
-      after.insert(after.end(), passed_on[earlier].begin(), passed_on[earlier].end());
-    }
-    std::ranges::sort(after);
-    after.erase(std::ranges::unique(after).begin(), after.end());
-    if (!sized.winners[i]) continue;
-    launches[count].kernel = sized.winners[i]->kernel.get();
-    launches[count].id = plan.steps[segment.launches[i]].id;
-    positions[i] = count++;
-  }
-}
-
-}  // namespace
 
 GraphRunner::GraphRunner(const compiler::GraphPlan& plan, Workspace& workspace)
     : plan_(plan),
@@ -97,7 +70,7 @@ void GraphRunner::resize(const Segment& segment, SegmentState& state, const Bind
   state.sizes.reset();
   state.bound = false;
   state.sized = compiler::size_segment(plan_, segment, sizes);
-  list_launches(plan_, segment, state.sized, state.launches);
+  compiler::list_launches(plan_, segment, state.sized, state.launches);
   state.to_place.clear();
   for (const int index : segment.first_used) {
     const Buffer& buffer = schedule.buffers[index];
@@ -122,20 +95,8 @@ void GraphRunner::launch(const Segment& segment, SegmentState& state) {
 
 void GraphRunner::bind(const Segment& segment, SegmentState& state, void* arena) {
   const auto address_of = [&](int buffer) { return addresses_[buffer]; };
-  const auto block = [&](std::size_t index) {
-    return compiler::offset_by(arena, state.sized.arena.offsets[index]);
-  };
-  for (std::size_t i = 0; i < segment.locals.size(); ++i) addresses_[segment.locals[i]] = block(i);
-  auto launch = state.launches.begin();
-  for (std::size_t i = 0; i < segment.launches.size(); ++i) {
-    if (!state.sized.winners[i]) continue;
-    const std::vector<int>& buffers = plan_.schedule.steps[segment.launches[i]].buffers;
-    launch->buffers.resize(buffers.size());
-    std::ranges::transform(buffers, launch->buffers.begin(), address_of);
-    launch->workspace = block(segment.locals.size() + i);
-    ++launch;
-  }
   state.bound = false;
+  compiler::address_launches(plan_, segment, state.sized, arena, addresses_, state.launches);
   if (!state.batch) state.batch = workspace_.queue().new_batch();
   state.batch->bind(state.launches, *state.sizes);
   state.external.resize(segment.external.size());

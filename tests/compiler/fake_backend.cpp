@@ -42,7 +42,8 @@ class FakeQueue : public Queue {
       sizes_ = sizes;
     }
     void run() override {
-      for (const Launch& launch : launches_) queue_.negate(launch, sizes_);
+      for (const Launch& launch : launches_)
+        queue_.negate(launch, sizes_, launch.kernel != launches_.front().kernel);
     }
 
    private:
@@ -51,7 +52,7 @@ class FakeQueue : public Queue {
     Bindings sizes_;
   };
 
-  void negate(const Launch& launch, const Bindings& sizes) {
+  void negate(const Launch& launch, const Bindings& sizes, bool after_another) {
     const auto& kernel = dynamic_cast<const FakeKernel&>(*launch.kernel);
     const FakeCandidate& traits = kernel.traits;
     require(traits.flaw != Flaw::FailsToLaunch, "too many threads");
@@ -63,6 +64,7 @@ class FakeQueue : public Queue {
                    [&](float x) { return x * factor; });
     std::memset(launch.workspace, 1, size * traits.workspace_each);
     clock_ += traits.seconds + traits.seconds_each * static_cast<double>(size);
+    if (after_another) clock_ += traits.seconds_after_another;
     backend_.launches.push_back({traits.name, size});
   }
 

@@ -104,18 +104,43 @@ TEST(Tuner, RunsNothingWhereThereIsNoChoiceOrNoDevice) {
 }
 
 TEST(Tuner, TunesEqualRegionsOnceAndCompilesEqualSourcesOnce) {
+  const TuneSettings one_by_one{.level = 2, .use_disk_cache = false};
   const auto one = fake(kMisjudged);
-  winner(one);
+  winner(one, one_by_one);
   const auto equal = fake(kMisjudged);
   engine_of(parse_graph("input %x: f32[4096]  input %y: f32[4096]  output neg(%x)  output neg(%y)"), equal,
-            kUncached);
+            one_by_one);
   EXPECT_EQ(equal->launches.size(), one->launches.size());
 
   const auto unequal = fake(kMisjudged);
   engine_of(parse_graph("input %x: f32[4096]  input %y: f32[99]  output neg(%x)  output neg(%y)"), unequal,
-            kUncached);
+            one_by_one);
   EXPECT_EQ(unequal->launches.size(), 2 * one->launches.size());
   EXPECT_EQ(unequal->compilations, one->compilations);
+}
+
+TEST(Tuner, ARunnerUpWinsIfItIsFasterAmongItsNeighbours) {
+  const ScratchFolder folder;
+  const ScopedVariable variable("KILN_CACHE_DIR", folder.path());
+  const std::vector<FakeCandidate> candidates = {
+      {.name = "loner", .seconds = 5e-6, .seconds_after_another = 3e-6},
+      {.name = "mixer", .seconds = 6e-6, .multiple = 2}};
+  const auto build = [&](const std::shared_ptr<FakeBackend>& backend, const TuneSettings& settings) {
+    return engine_of(parse_graph("input %x: f32[n]  input %y: f32[n]  output neg(%x)  output neg(%y)"),
+                     backend, settings);
+  };
+  EXPECT_EQ(build(fake(candidates), {.level = 2, .use_disk_cache = false})->layers().at(1).tactic, "loner");
+
+  const auto backend = fake(candidates);
+  runtime::Context context(build(backend, {}));
+  for (const auto& [n, name] : {std::pair(128, "mixer"), {127, "loner"}}) {
+    EXPECT_TRUE(matches_interpreter(context, random_inputs(context.engine().graph(), {{"n", n}})));
+    EXPECT_EQ(backend->launches.back().name, name);
+  }
+  const auto again = fake(candidates);
+  EXPECT_EQ(build(again, {})->contents().sections.at(0).choices,
+            context.engine().contents().sections.at(0).choices);
+  EXPECT_TRUE(again->launches.empty());
 }
 
 TEST(Tuner, KeepsAFallbackBehindAGuardedWinner) {
