@@ -72,7 +72,11 @@ def seeded_inputs(session: onnxruntime.InferenceSession, settings: str) -> Input
 
 def openvino_runner(path: str, inputs: Inputs, threads: int) -> Runner | None:
     openvino = importlib.import_module("openvino")
-    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "ENABLE_CPU_PINNING": False}
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "INFERENCE_NUM_THREADS": threads,
+        "ENABLE_CPU_PINNING": False,
+    }
     try:
         model = openvino.Core().read_model(path)
         model.reshape({name: list(value.shape) for name, value in inputs.items()})
@@ -98,7 +102,9 @@ def median_times(runners: dict[str, Runner], options: argparse.Namespace) -> dic
 
 
 def relative_error(got: list[np.ndarray], want: list[np.ndarray]) -> float:
-    flat_got, flat_want = (np.concatenate([x.ravel() for x in side], dtype=np.float64) for side in (got, want))
+    flat_got, flat_want = (
+        np.concatenate([x.ravel() for x in side], dtype=np.float64) for side in (got, want)
+    )
     return float(np.linalg.norm(flat_got - flat_want) / np.linalg.norm(flat_want))
 
 
@@ -138,7 +144,9 @@ def compare(model: str, options: argparse.Namespace) -> float | None:
     times = median_times(runners, options)
     ratio = times["onnxruntime"] / times["kiln"] if error <= ERROR_LIMIT else None
     cells = [f"{Path(path).stem} {settings}".strip()]
-    cells += [f"{times[name] * 1e3:.4g}" if name in times else "-" for name in ("kiln", "onnxruntime", "openvino")]
+    cells += [
+        f"{times[name] * 1e3:.4g}" if name in times else "-" for name in ("kiln", "onnxruntime", "openvino")
+    ]
     cells += [f"{ratio:.2f}" if ratio else "WRONG", f"{error:.0e}", f"{build_seconds:.2f}"]
     print(f"| {' | '.join(cells)} |", flush=True)
     if options.profile:

@@ -8,12 +8,18 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from workloads import WORKLOADS, export
+from catalog import WORKLOADS
+from onnx_module import OnnxWorkload
+from workloads import export
 
 
 def main(name: str, folder: Path) -> None:
-    export(WORKLOADS[name], folder / "model.onnx")
-    model, inputs = WORKLOADS[name].make()
+    workload = WORKLOADS[name]
+    if isinstance(workload, OnnxWorkload):
+        workload.export(folder / "model.onnx")
+    else:
+        export(workload, folder / "model.onnx")
+    model, inputs = workload.make()
     np.savez(folder / "inputs.npz", *(x.numpy() for x in inputs))
 
     torch.backends.cudnn.allow_tf32 = False

@@ -23,7 +23,7 @@ from typing import Any
 import numpy as np
 
 from table import Result, header, row, table
-from targets import TARGETS
+from targets import MAIN_TARGETS, TARGETS
 
 HERE = Path(__file__).resolve().parent
 CORES = len(os.sched_getaffinity(0))
@@ -42,7 +42,7 @@ def parse_options() -> argparse.Namespace:
         "patterns",
         nargs="*",
         metavar="WORKLOAD",
-        help=f"names or wildcards; by default all:\n{list(TARGETS)}",
+        help=f"names or wildcards; by default the first twelve of:\n{list(TARGETS)}",
     )
     add("--device", default="cuda", help="cuda (the default), or cpu, which implies --fp32")
     add("--fp32", action="store_true", help="fp32 with TF32, not fp16 with fp16 inputs and outputs")
@@ -72,7 +72,7 @@ def parse_options() -> argparse.Namespace:
     if options.kiln is None:
         parser.error("the kiln command was not found; run make first")
     options.names = []
-    for pattern in options.patterns or ["*"]:
+    for pattern in options.patterns or MAIN_TARGETS:
         matches = [name for name in TARGETS if fnmatch(name, pattern)]
         if not matches:
             parser.error(f"no workload matches {pattern}; there are {', '.join(TARGETS)}")

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 class Target:
     """Milliseconds on an H100 80GB. The peer is the fastest of PyTorch 2.11's modes."""
 
-    peer_fp16: float
-    goal_fp16: float
+    peer_fp16: float | None = None
+    goal_fp16: float | None = None
     peer_fp32: float | None = None
     error_limit: float = 0.005
 
 
-TARGETS = {
+MAIN_TARGETS = {
     "compact-1080p": Target(9.22, 4.3, 18.6),
     "upconv7-1080p": Target(8.38, 4.2),
     "drunet-1080p": Target(22.68, 14.5),
@@ -27,4 +27,11 @@ TARGETS = {
     "vit-b32": Target(3.29, 2.1),
     "bert-b1": Target(0.424, 0.21, 0.714),
     "bert-b32": Target(1.79, 1.3, 4.13),
+}
+
+# Run only when named.
+TARGETS = MAIN_TARGETS | {
+    f"{name}-{size}": Target()
+    for name in ("flow", "gated-unet", "window-attention", "temporalfix")
+    for size in ("480p", "4k")
 }
