@@ -144,9 +144,9 @@ std::string serialize(const Network& network, std::vector<Tensor>& tensors) {
 Network deserialize(std::string_view bytes, const std::vector<Tensor>& tensors) {
   constexpr std::size_t kDeepest = 1024;
   const std::vector<std::uint8_t> aligned(bytes.begin(), bytes.end());
-  std::vector<std::uint8_t> visited;
+  // With a record of what it has seen, the verifier would count each repeated string as a level of nesting.
   require_intact(
-      flexbuffers::Verifier(aligned.data(), aligned.size(), &visited, true, kDeepest).VerifyBuffer());
+      flexbuffers::Verifier(aligned.data(), aligned.size(), nullptr, true, kDeepest).VerifyBuffer());
   Network network;
   Reader(tensors).read(flexbuffers::GetRoot(aligned), network);
   return network;
