@@ -1,5 +1,7 @@
 #include "kiln/tensor.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
@@ -11,6 +13,15 @@ namespace kiln {
 namespace {
 
 constexpr std::size_t kAlignment = 64;
+
+/// Filling a large tensor costs more in page faults than in writing, unless its pages are huge.
+void* allocate(std::size_t bytes) {
+  constexpr std::size_t kHugePage = std::size_t{2} << 20;
+  if (bytes < 2 * kHugePage) return std::aligned_alloc(kAlignment, (bytes / kAlignment + 1) * kAlignment);
+  void* memory = std::aligned_alloc(kHugePage, (bytes / kHugePage + 1) * kHugePage);
+  if (memory) madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  return memory;
+}
 
 i64 count_elements(const Extents& shape) {
   constexpr i64 kMost = i64{1} << 56;
@@ -39,7 +50,7 @@ void convert_elements(From /*from*/, const Tensor& source, To /*to*/, const Tens
 }  // namespace
 
 Tensor::Tensor(DType dtype, Extents shape) : Tensor(dtype, std::move(shape), nullptr) {
-  data_.reset(std::aligned_alloc(kAlignment, (bytes() / kAlignment + 1) * kAlignment), std::free);
+  data_.reset(allocate(bytes()), std::free);
   require(data_ != nullptr, "out of host memory: a tensor of shape {} needs {} bytes", shape_, bytes());
 }
 
