@@ -111,7 +111,7 @@ def relative_error(got: list[np.ndarray], want: list[np.ndarray]) -> float:
 def print_profile(engine: kiln.Engine, inputs: Inputs) -> None:
     groups = defaultdict(list)
     for timed in engine.context().profile(inputs):
-        groups[timed.layer.tactic, timed.flops, timed.bytes].append(timed)
+        groups[timed.layer.tactic, timed.layer.flops, timed.layer.bytes].append(timed)
     totals = {key: sum(timed.seconds for timed in group) for key, group in groups.items()}
     for key in sorted(totals, key=totals.__getitem__, reverse=True)[:12]:
         (tactic, flops, size), count = key, len(groups[key])

@@ -4,6 +4,7 @@
 
 #include "backends/cpu/tactics/onednn.h"
 #include "backends/cpu/threads.h"
+#include "backends/cpu/widen.h"
 #include "base/dispatch.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
@@ -14,7 +15,6 @@ namespace {
 using passes::Replacement;
 using passes::Rewriter;
 
-bool is_half(Value value) { return value.dtype() == DType::F16 || value.dtype() == DType::BF16; }
 bool is_narrow(Value value) { return value.dtype() != compute_type(value.dtype()); }
 
 Replacement mark_for_onednn(Rewriter& rw, const Node& node) {
@@ -50,34 +50,6 @@ Replacement multiply_bytes_as_floats(Rewriter& rw, const Node& node) {
   return total;
 }
 
-/// The node on wider operands, with its results cast back.
-std::vector<Value> on_wider_operands(Rewriter& rw, const Node& node, std::vector<Value> operands) {
-  Attrs attrs = node.attrs;
-  if (attrs.has("dtype") && is_half(node.result())) attrs.set({"dtype", DType::F32});
-  std::vector<Value> results = rw.emit(*node.op, std::move(operands), attrs).results();
-  for (int i = 0; i < results.size(); ++i) results[i] = rw.cast(results[i], node.types[i].dtype);
-  return results;
-}
-
-/// Each op leaves a cast back to the narrow type behind, which the next one looks through. The casts that the
-/// model itself asks for still round.
-Replacement widen_halves(Rewriter& rw, const Node& node) {
-  if (std::ranges::none_of(node.inputs, is_half) || node.op->op_class == OpClass::Control ||
-      node.is(ops::kBitcast)) {
-    return {};
-  }
-  std::vector<Value> operands = node.inputs;
-  for (int i = 0; i < operands.size(); ++i) {
-    if (!is_half(operands[i]) || node.attrs.has(kOnOnednn)) continue;
-    const Node& source = *rw.original().inputs[i].node;
-    const Node* cast = operands[i].made_by(ops::kCast);
-    const bool must_round = source.is(ops::kCast) && !source.narrowed;
-    operands[i] = rw.cast(cast && !must_round ? cast->inputs[0] : operands[i], DType::F32);
-  }
-  if (node.is(ops::kCast)) return rw.cast(operands[0], node.types[0].dtype);
-  return on_wider_operands(rw, node, std::move(operands));
-}
-
 /// For the kernels that read or write memory themselves, and only in compute types.
 Replacement widen_narrow_operands(Rewriter& rw, const Node& node) {
   const Tactic* tactic = tactic_for(node);
@@ -90,7 +62,9 @@ Replacement widen_narrow_operands(Rewriter& rw, const Node& node) {
                          : rw.cast(operands[i], compute_type(operands[i].dtype()));
   }
   if (operands == node.inputs) return {};
-  return on_wider_operands(rw, node, std::move(operands));
+  Attrs attrs = node.attrs;
+  if (attrs.has("dtype")) attrs.set({"dtype", DType::F32});
+  return rw.cast(rw.emit(*node.op, std::move(operands), attrs).result(), node.types[0].dtype);
 }
 
 }  // namespace
@@ -98,7 +72,7 @@ Replacement widen_narrow_operands(Rewriter& rw, const Node& node) {
 Graph prepare(const Graph& graph, bool emulate_narrow) {
   Graph result = passes::rewrite_once(graph, {mark_for_onednn, multiply_bytes_as_floats});
   result = passes::expand(result, [](const Node& node) { return !tactic_for(node); });
-  if (!emulate_narrow) result = passes::rewrite_once(result, {widen_halves});
+  if (!emulate_narrow) result = widen_halves(result);
   return passes::fold_weights(passes::rewrite_once(result, {widen_narrow_operands}));
 }
 

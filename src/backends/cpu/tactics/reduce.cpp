@@ -33,6 +33,11 @@ struct ReducedAxes {
       (is_reduced ? reduced : kept).push_back(axis);
       if (operand.shape[axis].evaluate(typical) > 1) along_rows = is_reduced;
     }
+    // Rows that leave most of a vector empty are better turned into columns.
+    constexpr i64 kShortestRow = 8;
+    Dim length = 1;
+    for (const i64 axis : reduced) length *= operand.shape[axis];
+    if (length.bounds().high < kShortestRow) along_rows = false;
   }
 
   MatrixAxes matrix() const { return along_rows ? MatrixAxes{kept, reduced} : MatrixAxes{reduced, kept}; }

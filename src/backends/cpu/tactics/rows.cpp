@@ -17,6 +17,8 @@ namespace {
 constexpr i64 kTileElements = 4096;
 /// Rows that interleave in memory are read together, so that whole cache lines are used.
 constexpr i64 kInterleavedRows = 16;
+/// Shorter rows leave most of a vector empty. Reductions work across rows instead.
+constexpr i64 kShortestRow = 8;
 /// Longer rows leave the cache, and are too few to share among threads. Reductions do better there.
 constexpr i64 kLongestNormalizedRow = 16384;
 
@@ -135,10 +137,14 @@ class RowKernel : public HostKernel {
   std::size_t bytes_;
 };
 
+bool takes_softmax(const Node& node) {
+  return computes_in_f32(node) && node.inputs[0].dim(node.attrs.integer("axis")).bounds().high >= kShortestRow;
+}
+
 bool takes_normalize(const Node& node) {
   Dim length = 1;
   for (const i64 axis : node.attrs.integers("axes")) length *= node.inputs[0].dim(axis);
-  return computes_in_f32(node) && length.bounds().high <= kLongestNormalizedRow;
+  return computes_in_f32(node) && length.bounds().high >= kShortestRow && length.bounds().high <= kLongestNormalizedRow;
 }
 
 }  // namespace
@@ -149,7 +155,7 @@ const Tactic kScanTactic{
 const Tactic kArgsortTactic{
     .choose = [](const Region&, const Bindings&) { return choice_of<RowKernel<argsort_op>>("argsort"); }};
 
-const Tactic kSoftmaxTactic{.takes = computes_in_f32, .choose = [](const Region&, const Bindings&) {
+const Tactic kSoftmaxTactic{.takes = takes_softmax, .choose = [](const Region&, const Bindings&) {
                               return choice_of<RowKernel<softmax_op>>("softmax");
                             }};
 
