@@ -52,11 +52,29 @@ TEST(CpuAxes, WholeRows) {
       {"input %x: f32[5, m, 7] output normalize(%x, axes=[0, 2], epsilon=1e-5, center=0)", "normalize",
        kMatrices},
       {"input %x: f32[m, n] output normalize(%x, axes=[1], epsilon=1e-2, center=1)", "reduce", kMatrices},
-      {"input %x: f32[m, n] output scan(%x, axis=1, combine=add)", "scan", kMatrices},
-      {"input %x: i8[m, n] output neg(scan(%x, axis=0, combine=max))", "scan", kMatrices},
+      {"input %x: f32[m, n] output scan(%x, axis=1, combine=add)", "scan rows", kMatrices},
+      {"input %x: f32[2, m, n] output scan(%x, axis=1, combine=add)", "scan columns", kMatrices},
+      {"input %x: f32[m, n] output scan(%x, axis=1, combine=min)", "scan rows", kMatrices},
+      {"input %x: i8[m, n] output neg(scan(%x, axis=0, combine=max))", "scan columns", kMatrices},
       {"input %x: f32[m, n] output argsort(%x, axis=1, descending=0)", "argsort", kMatrices},
       {"input %x: i8[m, n] output argsort(%x, axis=0, descending=1)", "argsort", kMatrices},
       {"input %x: i64[m, n] output argsort(%x, axis=1, descending=1)", "argsort", kMatrices},
+  });
+}
+
+TEST(CpuAxes, Selections) {
+  const std::vector<Sizes> rows{{{"m", 0}, {"n", 9}}, {{"m", 1}, {"n", 9}}, {{"m", 19}, {"n", 700}}};
+  expect_agreement({
+      {"input %x: f32[m, n] %v, %i = top_k(%x, axis=1, k=5, largest=1) output %v output %i", "argsort", rows},
+      {"input %x: i8[n, m] %v, %i = top_k(%x, axis=0, k=n-1, largest=0) output %v output %i", "argsort",
+       rows},
+      {"input %x: i64[m, n] %v, %i = top_k(%x, axis=1, k=1, largest=0) output %i", "argsort", rows},
+      {"input %x: f32[m, n] %v, %i = top_k(%x, axis=1, k=1, largest=1) output %v output %i", "reduce", rows},
+      {"input %low: f32[2, n, 2] input %size: f32[2, n, 2] input %score: f32[2, m, n]"
+       " output nms(concat(%low, add(%low, abs(%size)), axis=2), round(mul(%score, 9)), less(-0.5, %score), "
+       "i64[]{20}, f32[]{0.2})",
+       "nms",
+       {{{"m", 0}, {"n", 9}}, {{"m", 1}, {"n", 0}}, {{"m", 2}, {"n", 9}}, {{"m", 3}, {"n", 60}}}},
   });
 }
 
@@ -68,8 +86,9 @@ TEST(CpuAxes, NansAndInfinities) {
                  {1, -kNan, 2, -kInfinity, -kInfinity, -kInfinity, 0, -0., kInfinity, -kInfinity, 3, 3});
   for (const std::string_view call :
        {"reduce(%x, axes=[1], combine=max)", "reduce(%x, axes=[0], combine=min)", "softmax(%x, axis=1)",
-        "argsort(%x, axis=1, descending=0)", "argsort(cast(%x, dtype=f64), axis=1, descending=1)",
-        "scan(%x, axis=0, combine=max)"}) {
+        "softmax(concat(%x, %x, %x, axis=1), axis=1)",
+        "reduce(concat(%x, %x, %x, axis=1), axes=[1], combine=max)", "argsort(%x, axis=1, descending=0)",
+        "argsort(cast(%x, dtype=f64), axis=1, descending=1)", "scan(%x, axis=0, combine=max)"}) {
     const Graph graph = parse_graph(fmt::format("input %x: f32[4, 3] output {}", call));
     EXPECT_TRUE(tensors_match(run_on_cpu(graph, {x}).outputs, reference::interpret(graph, {x}))) << call;
   }

@@ -6,6 +6,7 @@
 #include "backends/cpu/threads.h"
 #include "backends/cpu/widen.h"
 #include "base/dispatch.h"
+#include "ir/layer_ops.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
 
@@ -50,6 +51,16 @@ Replacement multiply_bytes_as_floats(Rewriter& rw, const Node& node) {
   return total;
 }
 
+/// The definition sorts whole rows, unless it wants only the greatest value.
+Replacement select_top_k(Rewriter& rw, const Node& node) {
+  if (!node.is(ops::kTopK) || (node.attrs.dim("k") == 1 && node.attrs.flag("largest"))) return {};
+  const i64 axis = node.attrs.integer("axis");
+  const Attrs attrs{
+      {"axis", axis}, {"descending", node.attrs.flag("largest")}, {"count", node.attrs.dim("k")}};
+  const Value positions = rw.emit(kPartialArgsort, node.inputs, attrs).result();
+  return std::vector{rw.take_along(node.inputs[0], positions, axis), positions};
+}
+
 /// For the kernels that read or write memory themselves, and only in compute types.
 Replacement widen_narrow_operands(Rewriter& rw, const Node& node) {
   const Tactic* tactic = tactic_for(node);
@@ -70,7 +81,7 @@ Replacement widen_narrow_operands(Rewriter& rw, const Node& node) {
 }  // namespace
 
 Graph prepare(const Graph& graph, bool emulate_narrow) {
-  Graph result = passes::rewrite_once(graph, {mark_for_onednn, multiply_bytes_as_floats});
+  Graph result = passes::rewrite_once(graph, {mark_for_onednn, multiply_bytes_as_floats, select_top_k});
   result = passes::expand(result, [](const Node& node) { return !tactic_for(node); });
   if (!emulate_narrow) result = widen_halves(result);
   return passes::fold_weights(passes::rewrite_once(result, {widen_narrow_operands}));

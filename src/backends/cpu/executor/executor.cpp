@@ -27,25 +27,27 @@ void keep_nonnegative(Range& range, i64 first, i64 step) {
   }
 }
 
-/// A step's value, read as if it had been repeated over the whole block.
-template <class T>
-struct BlockView {
-  const T* data;
-  i64 across = 0, along = 0;
-
-  const T* line(i64 index) const { return data + index * across; }
-};
-
-/// Moves the elements of one line that `mask` lets through, each to or from an offset of its own.
+/// Moves the elements of one line that `mask` lets through, if there is one, each to or from an offset of its
+/// own.
 template <class T, bool kStores>
-void transfer_scattered(T* memory, i64 stride, const BlockView<i64>& offsets, const BlockView<bool>& mask,
-                        i64 line, Range elements, T* values) {
-  const i64* line_offsets = offsets.line(line);
-  const bool* line_mask = mask.line(line);
-  for (i64 i = elements.begin; i < elements.end; ++i) {
-    if (!line_mask[i * mask.along]) continue;
-    T& element = memory[i * stride + line_offsets[i * offsets.along]];
-    (kStores ? element : values[i]) = kStores ? values[i] : element;
+void transfer_scattered(T* memory, i64 stride, const i64* offsets, const bool* mask, Range elements,
+                        T* values) {
+  const auto move = [&](i64 i, i64 offset) {
+    if constexpr (kStores) {
+      memory[offset] = values[i];
+    } else {
+      values[i] = memory[offset];
+    }
+  };
+  if (mask) {
+    for (i64 i = elements.begin; i < elements.end; ++i) {
+      if (mask[i]) move(i, i * stride + (offsets ? offsets[i] : 0));
+    }
+  } else if (stride == 0) {
+#pragma GCC unroll 4
+    for (i64 i = elements.begin; i < elements.end; ++i) move(i, offsets[i]);
+  } else {
+    for (i64 i = elements.begin; i < elements.end; ++i) move(i, i * stride + offsets[i]);
   }
 }
 
@@ -53,7 +55,9 @@ void transfer_scattered(T* memory, i64 stride, const BlockView<i64>& offsets, co
 
 CompiledProgram::CompiledProgram(const Program& program, const MatrixAxes& axes, const Bindings& typical,
                                  bool keep_order)
-    : nest_(program, axes, typical, keep_order), steps_(lower_to_steps(nest_)) {}
+    : nest_(program, axes, typical, keep_order), steps_(lower_to_steps(nest_)) {
+  if (keep_order) steps_.holds_place_along = false;
+}
 
 BoundProgram::BoundProgram(const CompiledProgram& program, const Bindings& sizes)
     : program_(&program), extents_(evaluate(program.nest_.extents(), sizes)) {
@@ -142,6 +146,18 @@ void Executor::run(Range rows, Range columns, void* tile, i64 pitch) {
                [&] { for_each_box(row_loops, loops_, program_.columns_, columns, [&] { run_loops(0); }); });
 }
 
+const std::byte* Executor::read(Range rows, Range columns, std::byte* tile) {
+  const Step& first = steps_[0];
+  if (steps_.size() == 2 && loops_ == 2 && first.kind == Kind::Load && first.ranges.empty()) {
+    const i64* affine = &program_.affines_[first.affine * (loops_ + 1)];
+    if ((rows.size() == 1 || affine[1] == columns.size()) && (columns.size() == 1 || affine[2] == 1)) {
+      return origin(first, {affine[0] + rows.begin * affine[1] + columns.begin * affine[2]});
+    }
+  }
+  run(rows, columns, tile, columns.size());
+  return tile;
+}
+
 void Executor::move_to(int loop, i64 position) {
   if (position_[loop] != position) fired_ |= 1u << loop;
   position_[loop] = position;
@@ -162,17 +178,24 @@ void Executor::run_loops(int depth) {
   if (most_lines * most_length > kBlockElements) {
     most_lines = ceil_div(most_lines, ceil_div(most_lines, kBlockElements / most_length));
   }
-  for (i64 line = begin_[across_]; line < end_[across_]; line += most_lines) {
-    move_to(across_, line);
-    for (i64 element = begin_[along_]; element < end_[along_]; element += most_length) {
-      move_to(along_, element);
-      const i64 lines = std::min(most_lines, end_[across_] - line);
-      const i64 length = std::min(most_length, end_[along_] - element);
-      if (lines != lines_ || length != length_) fired_ |= kOnResize;
-      lines_ = lines;
-      length_ = length;
-      run_block();
-    }
+  const auto visit = [&](Range lines, Range elements) {
+    move_to(across_, lines.begin);
+    move_to(along_, elements.begin);
+    if (lines.size() != lines_ || elements.size() != length_) fired_ |= kOnResize;
+    lines_ = lines.size();
+    length_ = elements.size();
+    run_block();
+  };
+  const Range all_lines{begin_[across_], end_[across_]};
+  const Range all_elements{begin_[along_], end_[along_]};
+  if (program_.program_->steps_.holds_place_along) {
+    for_each_piece(all_elements, most_length, [&](Range elements) {
+      for_each_piece(all_lines, most_lines, [&](Range lines) { visit(lines, elements); });
+    });
+  } else {
+    for_each_piece(all_lines, most_lines, [&](Range lines) {
+      for_each_piece(all_elements, most_length, [&](Range elements) { visit(lines, elements); });
+    });
   }
 }
 
@@ -204,7 +227,7 @@ inline Executor::Rectangle Executor::inside(const Step& step) const {
   return part;
 }
 
-inline std::byte* Executor::origin(const Step& access, const Plane& place) const {
+std::byte* Executor::origin(const Step& access, const Plane& place) const {
   auto* start = access.buffer == kTile ? tile_ : static_cast<std::byte*>(call_.buffers[access.buffer]);
   return start + place.first * access.bytes;
 }
@@ -216,6 +239,11 @@ inline bool Executor::is_dense(const Step& access, const Plane& place) const {
 
 const void* Executor::evaluate(const Step& step) {
   std::byte* out = slots_ + step.slot * program_.slot_bytes_;
+  if (step.store >= 0) {
+    const Step& destination = steps_[step.store];
+    if (const Plane place = plane(destination.affine); is_dense(destination, place))
+      out = origin(destination, place);
+  }
   const i64 lines = lines_of(step);
   const i64 length = length_of(step);
   const void* first_arg = values_[step.args[0]];
@@ -236,12 +264,6 @@ const void* Executor::evaluate(const Step& step) {
     }
     case Kind::Load: return load(step, out);
     case Kind::Map:
-      if (step.store >= 0) {
-        const Step& destination = steps_[step.store];
-        if (const Plane place = plane(destination.affine); is_dense(destination, place)) {
-          out = origin(destination, place);
-        }
-      }
       step.loop(out, first_arg, values_[step.args[1]], values_[step.args[2]], lines * length);
       break;
     case Kind::Repeat: {
@@ -252,11 +274,23 @@ const void* Executor::evaluate(const Step& step) {
     }
     case Kind::Fill: simd::copy(out, {0, 1}, first_arg, {}, 1, program_.slot_elements_, step.bytes); break;
     case Kind::Store: store(step); break;
-    case Kind::Report:
-      if (std::memchr(first_arg, 1, lines * length)) call_.report(step.fault);
+    case Kind::Clamp: clamp(step, reinterpret_cast<i64*>(out)); break;
+    case Kind::Overflow:
+      if (std::memchr(first_arg, 1, lines * length)) call_.report(Fault::Overflow);
       break;
   }
   return out;
+}
+
+void Executor::clamp(const Step& step, i64* out) {
+  const auto* indices = static_cast<const i64*>(values_[step.args[0]]);
+  const auto* mask = static_cast<const bool*>(values_[step.mask]);
+  const i64 count = lines_of(step) * length_of(step);
+  const i64 extent = plane(step.affine).first;
+  if (simd::clamp_indices(out, indices, count, extent)) return;
+  for (i64 i = 0; i < count; ++i) {
+    if ((!mask || mask[i]) && (indices[i] < 0 || indices[i] >= extent)) return call_.report(Fault::BadIndex);
+  }
 }
 
 const void* Executor::load(const Step& step, std::byte* slot) {
@@ -267,7 +301,7 @@ const void* Executor::load(const Step& step, std::byte* slot) {
   };
   if (step.mask >= 0 || (!step.ranges.empty() && !is_whole())) {
     std::memset(slot, 0, lines_of(step) * length_of(step) * step.bytes);
-  } else if (step.offsets < 0 && is_dense(step, place)) {
+  } else if (step.is_regular() && is_dense(step, place)) {
     return origin(step, place);
   }
   transfer(step, place, slot);
@@ -300,42 +334,31 @@ void Executor::transfer(const Step& step, const Plane& place, std::byte* values)
                  step.bytes);
     }
   };
-  if (step.offsets < 0 && step.mask < 0 && !step.loop) return copy(part.lines.begin, part.lines.size(), 0);
+  if (step.is_regular()) return copy(part.lines.begin, part.lines.size(), 0);
 
-  const auto view = [&]<class T>(int position, const T& otherwise) {
-    if (position < 0) return BlockView<T>{&otherwise};
-    const Step& source = steps_[position];
-    return BlockView<T>{static_cast<const T*>(values_[position]),
-                        source.varies_across ? length_of(source) : 0, source.varies_along ? 1 : 0};
-  };
-  static constexpr i64 kNoOffset = 0;
-  static constexpr bool kNoMask = true;
-  const BlockView<i64> offsets = view(step.offsets, kNoOffset);
-  const BlockView<bool> mask = view(step.mask, kNoMask);
-
-  const auto for_each_line = [&](const auto& visit) {
-    for (i64 line = part.lines.begin; line < part.lines.end; ++line) visit(line);
-  };
-  if (offsets.along == 0 && mask.along == 0 && step.varies_along && (!step.loop || place.along == 1)) {
-    for_each_line([&](i64 line) {
-      if (*mask.line(line)) copy(line, 1, *offsets.line(line));
-    });
-  } else if (step.loop) {
-    for_each_line([&](i64 line) {
+  const bool masks_lines = step.mask >= 0 && !steps_[step.mask].varies_along;
+  for (i64 line = part.lines.begin; line < part.lines.end; ++line) {
+    const bool* mask = line_of<bool>(step.mask, line);
+    if (masks_lines && !*std::exchange(mask, nullptr)) continue;
+    const i64* offsets = line_of<i64>(step.offsets, line);
+    const i64 line_offset = step.line_offsets < 0 ? 0 : *line_of<i64>(step.line_offsets, line);
+    if (!offsets && !mask && (!step.loop || place.along == 1)) {
+      copy(line, 1, line_offset);
+      continue;
+    }
+    std::byte* memory = origin(step, place) + (line * place.across + line_offset) * step.bytes;
+    std::byte* block = values + line * length * step.bytes;
+    if (step.loop) {
       for (i64 i = part.elements.begin; i < part.elements.end; ++i) {
-        const i64 offset = line * place.across + i * place.along + offsets.line(line)[i * offsets.along];
-        std::byte* element = origin(step, place) + offset * step.bytes;
-        if (!mask.line(line)[i * mask.along]) continue;
-        step.loop(element, element, values + (line * length + i) * step.bytes, nullptr, 1);
+        std::byte* element = memory + (i * place.along + (offsets ? offsets[i] : 0)) * step.bytes;
+        if (!mask || mask[i]) step.loop(element, element, block + i * step.bytes, nullptr, 1);
       }
-    });
-  } else {
+      continue;
+    }
     simd::dispatch_width(step.bytes, [&]<class T>(T) {
       const auto move = stores ? transfer_scattered<T, true> : transfer_scattered<T, false>;
-      for_each_line([&](i64 line) {
-        move(reinterpret_cast<T*>(origin(step, place)) + line * place.across, place.along, offsets, mask,
-             line, part.elements, reinterpret_cast<T*>(values) + line * length);
-      });
+      move(reinterpret_cast<T*>(memory), place.along, offsets, mask, part.elements,
+           reinterpret_cast<T*>(block));
     });
   }
 }

@@ -53,6 +53,9 @@ class Executor {
   /// Runs a part of the matrix. `tile` points to that part's anchor values, or to the place for its results,
   /// in their compute type and with rows `pitch` elements apart.
   void run(Range rows, Range columns, void* tile, i64 pitch);
+  /// The values of an operand for a part of the matrix, dense: where they are, if they lie so, or else in
+  /// `tile`.
+  const std::byte* read(Range rows, Range columns, std::byte* tile);
 
  private:
   /// The elements of a block that an access reaches.
@@ -72,6 +75,12 @@ class Executor {
 
   i64 lines_of(const Step& step) const { return step.varies_across ? lines_ : 1; }
   i64 length_of(const Step& step) const { return step.varies_along ? length_ : 1; }
+  /// A line of a step's value, or null for no step.
+  template <class T>
+  const T* line_of(int position, i64 line) const {
+    const bool moves = position >= 0 && steps_[position].varies_across;
+    return static_cast<const T*>(values_[position]) + (moves ? line * length_of(steps_[position]) : 0);
+  }
   Plane plane(int affine) const;
   Rectangle inside(const Step& step) const;
   std::byte* origin(const Step& access, const Plane& place) const;
@@ -79,6 +88,7 @@ class Executor {
   const void* evaluate(const Step& step);
   const void* load(const Step& step, std::byte* slot);
   void store(const Step& step);
+  void clamp(const Step& step, i64* out);
   void transfer(const Step& step, const Plane& place, std::byte* values);
 
   const BoundProgram& program_;

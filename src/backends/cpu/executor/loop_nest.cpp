@@ -223,10 +223,9 @@ void LoopNest::choose_order(const Bindings& typical) {
     transposes_ = true;
     break;
   }
-  if (extents[order_.end()[-2]] * extents[along] < kLeastBlock) {
-    run_across(*std::ranges::max_element(order_.begin(), order_.end() - 1, {},
-                                         [&](int loop) { return extents[loop]; }));
-  }
+  const auto fills_block = [&](int loop) { return extents[loop] * extents[along] >= kLeastBlock; };
+  const auto filling = std::find_if(order_.rbegin() + 1, order_.rend(), fills_block);
+  if (filling != order_.rend()) run_across(*filling);
 }
 
 }  // namespace kiln::cpu

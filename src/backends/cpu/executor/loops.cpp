@@ -103,7 +103,7 @@ MapLoop atom_loop(Atom::Kind kind) {
 }
 
 FoldLoop fold_loop(ScalarOp combiner, DType dtype) {
-  if (dtype == DType::F32) return simd::fold_loop(combiner);
+  if (const FoldLoop fast = simd::fold_loop(combiner, dtype)) return fast;
   return dispatch_native(dtype, [&]<class T>(T) -> FoldLoop {
     switch (combiner) {
       case ScalarOp::Add: return fold<T, math::add<T>>;

@@ -14,8 +14,8 @@ namespace {
 
 using Kind = Step::Kind;
 
-std::array<int*, 5> inputs_of(Step& step) {
-  return {&step.args[0], &step.args[1], &step.args[2], &step.offsets, &step.mask};
+std::array<int*, 6> inputs_of(Step& step) {
+  return {&step.args[0], &step.args[1], &step.args[2], &step.line_offsets, &step.offsets, &step.mask};
 }
 
 int size_of(DType dtype) { return static_cast<int>(bytes_of(dtype)); }
@@ -115,21 +115,24 @@ class Lowering {
 
   int integer(const Dim& expression) {
     const auto [affine, rest] = nest_.split(expression);
-    const int irregular = sum(rest);
+    const auto [of_line, of_element] = sums(rest);
+    const int irregular = joined(ScalarOp::Add, DType::I64, of_line, of_element);
     if (irregular >= 0 && affine == nest_.split(0).affine) return irregular;
     Step ramp{.kind = Kind::Ramp, .bytes = sizeof(i64)};
     ramp.affine = use_affine(ramp, affine);
     return joined(ScalarOp::Add, DType::I64, add(ramp), irregular);
   }
 
-  int sum(const std::vector<Product>& products) {
-    int total = -1;
+  /// The sums of the products that do not vary along a line, and of those that do. Either may be missing.
+  std::pair<int, int> sums(const std::vector<Product>& products) {
+    std::pair totals(-1, -1);
     for (const auto& [coefficient, factors] : products) {
       int product = coefficient == 1 ? -1 : integer(coefficient);
       for (const auto& atom : factors) product = joined(ScalarOp::Mul, DType::I64, product, factor(atom));
+      int& total = step(product).varies_along ? totals.second : totals.first;
       total = joined(ScalarOp::Add, DType::I64, total, product);
     }
-    return total;
+    return totals;
   }
 
   int factor(const std::shared_ptr<const Atom>& atom) {
@@ -166,7 +169,7 @@ class Lowering {
     Step result{.kind = kind, .bytes = size_of(instruction.dtype), .buffer = instruction.buffer};
     const auto [affine, rest] = nest_.split(instruction.expression);
     result.affine = use_affine(result, affine);
-    result.offsets = sum(rest);
+    std::tie(result.line_offsets, result.offsets) = sums(rest);
     restrict_to(result, instruction.conditions);
     return result;
   }
@@ -184,11 +187,6 @@ class Lowering {
     destination = whole_block(destination);
     destination.args[0] = repeated(value, destination.varies_across, destination.varies_along);
     add(destination);
-  }
-
-  void report(Fault fault, int where, const Shape& conditions) {
-    if (!conditions.empty()) where = apply(ScalarOp::BitAnd, DType::Bool, {where, inside(conditions)});
-    add({.kind = Kind::Report, .args = {where, -1, -1}, .fault = fault});
   }
 
   // Instructions.
@@ -229,14 +227,16 @@ class Lowering {
   void lower_lookup(const Instruction& lookup) {
     const DType dtype = compute_type(nest_.program().code[lookup.args[0]].dtype);
     const int index = converted(values_[lookup.args[0]].computed, dtype, DType::I64);
-    const int zero = integer(0);
-    const int last = integer(lookup.expression - 1);
-    const int bad = apply(
-        ScalarOp::BitOr, DType::Bool,
-        {apply(ScalarOp::Less, DType::I64, {index, zero}), apply(ScalarOp::Less, DType::I64, {last, index})});
-    report(Fault::BadIndex, bad, lookup.conditions);
-    lookups_[lookup.symbol.as_symbol()->hash] =
-        apply(ScalarOp::Max, DType::I64, {apply(ScalarOp::Min, DType::I64, {index, last}), zero});
+    Step clamp{.kind = Kind::Clamp, .bytes = sizeof(i64), .args = {index, -1, -1}};
+    clamp.affine = use_affine(clamp, nest_.split(lookup.expression).affine);
+    if (!lookup.conditions.empty()) {
+      clamp.mask = inside(lookup.conditions);
+      const bool across = step(index).varies_across || step(clamp.mask).varies_across;
+      const bool along = step(index).varies_along || step(clamp.mask).varies_along;
+      clamp.args[0] = repeated(index, across, along);
+      clamp.mask = repeated(clamp.mask, across, along);
+    }
+    lookups_[lookup.symbol.as_symbol()->hash] = add(clamp);
   }
 
   void lower_store(const Instruction& instruction) {
@@ -250,9 +250,11 @@ class Lowering {
         return apply(ScalarOp::Less, DType::F32, {apply(ScalarOp::Abs, DType::F32, {x}), infinity});
       };
       const int rounded = from_stored(stored, dtype).computed;
-      report(Fault::Overflow,
-             apply(ScalarOp::Less, DType::Bool, {is_finite(rounded), is_finite(value.computed)}),
-             instruction.conditions);
+      int overflows = apply(ScalarOp::Less, DType::Bool, {is_finite(rounded), is_finite(value.computed)});
+      if (!instruction.conditions.empty()) {
+        overflows = apply(ScalarOp::BitAnd, DType::Bool, {overflows, inside(instruction.conditions)});
+      }
+      add({.kind = Kind::Overflow, .args = {overflows, -1, -1}});
     }
     Step destination = access(Kind::Store, instruction);
     if (instruction.op != ScalarOp::None) destination.loop = scalar_loop(instruction.op, dtype);
@@ -283,12 +285,12 @@ class Lowering {
   std::map<u64, int> lookups_;  ///< by the symbol's hash
 };
 
-bool has_value(const Step& step) { return step.kind != Kind::Store && step.kind != Kind::Report; }
+bool has_value(const Step& step) { return step.kind != Kind::Store && step.kind != Kind::Overflow; }
 
 void remove_dead_steps(std::vector<Step>& steps) {
   std::vector<bool> needed(steps.size());
   for (auto position = std::ssize(steps) - 1; position >= 0; --position) {
-    if (!has_value(steps[position])) needed[position] = true;
+    if (!has_value(steps[position]) || steps[position].kind == Kind::Clamp) needed[position] = true;
     for (const int* input : inputs_of(steps[position])) {
       if (needed[position] && *input >= 0) needed[*input] = true;
     }
@@ -338,12 +340,11 @@ int assign_slots(std::vector<Step>& steps) {
 void link_direct_stores(std::vector<Step>& steps) {
   for (int position = 0; position < steps.size(); ++position) {
     const Step& store = steps[position];
-    if (store.kind != Kind::Store || store.offsets >= 0 || store.mask >= 0 || !store.ranges.empty() ||
-        store.loop) {
+    if (store.kind != Kind::Store || !store.is_regular() || !store.ranges.empty()) {
       continue;
     }
     Step& source = steps[store.args[0]];
-    if (source.kind == Kind::Map && (source.triggers & kOnEveryBlock)) source.store = position;
+    if (source.triggers & kOnEveryBlock) source.store = position;
   }
 }
 
@@ -355,6 +356,12 @@ Steps lower_to_steps(const LoopNest& nest) {
   remove_dead_steps(result.steps);
   result.slots = assign_slots(result.steps);
   link_direct_stores(result.steps);
+  int balance = 0;
+  for (const Step& step : result.steps) {
+    if (step.kind == Kind::Map && step.varies_along && !step.varies_across) ++balance;
+    if (step.varies_across && !step.varies_along) --balance;
+  }
+  result.holds_place_along = balance > 0;
   return result;
 }
 

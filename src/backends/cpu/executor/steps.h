@@ -7,7 +7,6 @@
 
 #include "backends/cpu/executor/loop_nest.h"
 #include "backends/cpu/executor/loops.h"
-#include "compiler/backend.h"
 
 namespace kiln::cpu {
 
@@ -30,30 +29,33 @@ struct Step {
     Constant,  ///< `bits`
     Ramp,      ///< `affine`, as i64
     Inside,    ///< whether each element is inside `ranges`, as bool
-    Load,      ///< element `affine` + `offsets` of `buffer`, or 0 outside
+    Load,      ///< element `affine` + `line_offsets` + `offsets` of `buffer`, or 0 outside
     Map,       ///< `loop` on `args`, which have this step's shape
     Repeat,    ///< args[0], repeated to this step's shape
     Fill,      ///< args[0], which never changes, repeated to any shape
     Store,     ///< writes args[0] where a Load would read; a `loop` first combines it with what is there
-    Report,    ///< `fault`, if args[0] is true anywhere
+    Clamp,     ///< args[0] within 0..`affine`-1; reports a bad index where `mask`, of the same shape, is true
+    Overflow,  ///< reports one if args[0] is true anywhere
   };
 
   Kind kind;
   int bytes = 0;  ///< of an element
   bool varies_across = false, varies_along = false;
   Triggers triggers = kOnResize;
-  std::array<int, 3> args{-1, -1, -1};  ///< positions of earlier steps, as are `offsets` and `mask`
+  std::array<int, 3> args{-1, -1, -1};  ///< positions of earlier steps, as are the next three
+  int line_offsets = -1;                ///< the part that does not vary along a line
   int offsets = -1, mask = -1;
   int affine = -1;          ///< a position in Steps::affines
   std::vector<int> ranges;  ///< likewise; none varies both across and along
   int buffer = kTile;
   MapLoop loop = nullptr;
   u64 bits = 0;
-  Fault fault = Fault::None;
 
   int slot = -1;   ///< the memory for its value
-  int store = -1;  ///< a Store of its value, to whose place a Map may write directly
+  int store = -1;  ///< a Store of its value, to whose place it may write directly
 
+  /// Of a Load or Store: whether it is a plain copy of a strided rectangle.
+  bool is_regular() const { return line_offsets < 0 && offsets < 0 && mask < 0 && !loop; }
   bool operator==(const Step&) const = default;
 };
 
@@ -61,6 +63,8 @@ struct Steps {
   std::vector<Step> steps;
   std::vector<Affine> affines;
   int slots = 0;
+  /// Whether more is saved by keeping the place along the lines from one block to the next than the lines.
+  bool holds_place_along = false;
 };
 
 /// A program with a result stores it in the tile. A Store with an `op` combines with what is in memory.

@@ -58,6 +58,44 @@ void transpose(u32* to, i64 to_pitch, const u32* from, i64 from_pitch, i64 rows,
                 rows - whole_rows, columns);
 }
 
+/// Between dense pixels of a few channels and planes that lie `pitch` apart. Gives the pixels that it has
+/// done.
+template <int kChannels, bool kToPlanes, class T>
+i64 convert_pixels(T* to, const T* from, i64 pitch, i64 pixels) {
+  const hn::ScalableTag<T> tag;
+  constexpr i64 kStep = hn::MaxLanes(tag);
+  i64 p = 0;
+  for (; p + kStep <= pixels; p += kStep) {
+    hn::Vec<decltype(tag)> x[kChannels];
+    if constexpr (kToPlanes) {
+      const T* first = from + p * kChannels;
+      if constexpr (kChannels == 2) hn::LoadInterleaved2(tag, first, x[0], x[1]);
+      if constexpr (kChannels == 3) hn::LoadInterleaved3(tag, first, x[0], x[1], x[2]);
+      if constexpr (kChannels == 4) hn::LoadInterleaved4(tag, first, x[0], x[1], x[2], x[3]);
+#pragma GCC unroll 4
+      for (int c = 0; c < kChannels; ++c) hn::StoreU(x[c], tag, to + c * pitch + p);
+    } else {
+#pragma GCC unroll 4
+      for (int c = 0; c < kChannels; ++c) x[c] = hn::LoadU(tag, from + c * pitch + p);
+      T* first = to + p * kChannels;
+      if constexpr (kChannels == 2) hn::StoreInterleaved2(x[0], x[1], tag, first);
+      if constexpr (kChannels == 3) hn::StoreInterleaved3(x[0], x[1], x[2], tag, first);
+      if constexpr (kChannels == 4) hn::StoreInterleaved4(x[0], x[1], x[2], x[3], tag, first);
+    }
+  }
+  return p;
+}
+
+template <bool kToPlanes, class T>
+i64 convert_pixels(T* to, const T* from, i64 pitch, i64 pixels, i64 channels) {
+  switch (channels) {
+    case 2: return convert_pixels<2, kToPlanes>(to, from, pitch, pixels);
+    case 3: return convert_pixels<3, kToPlanes>(to, from, pitch, pixels);
+    case 4: return convert_pixels<4, kToPlanes>(to, from, pitch, pixels);
+    default: return 0;
+  }
+}
+
 template <class T>
 void copy_matrix(T* to, Strides to_strides, const T* from, Strides from_strides, i64 rows, i64 columns) {
   if (columns == 1 || (to_strides.column != 1 && to_strides.row == 1 && rows > 1)) {
@@ -83,10 +121,19 @@ void copy_matrix(T* to, Strides to_strides, const T* from, Strides from_strides,
     }
     return;
   }
-  if constexpr (sizeof(T) == 4) {
-    if (to_strides.column == 1 && from_strides.row == 1) {
-      return transpose(to, to_strides.row, from, from_strides.column, rows, columns);
+  if (to_strides.column == 1 && from_strides.row == 1) {
+    if constexpr (sizeof(T) == 1 || sizeof(T) == 4) {
+      const i64 columns_done =
+          from_strides.column == rows ? convert_pixels<true>(to, from, to_strides.row, columns, rows) : 0;
+      const i64 rows_done =
+          to_strides.row == columns ? convert_pixels<false>(to, from, from_strides.column, rows, columns) : 0;
+      to += rows_done * to_strides.row + columns_done;
+      from += rows_done + columns_done * from_strides.column;
+      rows -= rows_done;
+      columns -= columns_done;
     }
+    if constexpr (sizeof(T) == 4)
+      return transpose(to, to_strides.row, from, from_strides.column, rows, columns);
   }
   copy_elements(to, to_strides, from, from_strides, rows, columns);
 }
@@ -115,6 +162,19 @@ void ramp(i64* out, i64 first, i64 row_step, i64 column_step, i64 rows, i64 colu
   }
 }
 
+bool clamp_indices(i64* out, const i64* indices, i64 count, i64 extent) {
+  const hn::ScalableTag<i64> tag;
+  const auto last = hn::Set(tag, extent - 1);
+  auto changes = hn::Zero(tag);
+  for_each_vector<i64>(count, [&](i64 i, auto lanes) HWY_ATTR KILN_ALWAYS_INLINE {
+    const auto index = lanes.load(tag, indices + i);
+    const auto clamped = hn::Max(hn::Min(index, last), hn::Zero(tag));
+    changes = hn::Or(changes, hn::Xor(index, clamped));
+    lanes.store(tag, out + i, clamped);
+  });
+  return extent > 0 && hn::AllTrue(tag, hn::Eq(changes, hn::Zero(tag)));
+}
+
 }  // namespace kiln::cpu::simd::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -123,6 +183,7 @@ namespace kiln::cpu::simd {
 
 HWY_EXPORT(copy);
 HWY_EXPORT(ramp);
+HWY_EXPORT(clamp_indices);
 
 void copy(void* to, Strides to_strides, const void* from, Strides from_strides, i64 rows, i64 columns,
           int bytes) {
@@ -131,6 +192,10 @@ void copy(void* to, Strides to_strides, const void* from, Strides from_strides, 
 
 void ramp(i64* out, i64 first, i64 row_step, i64 column_step, i64 rows, i64 columns) {
   HWY_DYNAMIC_DISPATCH(ramp)(out, first, row_step, column_step, rows, columns);
+}
+
+bool clamp_indices(i64* out, const i64* indices, i64 count, i64 extent) {
+  return HWY_DYNAMIC_DISPATCH(clamp_indices)(out, indices, count, extent);
 }
 
 }  // namespace kiln::cpu::simd

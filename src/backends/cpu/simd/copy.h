@@ -16,6 +16,9 @@ void copy(void* to, Strides to_strides, const void* from, Strides from_strides, 
 /// out[r, c] = first + r * row_step + c * column_step
 void ramp(i64* out, i64 first, i64 row_step, i64 column_step, i64 rows, i64 columns);
 
+/// Clamps indices to 0..extent-1, or to 0 if there are none. Says whether all of them were inside.
+bool clamp_indices(i64* out, const i64* indices, i64 count, i64 extent);
+
 /// Calls `visit` with an unsigned integer that takes `bytes`.
 template <class Visitor>
 void dispatch_width(int bytes, const Visitor& visit) {

@@ -83,13 +83,6 @@ void unary(void* out, const void* a, const void*, const void*, i64 count) {
   });
 }
 
-void silu(void* out, const void* a, const void*, const void*, i64 count) {
-  for_each_vector(count, [=](i64 i, auto lanes) HWY_ATTR {
-    const Floats x = lanes.load(static_cast<const f32*>(a) + i);
-    lanes.store(static_cast<f32*>(out) + i, hn::Div(x, hn::Add(splat(1), exp(hn::Neg(x)))));
-  });
-}
-
 /// Unsigned lanes at another width.
 template <class Tag, class Vector>
 HWY_INLINE hn::Vec<Tag> resized(Tag tag, Vector x) {
@@ -99,6 +92,27 @@ HWY_INLINE hn::Vec<Tag> resized(Tag tag, Vector x) {
   if constexpr (kGrowth == 0) return x;
 }
 
+template <class Tag, class Lanes>
+HWY_INLINE void store_flags(Tag, u8* to, hn::Mask<Tag> mask, Lanes lanes) {
+  const hn::RebindToUnsigned<Tag> wide;
+  const hn::Rebind<u8, Tag> bytes;
+  lanes.store(bytes, to, resized(bytes, hn::IfThenElseZero(hn::RebindMask(wide, mask), hn::Set(wide, 1))));
+}
+
+void is_nan(void* out, const void* a, const void*, const void*, i64 count) {
+  for_each_vector(count, [=](i64 i, auto lanes) HWY_ATTR {
+    store_flags(kFloats, static_cast<u8*>(out) + i, hn::IsNaN(lanes.load(static_cast<const f32*>(a) + i)),
+                lanes);
+  });
+}
+
+void silu(void* out, const void* a, const void*, const void*, i64 count) {
+  for_each_vector(count, [=](i64 i, auto lanes) HWY_ATTR {
+    const Floats x = lanes.load(static_cast<const f32*>(a) + i);
+    lanes.store(static_cast<f32*>(out) + i, hn::Div(x, hn::Add(splat(1), exp(hn::Neg(x)))));
+  });
+}
+
 template <class T, ScalarOp kOp>
 void binary(void* out, const void* a, const void* b, const void*, i64 count) {
   const hn::ScalableTag<T> tag;
@@ -106,10 +120,7 @@ void binary(void* out, const void* a, const void* b, const void*, i64 count) {
     const auto result = apply<kOp>(lanes.load(tag, static_cast<const T*>(a) + i),
                                    lanes.load(tag, static_cast<const T*>(b) + i));
     if constexpr (gives_bool(kOp)) {
-      const hn::RebindToUnsigned<decltype(tag)> wide;
-      const hn::Rebind<u8, decltype(tag)> bytes;
-      const auto ones = hn::IfThenElseZero(hn::RebindMask(wide, result), hn::Set(wide, 1));
-      lanes.store(bytes, static_cast<u8*>(out) + i, resized(bytes, ones));
+      store_flags(tag, static_cast<u8*>(out) + i, result, lanes);
     } else {
       lanes.store(tag, static_cast<T*>(out) + i, result);
     }
@@ -176,6 +187,7 @@ MapLoop float_loop(ScalarOp op) {
     case Sigmoid: return unary<Sigmoid>;
     case Softplus: return unary<Softplus>;
     case Gelu: return unary<Gelu>;
+    case IsNan: return is_nan;
     case Div: return binary<f32, Div>;
     default: return arithmetic_loop<f32>(op);
   }

@@ -12,51 +12,75 @@ HWY_BEFORE_NAMESPACE();
 namespace kiln::cpu::simd::HWY_NAMESPACE {
 namespace {
 
-template <ScalarOp kOp>
-HWY_INLINE Floats combine(Floats a, Floats b) {
+/// Min and Max may drop a NaN.
+template <ScalarOp kOp, class Vector>
+HWY_INLINE Vector combine(Vector a, Vector b) {
   if constexpr (kOp == ScalarOp::Add) return hn::Add(a, b);
   if constexpr (kOp == ScalarOp::Mul) return hn::Mul(a, b);
-  if constexpr (kOp == ScalarOp::Min) return minimum(a, b);
-  if constexpr (kOp == ScalarOp::Max) return maximum(a, b);
+  if constexpr (kOp == ScalarOp::Min) return hn::Min(a, b);
+  if constexpr (kOp == ScalarOp::Max) return hn::Max(a, b);
 }
 
-template <ScalarOp kOp>
-HWY_INLINE f32 combine_lanes(Floats x) {
-  if constexpr (kLanes >= 16) x = combine<kOp>(x, hn::Reverse(kFloats, x));
-  if constexpr (kLanes >= 8) x = combine<kOp>(x, hn::Reverse8(kFloats, x));
-  x = combine<kOp>(x, hn::Reverse4(kFloats, x));
-  return hn::GetLane(combine<kOp>(x, hn::Reverse2(kFloats, x)));
+template <ScalarOp kOp, class Tag>
+HWY_INLINE auto combine_lanes(Tag tag, hn::Vec<Tag> x) {
+  if constexpr (hn::MaxLanes(Tag()) >= 16) x = combine<kOp>(x, hn::Reverse(tag, x));
+  if constexpr (hn::MaxLanes(Tag()) >= 8) x = combine<kOp>(x, hn::Reverse8(tag, x));
+  if constexpr (hn::MaxLanes(Tag()) >= 4) x = combine<kOp>(x, hn::Reverse4(tag, x));
+  return hn::GetLane(combine<kOp>(x, hn::Reverse2(tag, x)));
+}
+
+template <ScalarOp kOp, class T>
+constexpr T identity() {
+  using Limits = std::numeric_limits<T>;
+  if constexpr (kOp == ScalarOp::Min) return Limits::has_infinity ? Limits::infinity() : Limits::max();
+  if constexpr (kOp == ScalarOp::Max) return Limits::has_infinity ? -Limits::infinity() : Limits::min();
+  return kOp == ScalarOp::Add ? 0 : 1;
 }
 
 /// Combines term(position, lanes) over a row. Totals of short runs are combined in turn, which keeps long
 /// sums accurate and lets the runs overlap in the processor.
-template <ScalarOp kOp, class Term>
-HWY_INLINE f32 fold_row(i64 length, const Term& term) {
+template <ScalarOp kOp, class T = f32, class Term>
+HWY_INLINE T fold_row(i64 length, const Term& term) {
   constexpr i64 kRun = 16 * kLanes;
-  const Floats identity = splat(kOp == ScalarOp::Add   ? 0
-                                : kOp == ScalarOp::Mul ? 1
-                                : kOp == ScalarOp::Min ? kInfinity
-                                                       : -kInfinity);
-  Floats total = identity;
+  const hn::ScalableTag<T> tag;
+  const auto neutral = hn::Set(tag, identity<kOp, T>());
+  auto total = neutral;
   for (i64 start = 0; start < length; start += kRun) {
-    Floats run = identity;
-    for_each_vector(HWY_MIN(kRun, length - start), [&](i64 i, auto lanes) HWY_ATTR {
-      run = combine<kOp>(run, lanes.pad(term(start + i, lanes), identity));
+    auto run = neutral;
+    for_each_vector<T>(HWY_MIN(kRun, length - start), [&](i64 i, auto lanes) HWY_ATTR KILN_ALWAYS_INLINE {
+      run = combine<kOp>(run, lanes.pad(term(start + i, lanes), neutral));
     });
     total = combine<kOp>(total, run);
   }
-  return combine_lanes<kOp>(total);
+  return combine_lanes<kOp>(tag, total);
 }
 
-template <ScalarOp kOp>
-HWY_INLINE f32 fold_row(const f32* row, i64 length) {
-  return fold_row<kOp>(length, [&](i64 i, auto lanes) HWY_ATTR { return lanes.load(row + i); });
+template <ScalarOp kOp, class T>
+HWY_INLINE T fold_row(const T* row, i64 length) {
+  constexpr bool kDropsNan = kIsFloat<T> && (kOp == ScalarOp::Min || kOp == ScalarOp::Max);
+  const hn::ScalableTag<T> tag;
+  auto nans = hn::MaskFalse(tag);
+  const T total = fold_row<kOp, T>(length, [&](i64 i, auto lanes) HWY_ATTR KILN_ALWAYS_INLINE {
+    const auto x = lanes.load(tag, row + i);
+    if constexpr (kDropsNan) nans = hn::Or(nans, hn::IsNaN(x));
+    return x;
+  });
+  return hn::AllFalse(tag, nans) ? total : std::numeric_limits<T>::quiet_NaN();
 }
 
-template <ScalarOp kOp>
+template <ScalarOp kOp, class T>
 void fold(void* out, const void* in, i64 rows, i64 length) {
-  for (i64 r = 0; r < rows; ++r) {
-    static_cast<f32*>(out)[r] = fold_row<kOp>(static_cast<const f32*>(in) + r * length, length);
+  for (i64 r = 0; r < rows; ++r)
+    static_cast<T*>(out)[r] = fold_row<kOp>(static_cast<const T*>(in) + r * length, length);
+}
+
+template <class T>
+FoldLoop fold_loop_of(ScalarOp combiner) {
+  switch (combiner) {
+    case ScalarOp::Add: return fold<ScalarOp::Add, T>;
+    case ScalarOp::Mul: return fold<ScalarOp::Mul, T>;
+    case ScalarOp::Min: return fold<ScalarOp::Min, T>;
+    default: return fold<ScalarOp::Max, T>;
   }
 }
 
@@ -68,13 +92,24 @@ HWY_INLINE void shift_and_scale(f32* row, i64 length, f32 shift, f32 scale) {
 
 }  // namespace
 
-FoldLoop fold_loop(ScalarOp combiner) {
-  switch (combiner) {
-    case ScalarOp::Add: return fold<ScalarOp::Add>;
-    case ScalarOp::Mul: return fold<ScalarOp::Mul>;
-    case ScalarOp::Min: return fold<ScalarOp::Min>;
-    default: return fold<ScalarOp::Max>;
+FoldLoop fold_loop(ScalarOp combiner, DType dtype) {
+  switch (dtype) {
+    case DType::F32: return fold_loop_of<f32>(combiner);
+    case DType::I32: return fold_loop_of<i32>(combiner);
+    case DType::I64: return fold_loop_of<i64>(combiner);
+    default: return nullptr;
   }
+}
+
+void add_to_totals(f32* values, f64* totals, i64 count) {
+  const hn::ScalableTag<f64> wide;
+  const hn::Rebind<f32, decltype(wide)> narrow;
+  for_each_vector<f64>(count, [=](i64 i, auto lanes) HWY_ATTR {
+    const auto total =
+        hn::Add(lanes.load(wide, totals + i), hn::PromoteTo(wide, lanes.load(narrow, values + i)));
+    lanes.store(wide, totals + i, total);
+    lanes.store(narrow, values + i, hn::DemoteTo(narrow, total));
+  });
 }
 
 // Each stage takes several rows before the next starts, so that one row's chain of dependent instructions
@@ -106,7 +141,7 @@ void softmax(f32* values, i64 pitch, i64 rows, i64 length, const Scoring& scorin
         lanes.store(row + i, power);
         return power;
       });
-      if (masked) sums[r] = 1;
+      if (masked && sums[r] == 0) sums[r] = 1;
     }
     for (i64 r = 0; r < count; ++r) shift_and_scale(values + (first + r) * pitch, length, 0, 1 / sums[r]);
   }
@@ -139,10 +174,17 @@ HWY_AFTER_NAMESPACE();
 namespace kiln::cpu::simd {
 
 HWY_EXPORT(fold_loop);
+HWY_EXPORT(add_to_totals);
 HWY_EXPORT(softmax);
 HWY_EXPORT(normalize);
 
-FoldLoop fold_loop(ScalarOp combiner) { return HWY_DYNAMIC_DISPATCH(fold_loop)(combiner); }
+FoldLoop fold_loop(ScalarOp combiner, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(fold_loop)(combiner, dtype);
+}
+
+void add_to_totals(f32* values, f64* totals, i64 count) {
+  HWY_DYNAMIC_DISPATCH(add_to_totals)(values, totals, count);
+}
 
 void softmax(f32* values, i64 pitch, i64 rows, i64 length, const Scoring& scoring) {
   HWY_DYNAMIC_DISPATCH(softmax)(values, pitch, rows, length, scoring);

@@ -1,11 +1,15 @@
-// Loops over whole rows of floats, which are contiguous and not empty.
+// Loops over whole rows, which are contiguous and not empty.
 #pragma once
 
 #include "backends/cpu/executor/loops.h"
 
 namespace kiln::cpu::simd {
 
-FoldLoop fold_loop(ScalarOp combiner);
+/// Null where there is no vector loop.
+FoldLoop fold_loop(ScalarOp combiner, DType dtype);
+
+/// Adds each value to its total, and replaces it by that.
+void add_to_totals(f32* values, f64* totals, i64 count);
 
 /// What attention does to its scores on the way into a softmax.
 struct Scoring {

@@ -41,7 +41,10 @@ struct Whole {
   }
   HWY_INLINE Floats load(const f32* from) const { return load(kFloats, from); }
   HWY_INLINE void store(f32* to, Floats value) const { store(kFloats, to, value); }
-  HWY_INLINE Floats pad(Floats value, Floats /*fill*/) const { return value; }
+  template <class Vector>
+  HWY_INLINE Vector pad(Vector value, Vector /*fill*/) const {
+    return value;
+  }
 };
 
 /// Reads and writes only the first `count` lanes. The others read as 0.
@@ -58,8 +61,9 @@ struct Part {
   }
   HWY_INLINE Floats load(const f32* from) const { return load(kFloats, from); }
   HWY_INLINE void store(f32* to, Floats value) const { store(kFloats, to, value); }
-  HWY_INLINE Floats pad(Floats value, Floats fill) const {
-    return hn::IfThenElse(hn::FirstN(kFloats, count), value, fill);
+  template <class Vector>
+  HWY_INLINE Vector pad(Vector value, Vector fill) const {
+    return hn::IfThenElse(hn::FirstN(hn::DFromV<Vector>(), count), value, fill);
   }
 };
 
@@ -107,8 +111,7 @@ HWY_INLINE Floats at_most(Floats x, Floats high) {
 }
 
 /// e^x = 2^n * e^r, with |r| at most ln(2) / 2. The polynomial is a minimax fit, good to 3e-9.
-HWY_INLINE Floats exp(Floats x) {
-  x = at_most(at_least(x, splat(-104)), splat(104));
+HWY_INLINE Floats exp_of_moderate(Floats x) {
   const Floats n = hn::Round(hn::Mul(x, splat(1.44269504f)));
   const Floats r = hn::NegMulAdd(n, splat(1.42860677e-6f), hn::NegMulAdd(n, splat(0.693145752f), x));
   const Floats power =
@@ -116,10 +119,12 @@ HWY_INLINE Floats exp(Floats x) {
   return hn::MulByFloorPow2(power, n);
 }
 
-/// Gives 0 where the result would be subnormal: those slow down the products that follow a softmax.
+HWY_INLINE Floats exp(Floats x) { return exp_of_moderate(at_most(at_least(x, splat(-104)), splat(104))); }
+
+/// For x <= 0. Gives 0 where the result would be nearly subnormal: those slow down the products after a
+/// softmax.
 HWY_INLINE Floats exp_or_zero(Floats x) {
-  const auto tiny = hn::Lt(x, splat(-80));
-  return hn::IfThenZeroElse(tiny, exp(hn::IfThenZeroElse(tiny, x)));
+  return hn::IfThenZeroElse(hn::Lt(x, splat(-80)), exp_of_moderate(at_least(x, splat(-80))));
 }
 
 // Both are minimax rational fits, good to 2e-8 up to where the result rounds to 1.

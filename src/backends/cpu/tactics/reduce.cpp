@@ -14,7 +14,7 @@ namespace kiln::cpu {
 namespace {
 
 constexpr i64 kTileElements = 4096;
-constexpr i64 kMostResultsTogether = 512;
+constexpr i64 kMostResultsTogether = 1024;
 /// A reduction with few results is cut into about this many jobs, so that threads can share it.
 constexpr i64 kEnoughJobs = 32;
 constexpr i64 kLeastTilesInJob = 8;
@@ -55,11 +55,16 @@ struct Combiner {
         identity(identity_of(op, dtype)),
         bytes(static_cast<int>(bytes_of(dtype))) {}
 
-  /// Leaves the total of each column in the first row.
-  void fold_columns(std::byte* tile, i64 rows, i64 columns) const {
-    for (; rows > 1; rows -= rows / 2) {
-      combine(tile, tile, tile + (rows - rows / 2) * columns * bytes, nullptr, rows / 2 * columns);
+  /// Gives the total of each column. `room` takes half of the rows, and may be the values themselves.
+  const std::byte* fold_columns(const std::byte* values, i64 rows, i64 columns, std::byte* room) const {
+    const i64 row_bytes = columns * bytes;
+    for (; rows > 1; rows -= rows / 2, values = room) {
+      const i64 pairs = rows / 2;
+      combine(room, values, values + (rows - pairs) * row_bytes, nullptr, pairs * columns);
+      if (rows % 2 != 0 && values != room)
+        std::memcpy(room + pairs * row_bytes, values + pairs * row_bytes, row_bytes);
     }
+    return values;
   }
 };
 
@@ -101,7 +106,7 @@ class Reduction {
       }
     });
     if (parts_ == 1) return;
-    combiner_.fold_columns(partials.data(), parts_, results_);
+    combiner_.fold_columns(partials.data(), parts_, results_, partials.data());
     epilogue_.run(call, partials.data());
   }
 
@@ -120,12 +125,10 @@ class Reduction {
     for (i64 i = tiles.begin; i < tiles.end; ++i) {
       const Range part{i * tile_length_, std::min((i + 1) * tile_length_, length_)};
       if (along_rows_) {
-        operand.run(results, part, tile, part.size());
-        combiner_.fold(top, tile, count, part.size());
+        combiner_.fold(top, operand.read(results, part, tile), count, part.size());
       } else {
-        operand.run(part, results, tile, count);
-        combiner_.fold_columns(tile, part.size(), count);
-        std::memcpy(top, tile, entry);
+        std::memcpy(top, combiner_.fold_columns(operand.read(part, results, tile), part.size(), count, tile),
+                    entry);
       }
       top += entry;
       for (int merges = std::countr_one(u64(i - tiles.begin)); merges > 0; --merges) merge();

@@ -6,7 +6,9 @@
 #include <type_traits>
 
 #include "backends/cpu/memory.h"
+#include "backends/cpu/tactics/rows.h"
 #include "base/dispatch.h"
+#include "ir/builder.h"
 
 namespace kiln::cpu {
 namespace {
@@ -32,18 +34,66 @@ i64 position_of(hwy::uint128_t key) { return static_cast<i64>(key.lo); }
 
 template <class Key, class T>
 void sort_by_keys(i64* positions, i64 count, const T* values, i64 length, bool descending) {
-  const Scratch memory(length * sizeof(Key));
+  // Whenever the keys fill their room, the best `count` stay, and set a bar for those to come.
+  const i64 room = std::min(length, 4 * count + 32);
+  const Scratch memory(room * sizeof(Key));
   auto* keys = reinterpret_cast<Key*>(memory.data());
   const u64 flip = descending ? ~u64{0} : 0;
-  for (i64 i = 0; i < length; ++i) make_key(keys[i], rank_of(values[i]) ^ flip, i);
-  if (count < length) hwy::VQSelect(keys, length, count, hwy::SortAscending());
+  i64 held = 0;
+  i64 i = 0;
+  for (; i < room; ++i) make_key(keys[held++], rank_of(values[i]) ^ flip, i);
+  while (held > count) {
+    hwy::VQSelect(keys, held, count - 1, hwy::SortAscending());
+    const Key bar = keys[count - 1];
+    for (held = count; i < length && held < room; ++i) {
+      make_key(keys[held], rank_of(values[i]) ^ flip, i);
+      if (keys[held] < bar) [[unlikely]]
+        ++held;
+    }
+  }
   hwy::VQSort(keys, count, hwy::SortAscending());
   for (i64 i = 0; i < count; ++i) positions[i] = position_of(keys[i]);
 }
 
+RowOp sorting_op(const Node& node) {
+  const DType dtype = compute_type(node.inputs[0].dtype());
+  const auto sort = [dtype, descending = node.attrs.flag("descending")](void* values, i64 rows, i64 length,
+                                                                        i64 count) {
+    const i64 row_bytes = length * static_cast<i64>(bytes_of(dtype));
+    const bool grows = count * i64{sizeof(i64)} > row_bytes;  // then the last row must make room first
+    for (i64 i = 0; i < rows; ++i) {
+      const i64 r = grows ? rows - 1 - i : i;
+      sort_positions(static_cast<i64*>(values) + r * count, count,
+                     static_cast<std::byte*>(values) + r * row_bytes, dtype, length, descending);
+    }
+  };
+  return {{node.attrs.integer("axis")}, 10, sort};
+}
+
+std::vector<Type> infer_partial_argsort(const Node& node) {
+  Shape shape = node.inputs.at(0).shape();
+  shape.at(node.attrs.integer("axis")) = node.attrs.dim("count");
+  return {{DType::I64, shape}};
+}
+
+std::vector<Value> define_partial_argsort(Builder& b, const Node& node) {
+  const i64 axis = node.attrs.integer("axis");
+  return {b.slice_axis(b.argsort(node.inputs[0], axis, node.attrs.flag("descending")), axis, 0,
+                       node.attrs.dim("count"))};
+}
+
+const OpRegistration kOwnOps{&kPartialArgsort};
+
 }  // namespace
 
+constinit const OpDef kPartialArgsort{"cpu_partial_argsort", OpClass::Named, infer_partial_argsort,
+                                      define_partial_argsort};
+
+const Tactic kArgsortTactic{
+    .choose = [](const Region&, const Bindings&) { return row_choice<sorting_op>("argsort"); }};
+
 void sort_positions(i64* positions, i64 count, const void* values, DType dtype, i64 length, bool descending) {
+  if (count == 0) return;
   dispatch_native(dtype, [&]<class T>(T) {
     const bool fits_64_bits = sizeof(T) <= 4 && length <= i64{1} << 32;
     const auto sort = fits_64_bits ? sort_by_keys<u64, T> : sort_by_keys<hwy::uint128_t, T>;

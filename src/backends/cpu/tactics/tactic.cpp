@@ -4,7 +4,7 @@
 
 #include "backends/cpu/tactics/onednn.h"
 #include "base/dispatch.h"
-#include "ir/builder.h"
+#include "ir/layer_ops.h"
 
 namespace kiln::cpu {
 
@@ -16,6 +16,7 @@ const Tactic* tactic_for(const Node& node) {
       {&ops::kSoftmax, &kSoftmaxTactic}, {&ops::kNormalize, &kNormalizeTactic},
       {&ops::kMatmul, &kMatmulTactic},   {&ops::kConv, &kConvTactic},
       {&ops::kPool, &kPoolTactic},       {&ops::kAttention, &kAttentionTactic},
+      {&ops::kNms, &kNmsTactic},         {&kPartialArgsort, &kArgsortTactic},
       {&kWiden, &kWidenTactic},
   };
   for (const auto& [op, tactic] : kTactics) {

@@ -1,0 +1,118 @@
+// Non-maximum suppression. Boxes are tried from the best down, each against only those already kept.
+#include <algorithm>
+
+#include "backends/cpu/executor/executor.h"
+#include "backends/cpu/tactics/sort.h"
+#include "backends/cpu/tactics/tactic.h"
+#include "base/dispatch.h"
+#include "ir/scalar_math.h"
+
+namespace kiln::cpu {
+namespace {
+
+struct Box {
+  f32 low[2], high[2];
+
+  f32 area() const { return (high[0] - low[0]) * (high[1] - low[1]); }
+  f32 overlap_with(const Box& other) const {
+    f32 shared = 1;
+    for (int axis = 0; axis < 2; ++axis) {
+      shared *=
+          math::max(math::min(high[axis], other.high[axis]) - math::max(low[axis], other.low[axis]), 0.f);
+    }
+    return shared / (area() + other.area() - shared);
+  }
+};
+
+/// Gives each box of one class its place among those kept, or -1. Overwrites the scores.
+void suppress(i64* places, std::span<const Box> boxes, f32* scores, const bool* eligible, i64 limit,
+              f32 overlap) {
+  const Scratch memory(2 * boxes.size() * sizeof(i64));
+  auto* const candidates = reinterpret_cast<i64*>(memory.data());
+  i64* const order = candidates + boxes.size();
+  i64 count = 0;
+  for (i64 box = 0; box < boxes.size(); ++box) {
+    if (!eligible[box] || math::is_nan(scores[box])) continue;
+    scores[count] = scores[box];
+    candidates[count++] = box;
+  }
+  sort_positions(order, count, scores, DType::F32, count, /*descending=*/true);
+
+  std::fill_n(places, boxes.size(), -1);
+  i64 kept = 0;  // they take the front of `order`
+  for (i64 i = 0; i < count && kept < limit; ++i) {
+    const i64 box = candidates[order[i]];
+    if (std::any_of(order, order + kept,
+                    [&](i64 better) { return overlap < boxes[box].overlap_with(boxes[better]); })) {
+      continue;
+    }
+    places[box] = kept;
+    order[kept++] = box;
+  }
+}
+
+struct NmsTask {
+  BoundProgram boxes, scores, eligible, limit, overlap, epilogue;
+
+  void operator()(const Call& call) const {
+    constexpr double kCyclesPerBox = 50;
+    const i64 count = scores.columns();
+    i64 most_kept = 0;
+    f32 most_overlap = 0;
+    limit.run(call, &most_kept);
+    overlap.run(call, &most_overlap);
+    const Scratch all_boxes(boxes.rows() * count * sizeof(Box));
+    boxes.run(call, all_boxes.data());
+
+    parallel_for(scores.rows(), kCyclesPerBox * static_cast<double>(scores.rows() * count), [&](Range rows) {
+      Executor score_reader(scores, call);
+      Executor flag_reader(eligible, call);
+      Executor writer(epilogue, call);
+      const Scratch row_scores(count * sizeof(f32));
+      const Scratch flags(count);
+      const Scratch places(count * sizeof(i64));
+      for_each_piece(rows, 1, [&](Range row) {
+        score_reader.run(row, {0, count}, row_scores.data(), count);
+        flag_reader.run(row, {0, count}, flags.data(), count);
+        const i64 image = row.begin / (scores.rows() / boxes.rows());
+        suppress(
+            reinterpret_cast<i64*>(places.data()),
+            {reinterpret_cast<const Box*>(all_boxes.data()) + image * count, static_cast<std::size_t>(count)},
+            row_scores.floats(), reinterpret_cast<const bool*>(flags.data()), most_kept, most_overlap);
+        writer.run(row, {0, count}, places.data(), count);
+      });
+    });
+  }
+};
+
+class NmsKernel : public HostKernel {
+ public:
+  NmsKernel(const Region& region, const Bindings& typical)
+      : boxes_(region.operands[0], {{0}, {1, 2}}, typical),
+        scores_(region.operands[1], {{0, 1}, {2}}, typical),
+        eligible_(region.operands[2], {{0, 1}, {2}}, typical),
+        limit_(region.operands[3], {}, typical),
+        overlap_(region.operands[4], {}, typical),
+        epilogue_(region.epilogue, {{0, 1}, {2}}, typical) {}
+
+  Task bind(const Bindings& sizes) const override {
+    return NmsTask{{boxes_, sizes}, {scores_, sizes},  {eligible_, sizes},
+                   {limit_, sizes}, {overlap_, sizes}, {epilogue_, sizes}};
+  }
+
+ private:
+  CompiledProgram boxes_, scores_, eligible_, limit_, overlap_, epilogue_;
+};
+
+bool takes(const Node& node) {
+  const auto is_f32 = [&](int operand) { return compute_type(node.inputs[operand].dtype()) == DType::F32; };
+  return is_f32(0) && is_f32(1) && is_f32(4) && node.inputs[3].type() == Type{DType::I64} &&
+         node.inputs[4].rank() == 0;
+}
+
+}  // namespace
+
+const Tactic kNmsTactic{.takes = takes,
+                        .choose = [](const Region&, const Bindings&) { return choice_of<NmsKernel>("nms"); }};
+
+}  // namespace kiln::cpu

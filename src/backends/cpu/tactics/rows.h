@@ -1,0 +1,25 @@
+// The kernel for ops that need a whole row at once.
+#pragma once
+
+#include "backends/cpu/tactics/tactic.h"
+
+namespace kiln::cpu {
+
+struct RowOp {
+  Extents axes;
+  double cycles_per_element;
+  /// Replaces dense rows by dense rows of results, which are no longer. There is room for them where their
+  /// elements are wider.
+  std::function<void(void* values, i64 rows, i64 length, i64 result_length)> apply;
+};
+
+KernelPtr row_kernel(RowOp op, const Region& region, const Bindings& typical);
+
+template <RowOp kDescribe(const Node&)>
+Choice row_choice(std::string name) {
+  return {std::move(name), [](const Region& region, const Bindings& typical) {
+            return row_kernel(kDescribe(*region.anchor), region, typical);
+          }};
+}
+
+}  // namespace kiln::cpu

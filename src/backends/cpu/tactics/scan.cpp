@@ -1,0 +1,116 @@
+// Running totals of any type. Floats are summed in f64, since a long f32 total loses its small terms.
+#include <algorithm>
+#include <cstring>
+
+#include "backends/cpu/executor/executor.h"
+#include "backends/cpu/simd/rows.h"
+#include "backends/cpu/tactics/rows.h"
+#include "base/dispatch.h"
+#include "ir/ops.h"
+#include "ir/scalar_math.h"
+
+namespace kiln::cpu {
+namespace {
+
+/// With so many neighbours in memory that scan separately, vectors are filled from them.
+constexpr i64 kLeastColumns = 32;
+constexpr i64 kMostColumns = 1024;
+constexpr i64 kTileElements = 4096;
+
+bool sums_floats(const Node& node) {
+  return combiner_of(node) == ScalarOp::Add && compute_type(node.types[0].dtype) == DType::F32;
+}
+
+template <class T, class Total, Total kCombine(Total, Total)>
+void scan_rows(void* values, i64 rows, i64 length, i64 /*result_length*/) {
+  for (T* row = static_cast<T*>(values); rows > 0; --rows, row += length) {
+    Total total = row[0];
+    for (i64 i = 1; i < length; ++i) row[i] = static_cast<T>(total = kCombine(total, row[i]));
+  }
+}
+
+RowOp scan_op(const Node& node) {
+  const auto scan = dispatch_native(compute_type(node.types[0].dtype), [&]<class T>(T) {
+    switch (combiner_of(node)) {
+      case ScalarOp::Add: return &scan_rows<T, T, math::add<T>>;
+      case ScalarOp::Mul: return &scan_rows<T, T, math::mul<T>>;
+      case ScalarOp::Min: return &scan_rows<T, T, math::min<T>>;
+      default: return &scan_rows<T, T, math::max<T>>;
+    }
+  });
+  return {{node.attrs.integer("axis")}, 3, sums_floats(node) ? scan_rows<f32, f64, math::add<f64>> : scan};
+}
+
+/// The axes that are faster in memory than the scanned one are the columns.
+MatrixAxes axes_around(const Region& region, const Bindings& typical) {
+  const Extents order = region.operands[0].memory_order(typical);
+  const auto end_of_rows = std::ranges::find(order, region.anchor->attrs.integer("axis")) + 1;
+  return {{order.begin(), end_of_rows}, {end_of_rows, order.end()}};
+}
+
+class ColumnScanKernel : public HostKernel {
+ public:
+  ColumnScanKernel(const Region& region, const Bindings& typical)
+      : length_(region.anchor->result().dim(region.anchor->attrs.integer("axis"))),
+        dtype_(compute_type(region.anchor->types[0].dtype)),
+        step_(sums_floats(*region.anchor) ? nullptr : scalar_loop(combiner_of(*region.anchor), dtype_)),
+        operand_(region.operands[0], axes_around(region, typical), typical),
+        epilogue_(region.epilogue, axes_around(region, typical), typical) {}
+
+  Task bind(const Bindings& sizes) const override {
+    return [this, length = length_.evaluate(sizes), operand = BoundProgram(operand_, sizes),
+            epilogue = BoundProgram(epilogue_, sizes)](const Call& call) {
+      if (length == 0) return;
+      const i64 strips = ceil_div(operand.columns(), kMostColumns);
+      parallel_for(operand.rows() / length * strips, operand.cycles() + epilogue.cycles(), [&](Range jobs) {
+        Executor reader(operand, call);
+        Executor writer(epilogue, call);
+        for (i64 job = jobs.begin; job < jobs.end; ++job) {
+          scan(reader, writer, Range{0, length} + job / strips * length,
+               share(operand.columns(), strips, job % strips));
+        }
+      });
+    };
+  }
+
+ private:
+  void scan(Executor& reader, Executor& writer, Range rows, Range columns) const {
+    const i64 count = columns.size();
+    const i64 row_bytes = count * static_cast<i64>(bytes_of(dtype_));
+    const Scratch tile(kTileElements * sizeof(f64));
+    const Scratch totals(count * sizeof(f64));
+    std::memset(totals.data(), 0, count * sizeof(f64));
+    for_each_piece(rows, kTileElements / count, [&](Range piece) {
+      reader.run(piece, columns, tile.data(), count);
+      for (i64 r = 0; r < piece.size(); ++r) {
+        std::byte* row = tile.data() + r * row_bytes;
+        if (!step_) {
+          simd::add_to_totals(reinterpret_cast<f32*>(row), reinterpret_cast<f64*>(totals.data()), count);
+          continue;
+        }
+        if (piece.begin + r > rows.begin) step_(row, totals.data(), row, nullptr, count);
+        std::memcpy(totals.data(), row, row_bytes);
+      }
+      writer.run(piece, columns, tile.data(), count);
+    });
+  }
+
+  Dim length_;
+  DType dtype_;
+  MapLoop step_;  ///< null for sums of floats
+  CompiledProgram operand_, epilogue_;
+};
+
+Choice choose(const Region& region, const Bindings& typical) {
+  i64 columns = 1;
+  for (const i64 axis : axes_around(region, typical).columns)
+    columns *= region.operands[0].shape[axis].evaluate(typical);
+  return columns >= kLeastColumns ? choice_of<ColumnScanKernel>("scan columns")
+                                  : row_choice<scan_op>("scan rows");
+}
+
+}  // namespace
+
+const Tactic kScanTactic{.choose = choose};
+
+}  // namespace kiln::cpu
