@@ -74,12 +74,13 @@ void add_offline_sections(EngineContents& contents, const BuildSettings& setting
   }
 }
 
-EnginePtr load(const std::function<Tensor()>& read, std::string_view source, const DeviceSettings& settings) {
+EnginePtr load(const std::function<Tensor()>& read, std::string_view source, DeviceSettings settings) {
   Phase phase(settings.progress, "load", 2);
   OpeningDevice device(settings.device, settings.knobs);
   EngineContents contents = runtime::parse_engine(read(), source);
   device.wait(phase);
-  compiler::BackendPtr backend = compiler::open_backend(settings.device, knobs_for(contents, settings));
+  settings = completed_by(contents, std::move(settings));
+  compiler::BackendPtr backend = compiler::open_backend(settings.device, settings.knobs);
   phase.step();
   if (!contents.graph) return deferred_engine(std::move(contents), std::move(backend), settings.tuning);
   if (!has_section(contents, *backend)) {

@@ -1,5 +1,7 @@
 #include "builder/settings_record.h"
 
+#include <charconv>
+
 namespace kiln::builder {
 namespace {
 
@@ -31,6 +33,7 @@ runtime::EngineContents record_settings(const BuildSettings& settings) {
                    {"precision", std::string(name_of(settings.precision))},
                    {"tf32", settings.tf32 ? "on" : "off"}};
   if (settings.io_type) record["io_type"] = name_of(*settings.io_type);
+  if (const auto limit = settings.tuning.workspace_limit) record["workspace_limit"] = std::to_string(*limit);
   record_list(record, "keep_wide", settings.keep_wide);
   record_list(record, "extra_output", settings.extra_outputs);
   return {.name = settings.name,
@@ -49,12 +52,15 @@ GraphSettings recorded_graph_settings(const runtime::EngineContents& contents) {
           .extra_outputs = recorded_list(record, "extra_output")};
 }
 
-compiler::Knobs knobs_for(const runtime::EngineContents& contents, const DeviceSettings& settings) {
-  compiler::Knobs knobs = settings.knobs;
+DeviceSettings completed_by(const runtime::EngineContents& contents, DeviceSettings settings) {
   if (recorded(contents.settings, "backend") == compiler::backend_name(settings.device)) {
-    knobs.insert(contents.knobs.begin(), contents.knobs.end());
+    settings.knobs.insert(contents.knobs.begin(), contents.knobs.end());
   }
-  return knobs;
+  const std::string limit = recorded(contents.settings, "workspace_limit");
+  if (!limit.empty() && !settings.tuning.workspace_limit) {
+    std::from_chars(limit.data(), limit.data() + limit.size(), settings.tuning.workspace_limit.emplace());
+  }
+  return settings;
 }
 
 }  // namespace kiln::builder

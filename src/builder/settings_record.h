@@ -10,7 +10,8 @@ runtime::EngineContents record_settings(const BuildSettings& settings);
 
 GraphSettings recorded_graph_settings(const runtime::EngineContents& contents);
 
-/// The knobs of `settings`, and if the engine was built for the same back end, its own too.
-compiler::Knobs knobs_for(const runtime::EngineContents& contents, const DeviceSettings& settings);
+/// `settings`, with what they leave open taken from the engine's build: the workspace limit, and on the same
+/// back end the knobs.
+DeviceSettings completed_by(const runtime::EngineContents& contents, DeviceSettings settings);
 
 }  // namespace kiln::builder

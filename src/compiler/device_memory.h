@@ -16,7 +16,11 @@ inline bool is_aligned(const void* address, i64 alignment = kBufferAlignment) {
   return reinterpret_cast<std::uintptr_t>(address) % alignment == 0;
 }
 
-inline i64 bytes_for(DType dtype, i64 elements) { return elements * static_cast<i64>(bytes_of(dtype)); }
+/// Refuses a count that no device could hold, so that sums of bytes cannot overflow.
+inline i64 bytes_for(DType dtype, i64 elements) {
+  require(elements <= kMaxExtent, "a value of {} elements is too large for any device", elements);
+  return elements * static_cast<i64>(bytes_of(dtype));
+}
 
 /// A block of device memory that grows on demand.
 class DeviceMemory {

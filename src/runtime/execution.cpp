@@ -35,11 +35,15 @@ std::vector<NamedTensor> Execution::run(const NamedTensors& inputs) {
   }
   input_sizes();
 
-  // However the run ends, no address of a tensor may outlast it.
-  const OnExit forget([&] { clear_addresses(); });
+  std::vector<NamedTensor> results(outputs_.size());
+  bool finished = false;
+  // However the run ends, no use of a tensor's address may outlast it.
+  const OnExit forget([&] {
+    if (!finished) workspace_.abandon();
+    clear_addresses();
+  });
   clear_addresses();
   const bool in_place = engine_.device().shares_host_memory;
-  std::vector<NamedTensor> results(outputs_.size());
   for (int i = 0; i < given.size(); ++i) {
     if (in_place) {
       set_input_address(i, given[i]->data());
@@ -58,6 +62,7 @@ std::vector<NamedTensor> Execution::run(const NamedTensors& inputs) {
     if (!in_place) results[i].tensor = start_download(i);
   }
   workspace_.wait();
+  finished = true;
   return results;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/log.h"
 #include "runtime/on_exit.h"
 
 namespace kiln::runtime {
@@ -28,6 +29,14 @@ void Workspace::copy(void* to, const void* from, i64 bytes) {
 void Workspace::wait() {
   queue_->wait();
   raise_fault();
+}
+
+void Workspace::abandon() noexcept {
+  try {
+    wait();
+  } catch (const Error& error) {
+    log(LogLevel::Debug, "after an earlier error: {}", error.cause());
+  }
 }
 
 void Workspace::raise_fault() {

@@ -20,6 +20,8 @@ class Workspace {
   void copy(void* to, const void* from, i64 bytes);
   /// Waits for the queue, and then calls raise_fault().
   void wait();
+  /// After an error: waits so that no work refers to the caller's memory, and forgets any further failure.
+  void abandon() noexcept;
   /// Throws if a kernel has reported a fault since the last call.
   void raise_fault();
 

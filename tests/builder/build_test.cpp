@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "base/file.h"
+#include "builder/settings_record.h"
 #include "support/engines.h"
 #include "support/surroundings.h"
 
@@ -150,6 +151,15 @@ TEST(Load, GivesTheSameEngineWhateverBecomesOfTheFile) {
   EXPECT_EQ(&loaded->backend(), &built->backend());
   EXPECT_TRUE(bytes_of(loaded) == bytes_of(built));
   EXPECT_TRUE(bytes_of(builder::build_engine(dense_layer(), settings)) == bytes_of(built));
+}
+
+TEST(Load, KeepsTheWorkspaceLimitUnlessGivenAnother) {
+  BuildSettings settings = on_cpu();
+  settings.tuning.workspace_limit = 4096;
+  const runtime::EngineContents contents = builder::build_engine(dense_layer(), settings)->contents();
+  EXPECT_EQ(builder::completed_by(contents, on_cpu()).tuning.workspace_limit, 4096);
+  settings.tuning.workspace_limit = 0;
+  EXPECT_EQ(builder::completed_by(contents, settings).tuning.workspace_limit, 0);
 }
 
 TEST(Load, MakesASectionThatIsMissingAndSaysSo) {

@@ -61,6 +61,16 @@ TEST_P(Control, ASizeComesFromData) {
   EXPECT_EQ(context.output_address(0), buffer);
 }
 
+TEST_P(Control, AnAbsurdSizeIsAnError) {
+  Context context(engine(R"(
+    symbol k
+    input %count: i64[]
+    bind(%count, defines=[k])
+    output iota(shape=[k, k], axis=0))"));
+  EXPECT_THAT(error_of([&] { run(context, {integer(i64{1} << 31)}); }), HasSubstr("too large"));
+  EXPECT_TRUE(matches_interpreter(context, {integer(3)}));
+}
+
 TEST_P(Control, BranchesDifferInSize) {
   Context context(engine(R"(
     symbol m
