@@ -149,7 +149,7 @@ def compare(model: str, options: argparse.Namespace) -> float | None:
     ]
     cells += [f"{ratio:.2f}" if ratio else "WRONG", f"{error:.0e}", f"{build_seconds:.2f}"]
     print(f"| {' | '.join(cells)} |", flush=True)
-    if options.profile:
+    if options.profile and engine.layers:
         print_profile(engine, inputs)
     return ratio
 

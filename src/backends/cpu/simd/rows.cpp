@@ -84,9 +84,9 @@ FoldLoop fold_loop_of(ScalarOp combiner) {
   }
 }
 
-HWY_INLINE void shift_and_scale(f32* row, i64 length, f32 shift, f32 scale) {
+HWY_INLINE void shift_and_scale(f32* out, const f32* row, i64 length, f32 shift, f32 scale) {
   for_each_vector(length, [&](i64 i, auto lanes) HWY_ATTR {
-    lanes.store(row + i, hn::Mul(hn::Sub(lanes.load(row + i), splat(shift)), splat(scale)));
+    lanes.store(out + i, hn::Mul(hn::Sub(lanes.load(row + i), splat(shift)), splat(scale)));
   });
 }
 
@@ -101,14 +101,14 @@ FoldLoop fold_loop(ScalarOp combiner, DType dtype) {
   }
 }
 
-void add_to_totals(f32* values, f64* totals, i64 count) {
+void add_to_totals(f32* results, const f32* values, f64* totals, i64 count) {
   const hn::ScalableTag<f64> wide;
   const hn::Rebind<f32, decltype(wide)> narrow;
   for_each_vector<f64>(count, [=](i64 i, auto lanes) HWY_ATTR {
     const auto total =
         hn::Add(lanes.load(wide, totals + i), hn::PromoteTo(wide, lanes.load(narrow, values + i)));
     lanes.store(wide, totals + i, total);
-    lanes.store(narrow, values + i, hn::DemoteTo(narrow, total));
+    lanes.store(narrow, results + i, hn::DemoteTo(narrow, total));
   });
 }
 
@@ -116,9 +116,10 @@ void add_to_totals(f32* values, f64* totals, i64 count) {
 // overlaps with another's.
 constexpr i64 kRowsTogether = 8;
 
-void softmax(f32* values, i64 pitch, i64 rows, i64 length, const Scoring& scoring) {
+void softmax(f32* results, const f32* values, i64 pitch, i64 rows, i64 length, const Scoring& scoring) {
   const Floats scale = splat(scoring.scale);
   const f32* bias = scoring.bias;
+  const i64 bias_pitch = scoring.bias_pitch;
   for (i64 first = 0; first < rows; first += kRowsTogether) {
     const i64 count = HWY_MIN(kRowsTogether, rows - first);
     f32 greatest[kRowsTogether];
@@ -127,13 +128,13 @@ void softmax(f32* values, i64 pitch, i64 rows, i64 length, const Scoring& scorin
       const i64 row = (first + r) * pitch;
       greatest[r] = fold_row<ScalarOp::Max>(length, [&](i64 i, auto lanes) HWY_ATTR {
         Floats score = hn::Mul(lanes.load(values + row + i), scale);
-        if (bias) score = hn::Add(score, lanes.load(bias + row + i));
-        lanes.store(values + row + i, score);
+        if (bias) score = hn::Add(score, lanes.load(bias + (first + r) * bias_pitch + i));
+        lanes.store(results + row + i, score);
         return score;
       });
     }
     for (i64 r = 0; r < count; ++r) {
-      f32* row = values + (first + r) * pitch;
+      f32* row = results + (first + r) * pitch;
       const bool masked = scoring.zero_masked_rows && greatest[r] == -kInfinity;
       const Floats shift = splat(masked ? 0 : greatest[r]);
       sums[r] = fold_row<ScalarOp::Add>(length, [&](i64 i, auto lanes) HWY_ATTR {
@@ -143,11 +144,14 @@ void softmax(f32* values, i64 pitch, i64 rows, i64 length, const Scoring& scorin
       });
       if (masked && sums[r] == 0) sums[r] = 1;
     }
-    for (i64 r = 0; r < count; ++r) shift_and_scale(values + (first + r) * pitch, length, 0, 1 / sums[r]);
+    for (i64 r = 0; r < count; ++r) {
+      f32* row = results + (first + r) * pitch;
+      shift_and_scale(row, row, length, 0, 1 / sums[r]);
+    }
   }
 }
 
-void normalize(f32* values, i64 rows, i64 length, f32 epsilon, bool center) {
+void normalize(f32* results, const f32* values, i64 rows, i64 length, f32 epsilon, bool center) {
   const auto size = static_cast<f32>(length);
   for (i64 first = 0; first < rows; first += kRowsTogether, values += kRowsTogether * length) {
     const i64 count = HWY_MIN(kRowsTogether, rows - first);
@@ -163,7 +167,9 @@ void normalize(f32* values, i64 rows, i64 length, f32 epsilon, bool center) {
       });
       scales[r] = 1 / std::sqrt(squares / size + epsilon);
     }
-    for (i64 r = 0; r < count; ++r) shift_and_scale(values + r * length, length, means[r], scales[r]);
+    for (i64 r = 0; r < count; ++r) {
+      shift_and_scale(results + (first + r) * length, values + r * length, length, means[r], scales[r]);
+    }
   }
 }
 
@@ -182,16 +188,16 @@ FoldLoop fold_loop(ScalarOp combiner, DType dtype) {
   return HWY_DYNAMIC_DISPATCH(fold_loop)(combiner, dtype);
 }
 
-void add_to_totals(f32* values, f64* totals, i64 count) {
-  HWY_DYNAMIC_DISPATCH(add_to_totals)(values, totals, count);
+void add_to_totals(f32* results, const f32* values, f64* totals, i64 count) {
+  HWY_DYNAMIC_DISPATCH(add_to_totals)(results, values, totals, count);
 }
 
-void softmax(f32* values, i64 pitch, i64 rows, i64 length, const Scoring& scoring) {
-  HWY_DYNAMIC_DISPATCH(softmax)(values, pitch, rows, length, scoring);
+void softmax(f32* results, const f32* values, i64 pitch, i64 rows, i64 length, const Scoring& scoring) {
+  HWY_DYNAMIC_DISPATCH(softmax)(results, values, pitch, rows, length, scoring);
 }
 
-void normalize(f32* values, i64 rows, i64 length, f32 epsilon, bool center) {
-  HWY_DYNAMIC_DISPATCH(normalize)(values, rows, length, epsilon, center);
+void normalize(f32* results, const f32* values, i64 rows, i64 length, f32 epsilon, bool center) {
+  HWY_DYNAMIC_DISPATCH(normalize)(results, values, rows, length, epsilon, center);
 }
 
 }  // namespace kiln::cpu::simd

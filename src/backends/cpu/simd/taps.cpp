@@ -88,6 +88,7 @@ void combine_taps(const TapRun& run, const Output& output) {
   if (is(3, 1)) return combine_run<WeightedSum, 3, 1>(run, output);
   if (is(3, 2)) return combine_run<WeightedSum, 3, 2>(run, output);
   if (is(5, 1)) return combine_run<WeightedSum, 5, 1>(run, output);
+  if (is(5, 2)) return combine_run<WeightedSum, 5, 2>(run, output);
   if (is(7, 1)) return combine_run<WeightedSum, 7, 1>(run, output);
   combine_run<WeightedSum>(run, output);
 }

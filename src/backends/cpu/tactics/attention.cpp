@@ -46,6 +46,7 @@ struct AttentionTask {
   Panels key_panels, value_panels;  ///< [d, n] and [n, e]
   simd::Scoring scoring;
   std::optional<BoundProgram> bias;
+  bool bias_varies;  ///< from one query to the next
   BoundProgram epilogue;
 
   void operator()(const Call& call) const {
@@ -69,10 +70,8 @@ struct AttentionTask {
     Executor writer(epilogue, call);
     std::optional<Executor> bias_reader;
     simd::Scoring biased = scoring;
-    if (bias) {
-      bias_reader.emplace(*bias, call);
-      biased.bias = biases.floats();
-    }
+    biased.bias_pitch = bias_varies ? length : 0;
+    if (bias) bias_reader.emplace(*bias, call);
 
     for (i64 job = jobs.begin; job < jobs.end; ++job) {
       const i64 image = job / blocks / heads;
@@ -85,8 +84,11 @@ struct AttentionTask {
       const Range rows = block + job / blocks * queries;
       keys.multiply({start_of(q, head) + block.begin * q.strides[2], q.strides[2]}, rows.size(),
                     start_of(k, key_head), {scores.floats(), pitch});
-      if (bias) bias_reader->run(rows, {0, length}, biases.data(), pitch);
-      simd::softmax(scores.floats(), pitch, rows.size(), length, biased);
+      if (bias) {
+        const Range distinct{rows.begin, bias_varies ? rows.end : rows.begin + 1};
+        biased.bias = reinterpret_cast<const f32*>(bias_reader->read(distinct, {0, length}, biases.data()));
+      }
+      simd::softmax(scores.floats(), scores.floats(), pitch, rows.size(), length, biased);
       values.multiply({scores.floats(), pitch}, rows.size(), start_of(v, key_head),
                       {results.floats(), width});
       writer.run(rows, {0, width}, results.data(), width);
@@ -105,7 +107,10 @@ class AttentionKernel : public HostKernel {
         scoring_{.scale = static_cast<f32>(region.anchor->attrs.real("scale")),
                  .zero_masked_rows = region.anchor->attrs.flag("zero_masked_rows")},
         epilogue_(region.epilogue, {{0, 1, 2}, {3}}, typical) {
-    if (region.operands.size() == 4) bias_.emplace(region.operands[3], MatrixAxes{{0, 1, 2}, {3}}, typical);
+    if (region.operands.size() < 4) return;
+    const Program& bias = region.operands[3];
+    bias_.emplace(bias, MatrixAxes{{0, 1, 2}, {3}}, typical);
+    bias_varies_ = bias.varies_along(2)[bias.result];
   }
 
   Task bind(const Bindings& sizes) const override {
@@ -122,6 +127,7 @@ class AttentionKernel : public HostKernel {
                          .value_panels = Panels(v[2], v[3]),
                          .scoring = scoring_,
                          .bias = bias_ ? std::optional(BoundProgram(*bias_, sizes)) : std::nullopt,
+                         .bias_varies = bias_varies_,
                          .epilogue = {epilogue_, sizes}};
   }
 
@@ -130,6 +136,7 @@ class AttentionKernel : public HostKernel {
   Shape q_shape_, v_shape_;
   simd::Scoring scoring_;
   std::optional<CompiledProgram> bias_;
+  bool bias_varies_ = false;
   CompiledProgram epilogue_;
 };
 

@@ -6,7 +6,7 @@
 namespace kiln::cpu {
 
 /// Takes any convolution.
-Choice direct_conv();
+Choice direct_conv(const Region& region);
 
 /// Takes one filter for each channel.
 Choice depthwise_conv();

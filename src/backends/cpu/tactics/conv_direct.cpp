@@ -1,100 +1,96 @@
-// Convolution as a product of patches and filters, in which the patches are only tables of offsets.
+// Convolution as a product of patches and filters, in which the patches are only tables of offsets. An input
+// that needs padding is first copied, with its zeros, to the workspace.
 #include "backends/cpu/tactics/conv.h"
 #include "backends/cpu/tactics/product.h"
 #include "backends/cpu/tactics/sliding.h"
+#include "ir/builder.h"
 
 namespace kiln::cpu {
 namespace {
 
-/// Where the patches of a tile are read from. Without padding that is the input. With it, a tile first copies
-/// what it needs into a band: for each outer tap, its pieces of input lines laid end to end, zeros included.
+/// The input with its padding. It keeps its layout: channels last, or planes.
+struct PaddedInput {
+  Program program;
+  Extents order;
+  Shape strides;
+
+  static std::optional<PaddedInput> of(const Region& region) {
+    const Window window = Window::of(*region.anchor);
+    const Strided input = array_of(region, 0);
+    const Shape& shape = region.operands[0].shape;
+    Shape padded = shape;
+    for (int axis = 2; axis < shape.size(); ++axis)
+      padded[axis] += window.before[axis - 2] + window.after[axis - 2];
+    if (padded == shape) return std::nullopt;
+
+    PaddedInput result{
+        Program::over(padded),
+        input.strides[1] == 1 ? channels_last(*region.anchor) : axis_range(0, std::ssize(shape)),
+        Shape(shape.size())};
+    Instruction load{.kind = Instruction::Kind::Load,
+                     .dtype = DType::F32,
+                     .expression = input.offset,
+                     .buffer = input.buffer};
+    for (int axis = 0; axis < shape.size(); ++axis) {
+      const Dim place = result.program.index[axis] - (axis < 2 ? 0 : window.before[axis - 2]);
+      load.expression += place * input.strides[axis];
+      load.conditions.insert(load.conditions.end(), {place, shape[axis] - 1 - place});
+    }
+    result.program.code = {load};
+    result.program.result = 0;
+    Dim stride = 1;
+    for (auto axis = result.order.rbegin(); axis != result.order.rend(); stride *= padded[*axis++]) {
+      result.strides[*axis] = stride;
+    }
+    return result;
+  }
+};
+
+/// No tap falls outside the input.
 struct Patches {
   Sliding sliding;
-  i64 channels;  ///< of a group
-  bool padded;
-  i64 band_size = 0;
-  i64 outer_stride = 0;
-  simd::Strides strides;  ///< of a pixel along a line, and of a channel
+  i64 group_stride;
   Extents depth_offsets;
 
-  Patches(Sliding geometry, i64 groups, i64 most_rows)
-      : sliding(std::move(geometry)), channels(sliding.channels / groups), padded(sliding.is_padded()) {
-    const SlidingAxis& last = sliding.axes.back();
-    strides = {last.input_stride, sliding.input.strides[1]};
-    if (sliding.pixels() == 0) return;
-    if (padded) {
-      const i64 lines = std::min(most_rows, most_rows / last.positions + 2);
-      const i64 length = most_rows * last.stride + lines * std::max<i64>(last.reach() - last.stride, 0);
-      strides = strides.column == 1 ? simd::Strides{channels, 1} : simd::Strides{1, length};
-      outer_stride = length * channels;
-      band_size = outer_stride * sliding.outer_taps();
+  Patches(Sliding geometry, i64 groups) : sliding(std::move(geometry)) {
+    const i64 channels = sliding.channels / groups;
+    const i64 channel_stride = sliding.input.strides[1];
+    group_stride = channels * channel_stride;
+    Extents taps{1, 1};
+    Extents tap_strides{0, 0};
+    for (const SlidingAxis& axis : sliding.axes) {
+      taps.push_back(axis.taps);
+      tap_strides.push_back(axis.dilation * axis.input_stride);
     }
-    for (i64 outer = 0; outer < sliding.outer_taps(); ++outer) {
-      const i64 line = padded ? outer * outer_stride : sliding.source_line(0, outer).value();
-      for (i64 tap = 0; tap < last.taps; ++tap) {
-        for (i64 channel = 0; channel < channels; ++channel) {
-          depth_offsets.push_back(line + tap * last.dilation * strides.row + channel * strides.column);
-        }
-      }
+    for (const i64 tap : tap_offsets(taps, tap_strides)) {
+      for (i64 channel = 0; channel < channels; ++channel)
+        depth_offsets.push_back(tap + channel * channel_stride);
     }
   }
 };
 
 class PatchReader {
  public:
-  PatchReader(const Patches& patches, const Call& call, i64 most_rows)
-      : patches_(patches),
-        input_(patches.sliding.input.floats(call)),
-        row_offsets_(most_rows * sizeof(i64)),
-        band_(patches.band_size * sizeof(f32)) {}
+  PatchReader(const Patches& patches, const f32* input, i64 most_rows)
+      : patches_(patches), input_(input), row_offsets_(most_rows * sizeof(i64)) {}
 
   simd::LeftMatrix read(i64 group, Range pixels) const {
     const Sliding& sliding = patches_.sliding;
-    const SlidingAxis& last = sliding.axes.back();
-    const f32* input = input_ + group * patches_.channels * sliding.input.strides[1];
-    const i64 step = last.stride * patches_.strides.row;
+    const i64 step = sliding.axes.back().stride * sliding.axes.back().input_stride;
     auto* const row_offsets = reinterpret_cast<i64*>(row_offsets_.data());
-    i64* next_row = row_offsets;
-    i64 band_used = 0;
+    i64* next = row_offsets;
     sliding.for_each_line(pixels, [&](i64 line, Range positions) {
-      const i64 first =
-          patches_.padded ? band_used : sliding.source_line(line, 0).value() + positions.begin * step;
-      simd::ramp(next_row, first, 0, step, 1, positions.size());
-      next_row += positions.size();
-      if (!patches_.padded) return;
-      const Range places{last.source(positions.begin, 0), last.source(positions.end - 1, last.taps - 1) + 1};
-      fill_band(band_.floats() + band_used, input, line, places);
-      band_used += places.size() * patches_.strides.row;
+      simd::ramp(next, sliding.source_line(line, 0).value() + positions.begin * step, 0, step, 1,
+                 positions.size());
+      next += positions.size();
     });
-    return {patches_.padded ? band_.floats() : input, 0, row_offsets, patches_.depth_offsets.data()};
+    return {input_ + group * patches_.group_stride, 0, row_offsets, patches_.depth_offsets.data()};
   }
 
  private:
-  void fill_band(f32* band, const f32* input, i64 line, Range places) const {
-    static constexpr f32 kZero = 0;
-    const Sliding& sliding = patches_.sliding;
-    const SlidingAxis& last = sliding.axes.back();
-    const auto copy = [&](Range part, const f32* from, simd::Strides strides) {
-      simd::copy(band + (part.begin - places.begin) * patches_.strides.row, patches_.strides, from, strides,
-                 part.size(), patches_.channels);
-    };
-    const Range inside{std::max<i64>(places.begin, 0), std::min(places.end, last.size)};
-    for (i64 outer = 0, taps = sliding.outer_taps(); outer < taps; ++outer, band += patches_.outer_stride) {
-      const std::optional<i64> source = sliding.source_line(line, outer);
-      if (source && inside.size() > 0) {
-        copy({places.begin, inside.begin}, &kZero, {});
-        copy(inside, input + *source + inside.begin * last.input_stride,
-             {last.input_stride, sliding.input.strides[1]});
-        copy({inside.end, places.end}, &kZero, {});
-      } else {
-        copy(places, &kZero, {});
-      }
-    }
-  }
-
   const Patches& patches_;
   const f32* input_;
-  Scratch row_offsets_, band_;
+  Scratch row_offsets_;
 };
 
 RightOperand filters(const Extents& shape, const Extents& strides, i64 groups) {
@@ -115,6 +111,10 @@ class DirectConvKernel : public HostKernel {
         filter_shape_(region.operands[1].shape),
         filter_(array_of(region, 1)),
         epilogue_(region.epilogue, pixels_by_channels(region), typical) {
+    if (const std::optional<PaddedInput> padded = PaddedInput::of(region)) {
+      padding_.emplace(padded->program, MatrixAxes{padded->order}, typical);
+      shape_.read_padded_copy(padded->strides);
+    }
     if (const f32* weights = weights_of(region, 1)) {
       packed_ = filters(evaluate(filter_shape_), evaluate(filter_.strides), groups_).packed(weights);
       if (has_buffer_to_itself(region, 1)) unread_buffer_ = filter_.buffer;
@@ -124,13 +124,16 @@ class DirectConvKernel : public HostKernel {
   bool reads(int buffer) const override { return buffer != unread_buffer_; }
 
   Task bind(const Bindings& sizes) const override {
-    Sliding sliding = shape_.bind(sizes);
+    Patches patches(shape_.bind(sizes), groups_);
     const Array filter(filter_, sizes);
-    TiledProduct product(sliding.pixels(), filters(evaluate(filter_shape_, sizes), filter.strides, groups_),
+    TiledProduct product(patches.sliding.pixels(),
+                         filters(evaluate(filter_shape_, sizes), filter.strides, groups_),
                          packed_.elements<f32>().data(), {epilogue_, sizes});
-    Patches patches(std::move(sliding), groups_, product.most_tile_rows());
-    return [patches = std::move(patches), filter, product = std::move(product)](const Call& call) {
-      product.run<PatchReader>(call, patches, filter.floats(call));
+    return [padding = padding_ ? std::optional(BoundProgram(*padding_, sizes)) : std::nullopt,
+            patches = std::move(patches), filter, product = std::move(product)](const Call& call) {
+      if (padding) padding->run(call, call.workspace);
+      const f32* input = padding ? static_cast<f32*>(call.workspace) : patches.sliding.input.floats(call);
+      product.run<PatchReader>(call, patches, input, filter.floats(call));
     };
   }
 
@@ -139,6 +142,7 @@ class DirectConvKernel : public HostKernel {
   i64 groups_;
   Shape filter_shape_;
   Strided filter_;
+  std::optional<CompiledProgram> padding_;
   Epilogue epilogue_;
   Tensor packed_;
   int unread_buffer_ = -1;
@@ -146,6 +150,11 @@ class DirectConvKernel : public HostKernel {
 
 }  // namespace
 
-Choice direct_conv() { return choice_of<DirectConvKernel>("conv direct"); }
+Choice direct_conv(const Region& region) {
+  Choice choice = choice_of<DirectConvKernel>("conv direct");
+  if (const auto padded = PaddedInput::of(region))
+    choice.workspace_bytes = product(padded->program.shape) * sizeof(f32);
+  return choice;
+}
 
 }  // namespace kiln::cpu

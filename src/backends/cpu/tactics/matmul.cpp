@@ -14,8 +14,8 @@ struct LeftOperand {
 
 class LeftReader {
  public:
-  LeftReader(const LeftOperand& operand, const Call& call, i64 /*most_rows*/)
-      : operand_(operand), data_(operand.array.floats(call)) {}
+  LeftReader(const LeftOperand& operand, const f32* data, i64 /*most_rows*/)
+      : operand_(operand), data_(data) {}
 
   simd::LeftMatrix read(i64 batch, Range rows) const {
     const Extents& strides = operand_.array.strides;
@@ -63,7 +63,7 @@ class MatmulKernel : public HostKernel {
     TiledProduct product(rows_.evaluate(sizes), std::move(operand), packed_.elements<f32>().data(),
                          {epilogue_, sizes});
     return [left = std::move(left), right, product = std::move(product)](const Call& call) {
-      product.run<LeftReader>(call, left, right.floats(call));
+      product.run<LeftReader>(call, left, left.array.floats(call), right.floats(call));
     };
   }
 

@@ -9,16 +9,18 @@ constexpr i64 kShortestRow = 8;
 constexpr i64 kLongestNormalizedRow = 16384;
 
 RowOp softmax_op(const Node& node) {
-  return {{node.attrs.integer("axis")}, 1, [](void* values, i64 rows, i64 length, i64) {
-            simd::softmax(static_cast<f32*>(values), length, rows, length);
+  return {{node.attrs.integer("axis")}, 1, [](void* results, const void* values, i64 rows, i64 length, i64) {
+            simd::softmax(static_cast<f32*>(results), static_cast<const f32*>(values), length, rows, length);
           }};
 }
 
 RowOp normalize_op(const Node& node) {
   const auto epsilon = static_cast<f32>(node.attrs.real("epsilon"));
   return {node.attrs.integers("axes"), 0.3,
-          [epsilon, center = node.attrs.flag("center")](void* values, i64 rows, i64 length, i64) {
-            simd::normalize(static_cast<f32*>(values), rows, length, epsilon, center);
+          [epsilon, center = node.attrs.flag("center")](void* results, const void* values, i64 rows,
+                                                        i64 length, i64) {
+            simd::normalize(static_cast<f32*>(results), static_cast<const f32*>(values), rows, length,
+                            epsilon, center);
           }};
 }
 
@@ -40,8 +42,10 @@ const Tactic kSoftmaxTactic{.takes = takes_softmax, .choose = [](const Region&, 
                               return row_choice<softmax_op>("softmax");
                             }};
 
-const Tactic kNormalizeTactic{.takes = takes_normalize, .choose = [](const Region&, const Bindings&) {
-                                return row_choice<normalize_op>("normalize");
-                              }};
+const Tactic kNormalizeTactic{
+    .takes = takes_normalize,
+    // The bias and residual before it then go to the product that they follow, where they cost nothing.
+    .need = [](const Node& node, int) { return any_array(node.inputs[0]); },
+    .choose = [](const Region&, const Bindings&) { return row_choice<normalize_op>("normalize"); }};
 
 }  // namespace kiln::cpu

@@ -37,11 +37,11 @@ class TiledProduct {
 
   i64 most_tile_rows() const { return ceil_div(rows_, row_tiles_); }
 
-  /// `Reader` is made once on each thread, from `source`, the call and most_tile_rows(). Its
+  /// `Reader` is made once on each thread, from `source`, `left_data` and most_tile_rows(). Its
   /// read(batch, rows) gives the left operand. A batch takes the next rows of the epilogue's matrix, or, if
   /// that has no more, the next columns.
   template <class Reader, class Source>
-  void run(const Call& call, const Source& source, const f32* right_data) const;
+  void run(const Call& call, const Source& source, const f32* left_data, const f32* right_data) const;
 
  private:
   i64 rows_;
@@ -53,12 +53,13 @@ class TiledProduct {
 };
 
 template <class Reader, class Source>
-void TiledProduct::run(const Call& call, const Source& source, const f32* right_data) const {
+void TiledProduct::run(const Call& call, const Source& source, const f32* left_data,
+                       const f32* right_data) const {
   if (rows_ == 0 || right_.panels.columns() == 0) return;
   parallel_for(right_.batches * row_tiles_ * column_tiles_, cycles_, [&](Range tiles) {
     const Panels& panels = right_.panels;
     const i64 most_columns = ceil_div(panels.count(), column_tiles_) * panels.width();
-    Reader reader(source, call, most_tile_rows());
+    Reader reader(source, left_data, most_tile_rows());
     TileWriter writer(epilogue_, call);
     const Scratch sums(most_tile_rows() * most_columns * sizeof(f32));
     const Scratch packed_here(packed_ ? 0 : panels.depth() * most_columns * sizeof(f32));

@@ -32,7 +32,8 @@ class RowKernel : public HostKernel {
         axes_(region.operands[0], op_.axes, typical),
         operand_(region.operands[0], axes_.matrix, typical),
         epilogue_(region.epilogue, axes_.matrix, typical),
-        bytes_(bytes_of(compute_type(region.anchor->types[0].dtype))) {}
+        value_bytes_(bytes_of(compute_type(region.anchor->inputs[0].dtype()))),
+        result_bytes_(bytes_of(compute_type(region.anchor->types[0].dtype))) {}
 
   Task bind(const Bindings& sizes) const override {
     return [this, operand = BoundProgram(operand_, sizes),
@@ -46,11 +47,12 @@ class RowKernel : public HostKernel {
       parallel_for(operand.rows(), operand.cycles() + own_cycles + epilogue.cycles(), [&](Range rows) {
         Executor reader(operand, call);
         Executor writer(epilogue, call);
-        const Scratch tile(together * length * bytes_);
+        const Scratch values(together * length * value_bytes_);
+        const Scratch results(together * result_length * result_bytes_);
         for_each_piece(rows, together, [&](Range piece) {
-          reader.run(piece, {0, length}, tile.data(), length);
-          op_.apply(tile.data(), piece.size(), length, result_length);
-          writer.run(piece, {0, result_length}, tile.data(), result_length);
+          op_.apply(results.data(), reader.read(piece, {0, length}, values.data()), piece.size(), length,
+                    result_length);
+          writer.run(piece, {0, result_length}, results.data(), result_length);
         });
       });
     };
@@ -60,7 +62,7 @@ class RowKernel : public HostKernel {
   RowOp op_;
   RowAxes axes_;
   CompiledProgram operand_, epilogue_;
-  std::size_t bytes_;
+  std::size_t value_bytes_, result_bytes_;
 };
 
 }  // namespace

@@ -8,9 +8,8 @@ namespace kiln::cpu {
 struct RowOp {
   Extents axes;
   double cycles_per_element;
-  /// Replaces dense rows by dense rows of results, which are no longer. There is room for them where their
-  /// elements are wider.
-  std::function<void(void* values, i64 rows, i64 length, i64 result_length)> apply;
+  /// Values and results are dense rows.
+  std::function<void(void* results, const void* values, i64 rows, i64 length, i64 result_length)> apply;
 };
 
 KernelPtr row_kernel(RowOp op, const Region& region, const Bindings& typical);

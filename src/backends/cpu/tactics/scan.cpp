@@ -22,10 +22,11 @@ bool sums_floats(const Node& node) {
 }
 
 template <class T, class Total, Total kCombine(Total, Total)>
-void scan_rows(void* values, i64 rows, i64 length, i64 /*result_length*/) {
-  for (T* row = static_cast<T*>(values); rows > 0; --rows, row += length) {
-    Total total = row[0];
-    for (i64 i = 1; i < length; ++i) row[i] = static_cast<T>(total = kCombine(total, row[i]));
+void scan_rows(void* results, const void* values, i64 rows, i64 length, i64 /*result_length*/) {
+  T* out = static_cast<T*>(results);
+  for (const T* row = static_cast<const T*>(values); rows > 0; --rows, row += length, out += length) {
+    Total total = out[0] = row[0];
+    for (i64 i = 1; i < length; ++i) out[i] = static_cast<T>(total = kCombine(total, row[i]));
   }
 }
 
@@ -81,15 +82,21 @@ class ColumnScanKernel : public HostKernel {
     const Scratch totals(count * sizeof(f64));
     std::memset(totals.data(), 0, count * sizeof(f64));
     for_each_piece(rows, kTileElements / count, [&](Range piece) {
-      reader.run(piece, columns, tile.data(), count);
+      const std::byte* values = reader.read(piece, columns, tile.data());
       for (i64 r = 0; r < piece.size(); ++r) {
-        std::byte* row = tile.data() + r * row_bytes;
+        const std::byte* in = values + r * row_bytes;
+        std::byte* out = tile.data() + r * row_bytes;
         if (!step_) {
-          simd::add_to_totals(reinterpret_cast<f32*>(row), reinterpret_cast<f64*>(totals.data()), count);
+          simd::add_to_totals(reinterpret_cast<f32*>(out), reinterpret_cast<const f32*>(in),
+                              reinterpret_cast<f64*>(totals.data()), count);
           continue;
         }
-        if (piece.begin + r > rows.begin) step_(row, totals.data(), row, nullptr, count);
-        std::memcpy(totals.data(), row, row_bytes);
+        if (piece.begin + r == rows.begin) {
+          std::memcpy(totals.data(), in, row_bytes);
+        } else {
+          step_(totals.data(), totals.data(), in, nullptr, count);
+        }
+        std::memcpy(out, totals.data(), row_bytes);
       }
       writer.run(piece, columns, tile.data(), count);
     });

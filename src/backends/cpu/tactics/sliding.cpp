@@ -1,15 +1,11 @@
 #include "backends/cpu/tactics/sliding.h"
 
+#include <utility>
+
 #include "backends/cpu/tactics/tactic.h"
 #include "ir/builder.h"
 
 namespace kiln::cpu {
-
-Range SlidingAxis::interior() const {
-  const i64 room = size + before - reach();
-  const i64 begin = std::min(ceil_div(before, stride), positions);
-  return {begin, room < 0 ? begin : std::clamp(room / stride + 1, begin, positions)};
-}
 
 i64 Sliding::pixels() const {
   i64 count = batch;
@@ -21,11 +17,6 @@ i64 Sliding::outer_taps() const {
   i64 count = 1;
   for (const SlidingAxis& axis : std::span(axes).first(axes.size() - 1)) count *= axis.taps;
   return count;
-}
-
-bool Sliding::is_padded() const {
-  return std::ranges::any_of(axes,
-                             [](const SlidingAxis& axis) { return axis.interior().size() < axis.positions; });
 }
 
 std::optional<i64> Sliding::source_line(i64 line, i64 outer_tap) const {
@@ -49,6 +40,13 @@ SlidingShape::SlidingShape(const Region& region)
     taps_ = region.anchor->attrs.dims("taps");
   } else {
     taps_.assign(region.operands[1].shape.begin() + 2, region.operands[1].shape.end());
+  }
+}
+
+void SlidingShape::read_padded_copy(Shape strides) {
+  input_ = {.strides = std::move(strides)};
+  for (int axis = 0; axis < taps_.size(); ++axis) {
+    input_shape_[axis + 2] += std::exchange(window_.before[axis], 0) + std::exchange(window_.after[axis], 0);
   }
 }
 

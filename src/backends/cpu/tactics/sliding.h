@@ -14,12 +14,9 @@ struct SlidingAxis {
   i64 size, positions, taps, stride, dilation, before;
   i64 input_stride;
 
-  i64 reach() const { return (taps - 1) * dilation + 1; }
   /// Where in the input a tap falls; outside 0..size-1 is padding.
   i64 source(i64 position, i64 tap) const { return position * stride + tap * dilation - before; }
   bool is_inside(i64 place) const { return place >= 0 && place < size; }
-  /// The positions at which no tap falls on padding.
-  Range interior() const;
 };
 
 /// Results are numbered row-major over the batch and the spatial axes. A line of them runs along the last
@@ -32,7 +29,6 @@ struct Sliding {
   i64 pixels() const;
   /// The taps of all axes but the last.
   i64 outer_taps() const;
-  bool is_padded() const;
 
   /// The offset of the input line that an outer tap reads for a line of results, unless that is padding.
   std::optional<i64> source_line(i64 line, i64 outer_tap) const;
@@ -52,6 +48,8 @@ struct Sliding {
 class SlidingShape {
  public:
   explicit SlidingShape(const Region& region);
+  /// Makes the input a copy that includes the padding, and has those strides.
+  void read_padded_copy(Shape strides);
   Sliding bind(const Bindings& sizes) const;
 
  private:

@@ -57,14 +57,12 @@ void sort_by_keys(i64* positions, i64 count, const T* values, i64 length, bool d
 
 RowOp sorting_op(const Node& node) {
   const DType dtype = compute_type(node.inputs[0].dtype());
-  const auto sort = [dtype, descending = node.attrs.flag("descending")](void* values, i64 rows, i64 length,
-                                                                        i64 count) {
-    const i64 row_bytes = length * static_cast<i64>(bytes_of(dtype));
-    const bool grows = count * i64{sizeof(i64)} > row_bytes;  // then the last row must make room first
-    for (i64 i = 0; i < rows; ++i) {
-      const i64 r = grows ? rows - 1 - i : i;
-      sort_positions(static_cast<i64*>(values) + r * count, count,
-                     static_cast<std::byte*>(values) + r * row_bytes, dtype, length, descending);
+  const auto sort = [dtype, descending = node.attrs.flag("descending")](void* results, const void* values,
+                                                                        i64 rows, i64 length, i64 count) {
+    for (i64 r = 0; r < rows; ++r) {
+      sort_positions(static_cast<i64*>(results) + r * count, count,
+                     static_cast<const std::byte*>(values) + r * length * bytes_of(dtype), dtype, length,
+                     descending);
     }
   };
   return {{node.attrs.integer("axis")}, 10, sort};

@@ -6,7 +6,7 @@
 namespace kiln::cpu {
 
 /// Writes the first `count` of the positions that sort `length` values of a compute type, as argsort defines
-/// them. The positions may overwrite the values.
+/// them.
 void sort_positions(i64* positions, i64 count, const void* values, DType dtype, i64 length, bool descending);
 
 }  // namespace kiln::cpu
