@@ -115,6 +115,7 @@ void bind_descriptions(nb::module_& m) {
       .def_ro("op", &LayerInfo::op)
       .def_ro("tactic", &LayerInfo::tactic)
       .def_ro("origins", &LayerInfo::origins)
+      .def_ro("shape", &LayerInfo::shape)
       .def_ro("flops", &LayerInfo::flops)
       .def_ro("bytes", &LayerInfo::bytes)
       .def("__repr__",
@@ -210,7 +211,8 @@ void bind_running(nb::module_& m) {
       .def("wait", &Context::wait, WithoutGil())
       .def("output_shape", &Context::output_shape)
       .def("output", &Context::output)
-      .def("time", &Context::time, WithoutGil())
+      .def(
+          "time", [](Context& context, int count) { return context.time(count); }, WithoutGil())
       .def("profile", &Context::profile, WithoutGil());
 }
 

@@ -9,6 +9,7 @@ add_library(kiln_core SHARED)
 
 kiln_layer(base USES fmt::fmt PkgConfig::xxhash Threads::Threads ${CMAKE_DL_LIBS})
 target_include_directories(kiln_base PUBLIC ${PROJECT_SOURCE_DIR}/include)
+set_source_files_properties(base/version.cpp PROPERTIES COMPILE_DEFINITIONS KILN_VERSION="${PROJECT_VERSION}")
 
 kiln_layer(ir USES kiln_base)
 

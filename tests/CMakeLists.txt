@@ -26,3 +26,8 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
     set_tests_properties(cpu_${isa} PROPERTIES ENVIRONMENT KILN_CPU_ISA=${isa})
   endforeach()
 endif()
+
+# The Python tests give this program a model.
+add_executable(c_program api/c_program.c)
+target_link_libraries(c_program PRIVATE kiln::kiln)
+target_link_libraries(api_tests PRIVATE kiln::kiln)

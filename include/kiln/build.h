@@ -12,6 +12,7 @@
 #include "kiln/network.h"
 #include "kiln/profile.h"
 #include "kiln/progress.h"
+#include "kiln/timing_cache.h"
 
 namespace kiln {
 
@@ -28,8 +29,12 @@ struct DeviceConfig {
   /// The most candidates to time for one layer, and the measurements of each. 0 leaves it to the level.
   int max_candidates = 0;
   int timing_iterations = 0;
+  /// The most scratch memory that one kernel may use, in bytes. Plain kernels are exempt.
+  std::optional<std::int64_t> workspace_limit;
   /// Whether tuned choices and compiled kernels are read from and kept in the user's cache.
   bool use_cache = true;
+  /// Consulted before that cache, and given every choice.
+  std::shared_ptr<TimingCache> timing_cache;
   ProgressMonitor progress;
 };
 
@@ -59,6 +64,9 @@ Engine build(const Network& network, const BuilderConfig& config = {});
 Engine load(const std::filesystem::path& path, const DeviceConfig& config = {});
 /// The bytes may be freed afterwards.
 Engine load_bytes(std::string_view bytes, const DeviceConfig& config = {});
+
+/// The settings that the engine was built with, for its present device.
+BuilderConfig config_of(const Engine& engine);
 
 /// Whether the file starts as an engine does.
 bool is_engine_file(const std::filesystem::path& path);

@@ -65,7 +65,8 @@ class Context {
   std::size_t allocated_bytes() const;
 
   /// The device's seconds for each of `count` back-to-back runs on the inputs that are set.
-  std::vector<double> time(int count);
+  /// `enqueue_seconds`, if given, receives the host's time to start each.
+  std::vector<double> time(int count, std::vector<double>* enqueue_seconds = nullptr);
   /// Runs once, timing each kernel alone, `repeats` times.
   std::vector<LayerTime> profile(int repeats = 5);
 

@@ -3,6 +3,7 @@
 #include <memory>
 #include <string>
 
+#include "kiln/no_device.h"
 #include "kiln/tensor.h"
 
 namespace kiln {

@@ -43,6 +43,7 @@ struct LayerTime {
   double seconds = 0;
   /// What the device's ceilings allow for its arithmetic and memory traffic.
   double floor_seconds = 0;
+  int position = 0;  ///< in Engine::layers()
 };
 
 struct NamedTensor {

@@ -1,7 +1,9 @@
 // All of kiln's C++ interface.
 #pragma once
 
+#include "kiln/accuracy.h"
 #include "kiln/build.h"
+#include "kiln/cache.h"
 #include "kiln/context.h"
 #include "kiln/device.h"
 #include "kiln/engine.h"

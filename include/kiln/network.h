@@ -50,6 +50,10 @@ class Network {
   void add_layer(const Layer& layer);
   void mark_output(const std::string& name);
 
+  /// These change the type that callers give or get, by adding a cast. The layers keep their own types.
+  void set_input_type(const std::string& name, DType dtype);
+  void set_output_type(const std::string& name, DType dtype);
+
  private:
   friend struct Access;
   explicit Network(network::Network contents);

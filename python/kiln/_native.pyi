@@ -48,6 +48,7 @@ class Layer:
     op: str
     tactic: str
     origins: list[str]
+    shape: list[int]
     flops: float
     bytes: float
 

@@ -6,6 +6,7 @@
 #include "api/access.h"
 #include "base/error.h"
 #include "builder/build.h"
+#include "builder/settings_record.h"
 #include "kiln/suggest.h"
 
 namespace kiln {
@@ -18,13 +19,14 @@ builder::DeviceSettings device_settings(const DeviceConfig& config) {
                      .max_candidates = config.max_candidates,
                      .timing_iterations = config.timing_iterations,
                      .tactics = config.tactics,
+                     .workspace_limit = config.workspace_limit,
+                     .timing_cache = config.timing_cache,
                      .use_disk_cache = config.use_cache},
           .progress = config.progress};
 }
 
 void require_inputs_exist(const std::map<std::string, ExtentRange>& ranges, const Network& network) {
-  std::vector<std::string> names;
-  for (const PortInfo& input : network.inputs()) names.push_back(input.name);
+  const std::vector<std::string> names = names_of(network.inputs());
   for (const auto& [name, range] : ranges) {
     if (std::ranges::count(names, name) > 0) continue;
     throw Error(fmt::format("a range is given for '{}', but the model has no such input", name),
@@ -62,6 +64,22 @@ Engine load(const std::filesystem::path& path, const DeviceConfig& config) {
 
 Engine load_bytes(std::string_view bytes, const DeviceConfig& config) {
   return Access::wrap(builder::load_engine_bytes(bytes, device_settings(config)), config.device);
+}
+
+BuilderConfig config_of(const Engine& engine) {
+  const runtime::EngineContents& contents = Access::contents(engine)->contents();
+  const builder::GraphSettings graph = builder::recorded_graph_settings(contents);
+  const std::string device = engine.device().name();
+  BuilderConfig config{.precision = graph.precision,
+                       .tf32 = graph.tf32,
+                       .io_type = graph.io_type,
+                       .keep_wide = graph.keep_wide,
+                       .profiles = graph.profiles,
+                       .extra_outputs = graph.extra_outputs,
+                       .name = contents.name};
+  config.device = device;
+  config.knobs = builder::knobs_for(contents, {.device = device});
+  return config;
 }
 
 bool is_engine_file(const std::filesystem::path& path) {

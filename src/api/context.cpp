@@ -92,7 +92,10 @@ std::size_t Context::arena_bytes() { return context_->arena_bytes(); }
 void Context::set_arena(void* address, std::size_t bytes) { context_->set_arena(address, bytes); }
 std::size_t Context::allocated_bytes() const { return context_->allocated_bytes(); }
 
-std::vector<double> Context::time(int count) { return context_->time(count); }
+std::vector<double> Context::time(int count, std::vector<double>* enqueue_seconds) {
+  return context_->time(count, enqueue_seconds);
+}
+
 std::vector<LayerTime> Context::profile(int repeats) { return context_->profile(repeats); }
 
 int Context::input_index(std::string_view name) const {

@@ -17,10 +17,7 @@ const PortInfo& find_port(const std::vector<PortInfo>& ports, std::string_view n
   if (found != ports.end()) return *found;
   found = std::ranges::find(ports, name.substr(0, name.rfind('[')), &PortInfo::name);
   if (found != ports.end() && found->sequence) return *found;
-
-  std::vector<std::string> names;
-  for (const PortInfo& port : ports) names.push_back(port.name);
-  throw Error(fmt::format("the model has no {} named '{}'", role, name), suggest(name, names));
+  throw Error(fmt::format("the model has no {} named '{}'", role, name), suggest(name, names_of(ports)));
 }
 
 // The first of the values that `converted` does not stand for: it has changed an integer, or overflowed.

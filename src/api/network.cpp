@@ -1,7 +1,9 @@
 #include "kiln/network.h"
 
+#include <algorithm>
 #include <type_traits>
 
+#include "base/error.h"
 #include "network/import.h"
 
 namespace kiln {
@@ -35,6 +37,47 @@ To copy_attributes(const From& attributes) {
         attribute);
   }
   return result;
+}
+
+// Nested networks see the values around them, so the name changes there too.
+void rename_value(network::Network& network, const std::string& from, const std::string& to) {
+  for (network::Weight& weight : network.weights) {
+    if (weight.name == from) weight.name = to;
+  }
+  for (network::Layer& layer : network.layers) {
+    std::ranges::replace(layer.inputs, from, to);
+    std::ranges::replace(layer.outputs, from, to);
+    for (auto& [name, attribute] : layer.attributes) {
+      auto* nested = std::get_if<network::NetworkPtr>(&attribute);
+      if (nested == nullptr) continue;
+      network::Network copy = **nested;
+      rename_value(copy, from, to);
+      for (auto* ports : {&copy.inputs, &copy.outputs}) {
+        for (network::Declaration& port : *ports) port.name = port.name == from ? to : port.name;
+      }
+      *nested = std::make_shared<network::Network>(std::move(copy));
+    }
+  }
+}
+
+// Gives the port its new type and the layers another name for its value, and joins the two by a cast.
+void retype(network::Network& network, bool is_input, const std::string& name, DType dtype) {
+  auto& ports = is_input ? network.inputs : network.outputs;
+  const auto port = std::ranges::find(ports, name, &network::Declaration::name);
+  require(port != ports.end(), "the model has no {} named '{}'", is_input ? "input" : "output", name);
+  if (port->dtype == dtype) return;
+  const bool passes_through =
+      std::ranges::count(is_input ? network.outputs : network.inputs, name, &network::Declaration::name) > 0;
+  require(!passes_through && !port->sequence && !port->optional, "the type of '{}' cannot be changed", name);
+
+  const std::string inner = fmt::format("{} as {}", name, port->dtype);
+  rename_value(network, name, inner);
+  network.layers.push_back({.name = "cast of " + name,
+                            .op_type = "Cast",
+                            .inputs = {is_input ? name : inner},
+                            .outputs = {is_input ? inner : name},
+                            .attributes = {{"to", network::onnx_code_of(is_input ? port->dtype : dtype)}}});
+  port->dtype = dtype;
 }
 
 }  // namespace
@@ -78,6 +121,9 @@ void Network::add_layer(const Layer& layer) {
 }
 
 void Network::mark_output(const std::string& name) { edit().outputs.push_back({.name = name}); }
+
+void Network::set_input_type(const std::string& name, DType dtype) { retype(edit(), true, name, dtype); }
+void Network::set_output_type(const std::string& name, DType dtype) { retype(edit(), false, name, dtype); }
 
 network::Network& Network::edit() {
   if (contents_.use_count() > 1) contents_ = std::make_shared<network::Network>(*contents_);

@@ -40,6 +40,10 @@ Tensor read_file(const fs::path& path) {
   if (!file) fail("cannot read {}: {}", path.string(), last_error());
   Tensor bytes(DType::U8, {static_cast<std::int64_t>(size)});
   require(std::fread(bytes.data(), 1, size, file.get()) == size, "cannot read all of {}", path.string());
+  if (as_text(bytes).starts_with("version https://git-lfs")) {
+    throw Error(path.string() + " is a Git LFS pointer, not the file itself",
+                "run `git lfs pull` in its repository");
+  }
   return bytes;
 }
 

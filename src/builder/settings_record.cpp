@@ -2,6 +2,8 @@
 
 #include <charconv>
 
+#include "kiln/version.h"
+
 namespace kiln::builder {
 namespace {
 
@@ -31,6 +33,7 @@ runtime::EngineContents record_settings(const BuildSettings& settings) {
   Record record = {{"backend", compiler::backend_name(settings.device)},
                    {"level", std::to_string(settings.tuning.level)},
                    {"precision", std::string(name_of(settings.precision))},
+                   {"release", std::string(version())},
                    {"tf32", settings.tf32 ? "on" : "off"}};
   if (settings.io_type) record["io_type"] = name_of(*settings.io_type);
   if (const auto limit = settings.tuning.workspace_limit) record["workspace_limit"] = std::to_string(*limit);

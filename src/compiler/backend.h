@@ -10,6 +10,7 @@
 
 #include "compiler/region.h"
 #include "compiler/schedule.h"
+#include "kiln/no_device.h"
 
 namespace kiln {
 
@@ -119,12 +120,6 @@ class Backend : public FusionPolicy {
   /// Device memory, aligned to 256 bytes. Throws an Error that says how much was needed.
   virtual std::shared_ptr<void> allocate(std::size_t bytes) const = 0;
   virtual std::unique_ptr<Queue> new_queue() const = 0;
-};
-
-/// The machine has no device of that kind at all, as opposed to one that cannot be used.
-class NoDevice : public Error {
- public:
-  using Error::Error;
 };
 
 /// Stores a new back end in `result`, or throws an Error that names what is missing and the remedy.

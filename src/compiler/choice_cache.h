@@ -4,7 +4,7 @@
 #include <string>
 
 #include "compiler/contest.h"
-#include "compiler/timing_cache.h"
+#include "kiln/timing_cache.h"
 
 namespace kiln::compiler {
 

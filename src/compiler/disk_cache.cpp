@@ -4,8 +4,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
+#include <charconv>
 #include <cstdlib>
-#include <vector>
 
 #include "base/error.h"
 #include "base/file.h"
@@ -17,9 +18,37 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::uintmax_t kMostBytes = std::uintmax_t{1} << 30;
-/// Trimming lists the whole folder, so only one insertion in this many does it.
-constexpr u64 kInsertionsPerTrim = 1024;
+constexpr std::uintmax_t kDefaultLimitMiB = 1024;
+/// The folder is measured each time a process has written this fraction of the limit.
+constexpr int kMeasurementsPerLimit = 16;
+
+struct Entry {
+  fs::path path;
+  std::uintmax_t bytes;
+  std::pair<std::time_t, long> used;
+};
+
+std::vector<Entry> entries_in(const fs::path& folder) {
+  std::vector<Entry> entries;
+  std::error_code error;
+  for (fs::directory_iterator file(folder, error), end; !error && file != end; file.increment(error)) {
+    struct stat status{};
+    if (lstat(file->path().c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
+    entries.emplace_back(file->path(), status.st_size,
+                         std::pair(status.st_mtim.tv_sec, status.st_mtim.tv_nsec));
+  }
+  return entries;
+}
+
+std::uintmax_t limit_bytes() {
+  const char* variable = std::getenv("KILN_CACHE_LIMIT");
+  const std::string_view text = variable ? variable : "";
+  u32 mebibytes = 0;
+  const auto [end, error] = std::from_chars(text.begin(), text.end(), mebibytes);
+  if (error == std::errc() && end == text.end()) return std::uintmax_t{mebibytes} << 20;
+  if (!text.empty()) log(LogLevel::Warning, "ignoring KILN_CACHE_LIMIT: '{}' is not a number of MiB", text);
+  return kDefaultLimitMiB << 20;
+}
 
 /// Precedes the value in an entry's file.
 std::string seal_of(std::string_view key, std::string_view value) {
@@ -83,26 +112,30 @@ void DiskCache::insert(std::string_view key, std::string_view value) const {
   } catch (const Error& error) {
     log(LogLevel::Debug, "not cached: {}", error.cause());
   }
-  if (hash_text(key) % kInsertionsPerTrim == 0) trim(kMostBytes);
+  static std::atomic<i64> room = 0;
+  if ((room -= std::ssize(value)) >= 0) return;
+  const std::uintmax_t limit = limit_bytes();
+  room = static_cast<i64>(limit / kMeasurementsPerLimit);
+  trim(limit - limit / kMeasurementsPerLimit);
+}
+
+CacheUsage DiskCache::usage() const {
+  CacheUsage usage{.folder = folder_.parent_path(), .limit_bytes = limit_bytes()};
+  for (const Entry& entry : entries_in(folder_)) {
+    ++usage.entries;
+    usage.bytes += entry.bytes;
+  }
+  return usage;
 }
 
 void DiskCache::trim(std::uintmax_t most_bytes) const {
-  struct Entry {
-    fs::file_time_type used;
-    std::uintmax_t bytes;
-    fs::path path;
-  };
-  std::vector<Entry> entries;
-  std::error_code gone;  // other processes trim too
-  for (const fs::directory_entry& file : fs::directory_iterator(folder_, gone)) {
-    Entry entry{file.last_write_time(gone), file.file_size(gone), file.path()};
-    if (!gone) entries.push_back(std::move(entry));
-  }
+  std::vector<Entry> entries = entries_in(folder_);
   std::ranges::sort(entries, std::greater(), &Entry::used);
   std::uintmax_t total = 0;
+  std::error_code ignored;
   for (const Entry& entry : entries) {
     total += entry.bytes;
-    if (total > most_bytes) fs::remove(entry.path, gone);
+    if (total > most_bytes) fs::remove(entry.path, ignored);
   }
 }
 

@@ -5,6 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "kiln/cache.h"
+
 namespace kiln::compiler {
 
 /// Tuned choices and compiled code, a file for each, shared by the processes of one user. No trouble with it
@@ -21,6 +23,7 @@ class DiskCache {
   void insert(std::string_view key, std::string_view value) const;
   /// Removes the entries that were used longest ago, until the rest fit. insert() calls it now and then.
   void trim(std::uintmax_t most_bytes) const;
+  CacheUsage usage() const;
 
  private:
   std::filesystem::path folder_;

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "compiler/timing_cache.h"
+#include "kiln/timing_cache.h"
 
 namespace kiln::compiler {
 

@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "base/error.h"
+#include "kiln/packing.h"
 
 namespace kiln::network {
 namespace {
@@ -39,15 +40,6 @@ Tensor typed_data(const onnx::TensorProto& proto, DType dtype) {
     case DType::U64: return bytes_of_field(proto.uint64_data(), bytes_of(dtype));
     default: return bytes_of_field(proto.int32_data(), bytes_of(dtype));
   }
-}
-
-Tensor unpack_sub_bytes(const Tensor& bytes, DType dtype, const Extents& shape) {
-  const int bits = bits_of(dtype);
-  const Tensor tensor(dtype, shape);
-  for (i64 i = 0; i < tensor.size(); ++i) {
-    tensor.elements<u8>()[i] = bytes.elements<u8>()[i * bits / 8] >> (i * bits % 8) & ((1 << bits) - 1);
-  }
-  return tensor;
 }
 
 std::string external_entry(const onnx::TensorProto& proto, std::string_view key) {
@@ -98,15 +90,14 @@ TensorReader::Result TensorReader::read(onnx::TensorProto& proto) const {
   if (!dtype) return Unrepresentable{why_no_dtype(proto.data_type())};
   try {
     const Extents shape(proto.dims().begin(), proto.dims().end());
-    const i64 expected_bytes = (Tensor(*dtype, shape, nullptr).size() * bits_of(*dtype) + 7) / 8;
+    const auto expected_bytes = static_cast<i64>(packed_bytes(*dtype, shape));
     const Tensor bytes = proto.data_location() == onnx::TensorProto::EXTERNAL
                              ? read_external(proto, expected_bytes)
                          : proto.raw_data().empty() ? typed_data(proto, *dtype)
                                                     : adopt_raw_data(proto);
     require_bytes(bytes.size(), expected_bytes);
     if (*dtype == DType::Bool) return bytes.converted(DType::Bool).reshaped(shape);
-    return bits_of(*dtype) < 8 ? unpack_sub_bytes(bytes, *dtype, shape)
-                               : Tensor(*dtype, shape, bytes.storage());
+    return unpack(bytes, *dtype, shape);
   } catch (const Error& error) {
     fail("tensor '{}': {}", proto.name(), error.cause());
   }

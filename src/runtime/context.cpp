@@ -1,6 +1,7 @@
 #include "runtime/context.h"
 
 #include <algorithm>
+#include <chrono>
 #include <map>
 
 #include "compiler/launch_timer.h"
@@ -81,8 +82,15 @@ std::size_t Context::allocated_bytes() const {
   return total;
 }
 
-std::vector<double> Context::time(int count) {
-  std::vector<double> seconds = execution().workspace().queue().time(count, [&] { enqueue(); });
+std::vector<double> Context::time(int count, std::vector<double>* enqueue_seconds) {
+  require(count >= 0, "cannot time {} runs", count);
+  std::vector<double> seconds = execution().workspace().queue().time(count, [&] {
+    const auto start = std::chrono::steady_clock::now();
+    enqueue();
+    if (!enqueue_seconds) return;
+    enqueue_seconds->push_back(
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  });
   wait();
   return seconds;
 }
@@ -109,7 +117,14 @@ std::vector<LayerTime> Context::profile(int repeats) {
   wait();
 
   std::vector<LayerTime> layers;
-  for (auto& [id, time] : times) layers.push_back(std::move(time));
+  const std::vector<LayerInfo> listed = engine_->layers();
+  const auto& steps = engine_->plan().steps;
+  for (int id = 0, position = 0; id < steps.size(); position += is_layer(steps[id++])) {
+    if (!times.contains(id)) continue;
+    LayerTime& time = layers.emplace_back(std::move(times.at(id)));
+    time.position = position;
+    time.layer.sources = listed[position].sources;
+  }
   return layers;
 }
 

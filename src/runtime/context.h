@@ -70,7 +70,8 @@ class Context {
   // Measuring, on the inputs that are set.
 
   /// The device's seconds for each of `count` back-to-back runs.
-  std::vector<double> time(int count);
+  /// `enqueue_seconds`, if given, receives the host's time to start each.
+  std::vector<double> time(int count, std::vector<double>* enqueue_seconds = nullptr);
   /// Runs once, timing each kernel alone, `repeats` times. A kernel in a loop has the sum over its trips.
   std::vector<LayerTime> profile(int repeats = 5);
 

@@ -7,6 +7,10 @@
 
 namespace kiln::runtime {
 
+bool is_layer(const compiler::Plan::StepRef& step) {
+  return !(step.step().control && step.step().control->is(ops::kCheck));
+}
+
 LayerInfo describe_layer(const compiler::Plan::StepRef& step, const Bindings& sizes) {
   if (const Node* control = step.step().control)
     return {.op = std::string(control->op->name), .origins = control->origin};
@@ -27,7 +31,7 @@ std::vector<LayerInfo> describe_layers(const compiler::Plan& plan) {
   std::map<std::pair<const compiler::GraphPlan*, int>, std::vector<int>> writers;
   for (const compiler::Plan::StepRef& ref : plan.steps) {
     const Step& step = ref.step();
-    if (step.control && step.control->is(ops::kCheck)) continue;
+    if (!is_layer(ref)) continue;
     LayerInfo layer = describe_layer(ref, ref.graph->typical);
     for (std::size_t i = 0; i < step.buffers.size(); ++i) {
       std::vector<int>& earlier = writers[{ref.graph, step.buffers[i]}];

@@ -8,6 +8,9 @@
 
 namespace kiln::runtime {
 
+/// Whether describe_layers() lists the step.
+bool is_layer(const compiler::Plan::StepRef& step);
+
 /// Without its sources.
 LayerInfo describe_layer(const compiler::Plan::StepRef& step, const Bindings& sizes);
 

@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "compiler/disk_cache.h"
-#include "compiler/timing_cache.h"
+#include "kiln/timing_cache.h"
 #include "support/graphs.h"
 #include "support/surroundings.h"
 
@@ -10,8 +10,8 @@ namespace kiln::test {
 namespace {
 
 namespace fs = std::filesystem;
+using TimingCache;
 using compiler::DiskCache;
-using compiler::TimingCache;
 using testing::HasSubstr;
 
 TEST(DiskCache, KeepsAnyBytesInAPrivateFolder) {

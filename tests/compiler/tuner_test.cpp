@@ -200,12 +200,10 @@ TEST(Tuner, TheDiskCacheSparesCompilingAndTiming) {
 }
 
 TEST(Tuner, ATimingCacheCarriesChoices) {
-  const TuneSettings first{.timing_cache = std::make_shared<compiler::TimingCache>(),
-                           .use_disk_cache = false};
+  const TuneSettings first{.timing_cache = std::make_shared<TimingCache>(), .use_disk_cache = false};
   EXPECT_EQ(winner(fake(kMisjudged), first), "c");
 
-  const TuneSettings second{.timing_cache = std::make_shared<compiler::TimingCache>(),
-                            .use_disk_cache = false};
+  const TuneSettings second{.timing_cache = std::make_shared<TimingCache>(), .use_disk_cache = false};
   second.timing_cache->merge(first.timing_cache->serialize());
   const auto backend = fake(kMisjudged);
   EXPECT_EQ(winner(backend, second), "c");

@@ -1,11 +1,11 @@
-#include "compiler/timing_cache.h"
+#include "kiln/timing_cache.h"
 
 #include <ranges>
 
 #include "base/error.h"
 #include "base/hash.h"
 
-namespace kiln::compiler {
+namespace kiln {
 namespace {
 
 // This line, then the digest of the rest, then a line of "key winner" for each entry.
@@ -59,4 +59,4 @@ void TimingCache::insert(const std::string& key, const std::string& winner) {
   winners_[key] = winner;
 }
 
-}  // namespace kiln::compiler
+}  // namespace kiln

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-namespace kiln::compiler {
+namespace kiln {
 
 /// The winners of past tuning, in a form that users can keep, merge and carry to other machines. Builds that
 /// find every region in one make the same choices. Thread-safe.
@@ -27,4 +27,4 @@ class TimingCache {
   std::map<std::string, std::string> winners_;
 };
 
-}  // namespace kiln::compiler
+}  // namespace kiln
