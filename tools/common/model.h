@@ -22,6 +22,9 @@ class Model {
   /// An ONNX model is built now, for the shapes of `inputs` where the config gives no range.
   Engine engine(const Inputs& inputs = {}) const;
 
+  /// None for a saved engine.
+  const std::optional<Network>& network() const { return network_; }
+
  private:
   std::filesystem::path path_;
   BuilderConfig config_;

@@ -64,11 +64,9 @@ Json ranges_json(const std::map<std::string, ExtentRange>& ranges) {
 }
 
 Json layer_json(const LayerInfo& layer) {
-  return {{"op", layer.op},
-          {"tactic", layer.tactic},
-          {"origins", layer.origins},
-          {"flops", layer.flops},
-          {"bytes", layer.bytes}};
+  return {{"op", layer.op},       {"tactic", layer.tactic},   {"dtype", name_of(layer.dtype)},
+          {"shape", layer.shape}, {"sources", layer.sources}, {"origins", layer.origins},
+          {"flops", layer.flops}, {"bytes", layer.bytes}};
 }
 
 }  // namespace
@@ -158,12 +156,13 @@ Json engine_json(const Engine& engine) {
 }
 
 std::string layers_text(const std::vector<LayerInfo>& layers) {
-  Rows rows = {{"#", "op", "GFLOP", "traffic", "tactic", "source layers"}};
+  Rows rows = {{"#", "op", "type", "result", "GFLOP", "traffic", "tactic", "source layers"}};
   for (const LayerInfo& layer : layers) {
-    rows.push_back({std::to_string(rows.size() - 1), layer.op, fmt::format("{:.3f}", layer.flops / 1e9),
-                    size_text(layer.bytes), layer.tactic, origins_text(layer)});
+    rows.push_back({std::to_string(rows.size() - 1), layer.op, std::string(name_of(layer.dtype)),
+                    shape_text(layer.shape), fmt::format("{:.3f}", layer.flops / 1e9), size_text(layer.bytes),
+                    layer.tactic, origins_text(layer)});
   }
-  return table_text(rows, "><>><<");
+  return table_text(rows, "><<<>><<");
 }
 
 std::string profile_text(const std::vector<LayerTime>& times) {
@@ -177,8 +176,8 @@ std::string profile_text(const std::vector<LayerTime>& times) {
     return whole > 0 ? fmt::format("{:.0f}%", 100 * part / whole) : "-";
   };
   Rows rows = {{"#", "us", "share", "floor us", "of floor", "op", "tactic", "source layers"}};
-  for (const auto& [layer, seconds, floor] : times) {
-    rows.push_back({std::to_string(rows.size() - 1), micros(seconds), share(seconds, total), micros(floor),
+  for (const auto& [layer, seconds, floor, position] : times) {
+    rows.push_back({std::to_string(position), micros(seconds), share(seconds, total), micros(floor),
                     share(floor, seconds), layer.op, layer.tactic, origins_text(layer)});
   }
   rows.push_back({"all", micros(total), share(total, total), micros(total_floor), share(total_floor, total)});

@@ -8,6 +8,7 @@
 #include "common/npy.h"
 #include "kiln/file.h"
 #include "kiln/onnx_tensor.h"
+#include "kiln/packing.h"
 #include "kiln/profile.h"
 #include "kiln/suggest.h"
 
@@ -34,9 +35,6 @@ Format format_of(const fs::path& path, std::string_view bytes) {
   const Format named = format_named(path);
   if (named == Format::Raw) return named;
   if (bytes.empty()) fail("the file is empty");
-  if (bytes.starts_with("version https://git-lfs")) {
-    throw Error("this is a Git LFS pointer, not the data", "run `git lfs pull` in its repository");
-  }
   if (bytes.starts_with(kNpyMagic)) return Format::Npy;
   if (bytes.starts_with(kNpzMagic)) return Format::Npz;
   if (bytes.starts_with(kPngMagic)) return Format::Png;
@@ -44,13 +42,6 @@ Format format_of(const fs::path& path, std::string_view bytes) {
   if (named == Format::Protobuf) return named;
   throw Error("this is not a NumPy array or archive, an ONNX tensor, or a PNG or JPEG picture",
               fmt::format("use {}", kExtensions));
-}
-
-template <class Named>
-std::vector<std::string> names_of(const std::vector<Named>& items) {
-  std::vector<std::string> names;
-  for (const Named& item : items) names.push_back(item.name);
-  return names;
 }
 
 // The elements of a sequence x go by the names x[0], x[1] and so on.
@@ -83,18 +74,18 @@ class UnclaimedNames {
   std::vector<std::string> names_;
 };
 
-Tensor read_raw(const Tensor& bytes, const PortInfo& port) {
+Tensor parse_raw(const Tensor& bytes, const PortInfo& port) {
   if (std::ranges::count(port.shape, kUnknownExtent) > 0) {
     throw Error(
         fmt::format("a raw file does not tell the shape of '{}', which is {}", port.name, type_text(port)),
         fmt::format("give it with --shape {}={}", port.name, shape_text(port.shape)));
   }
-  Tensor tensor(port.dtype, port.shape, bytes.storage());
-  if (tensor.bytes() != bytes.bytes()) {
-    fail("'{}' is {} and needs {} bytes, but the file holds {}", port.name, type_text(tensor), tensor.bytes(),
-         bytes.bytes());
+  const std::size_t needed = packed_bytes(port.dtype, port.shape);
+  if (needed != bytes.bytes()) {
+    fail("'{}' is {} {} and needs {} bytes, but the file holds {}", port.name, name_of(port.dtype),
+         shape_text(port.shape), needed, bytes.bytes());
   }
-  return tensor;
+  return unpack(bytes, port.dtype, port.shape);
 }
 
 // Entries that numpy.savez was given no names for are left unnamed.
@@ -135,7 +126,7 @@ std::vector<NamedTensor> read_one(const TensorFile& file, const Tensor& contents
   }
   const std::string name = file.name.empty() ? unclaimed.next() : file.name;
   const PortInfo& port = *find_port(ports, name);
-  if (format == Format::Raw) return {{name, read_raw(contents, port)}};
+  if (format == Format::Raw) return {{name, parse_raw(contents, port)}};
   return {{name, picture_to_tensor(decode_picture(bytes), port, pictures)}};
 }
 
@@ -146,7 +137,7 @@ std::string encode(const NamedTensor& named, Format format, const PictureOptions
     case Format::Protobuf: return serialize_onnx_tensor(named);
     case Format::Png: return encode_png(tensor_to_picture(named.tensor, pictures));
     case Format::Jpeg: return encode_jpeg(tensor_to_picture(named.tensor, pictures));
-    default: return std::string(as_text(named.tensor));
+    default: return pack(named.tensor);
   }
 }
 
@@ -194,6 +185,11 @@ std::vector<NamedTensor> read_tensors(const std::vector<TensorFile>& files,
     });
   }
   return tensors;
+}
+
+Tensor read_raw(const fs::path& path, const std::string& name, DType dtype, const Extents& shape) {
+  const Tensor bytes = read_file(path);
+  return concerning(path.string(), [&] { return parse_raw(bytes, {name, dtype, shape}); });
 }
 
 void require_known_formats(const std::vector<TensorFile>& files, const std::vector<PortInfo>& ports) {

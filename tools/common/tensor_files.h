@@ -24,6 +24,10 @@ std::vector<TensorFile> parse_requests(const std::vector<std::string>& requests,
 std::vector<NamedTensor> read_tensors(const std::vector<TensorFile>& files,
                                       const std::vector<PortInfo>& ports, const PictureOptions& pictures);
 
+/// Whatever the file is called, it holds exactly the elements of that tensor.
+Tensor read_raw(const std::filesystem::path& path, const std::string& name, DType dtype,
+                const Extents& shape);
+
 /// Throws Error, before any work is done, unless the files are of kinds that write_tensors() knows.
 void require_known_formats(const std::vector<TensorFile>& files, const std::vector<PortInfo>& ports);
 

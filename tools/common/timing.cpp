@@ -1,7 +1,6 @@
 #include "common/timing.h"
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 
 namespace kiln::tools {
@@ -12,12 +11,12 @@ constexpr double kFewestRuns = 7;
 constexpr double kMostRunsAtOnce = 4096;  // each needs a device event
 
 std::vector<double> time_round(Context& context, int count, double seconds) {
-  const auto end = std::chrono::steady_clock::now() + std::chrono::duration<double>(seconds);
+  const Stopwatch stopwatch;
   std::vector<double> times;
   do {
     const std::vector<double> more = context.time(count);
     times.insert(times.end(), more.begin(), more.end());
-  } while (std::chrono::steady_clock::now() < end);
+  } while (stopwatch.seconds() < seconds);
   return times;
 }
 

@@ -1,10 +1,22 @@
 #pragma once
 
+#include <chrono>
 #include <vector>
 
 #include "kiln/context.h"
 
 namespace kiln::tools {
+
+class Stopwatch {
+ public:
+  /// Since it was made.
+  double seconds() const {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
+};
 
 double median(std::vector<double> values);
 /// The sample at or just above which `percent` of them lie, not interpolated.

@@ -1,26 +1,41 @@
 #include "commands.h"
 
-#include <chrono>
 #include <nlohmann/json.hpp>
 
+#include "check.h"
 #include "common/messages.h"
 #include "common/model.h"
+#include "common/page.h"
 #include "common/report.h"
 #include "common/timing.h"
+#include "common/trace.h"
 #include "job.h"
+#include "kiln/cache.h"
+#include "kiln/file.h"
 
 namespace kiln::command {
 
 using tools::Json;
 
+namespace {
+
+Engine profile_to_page(const Options& options) {
+  Context context = Job::prepare(options, Job::MissingInputs::MakeUp, {options.page_file}).warm_context();
+  write_file(options.page_file, tools::page_text(context.engine(), context.profile()));
+  return context.engine();
+}
+
+}  // namespace
+
 int build(const Options& options) {
-  const auto start = std::chrono::steady_clock::now();
+  const tools::Stopwatch stopwatch;
   const std::filesystem::path path =
       options.engine_file.empty() ? options.model.filename().replace_extension(".kiln") : options.engine_file;
   tools::require_writable({path}, {options.model});
-  const Engine engine = tools::Model(options.model, options.builder_config()).engine();
+  const Engine engine = options.repair ? build_within_limit(options, path)
+                                       : tools::Model(options.model, options.builder_config()).engine();
   engine.save(path);
-  const double seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  const double seconds = stopwatch.seconds();
 
   if (options.json) {
     Json report = {{"file", path.string()}, {"build_seconds", seconds}};
@@ -48,7 +63,7 @@ int run(const Options& options) {
 }
 
 int bench(const Options& options) {
-  const Job job = Job::prepare(options, Job::MissingInputs::MakeUp);
+  const Job job = Job::prepare(options, Job::MissingInputs::MakeUp, {options.trace_file});
   Context context = job.warm_context();
   const Engine& engine = context.engine();
   const std::vector<double> times = tools::best_of_three_rounds(context, options.round_seconds);
@@ -58,7 +73,10 @@ int bench(const Options& options) {
     tools::write_tensors(job.output_files, outputs, options.picture_options());
   }
   const std::size_t context_bytes = context.allocated_bytes();
-  const std::vector<LayerTime> profile = options.profile ? context.profile() : std::vector<LayerTime>{};
+  const bool traced = !options.trace_file.empty();
+  const std::vector<LayerTime> profile =
+      options.profile || traced ? context.profile() : std::vector<LayerTime>{};
+  if (traced) write_file(options.trace_file, tools::trace_text(engine, times, profile));
 
   const double median = tools::median(times) * 1e3;
   const double fastest = tools::percentile(times, 0) * 1e3, p99 = tools::percentile(times, 99) * 1e3;
@@ -95,12 +113,31 @@ int bench(const Options& options) {
 }
 
 int inspect(const Options& options) {
-  const Engine engine = tools::Model(options.model, options.builder_config()).engine();
+  const Engine engine = options.page_file.empty()
+                            ? tools::Model(options.model, options.builder_config()).engine()
+                            : profile_to_page(options);
   if (options.json) {
     fmt::print("{}", tools::json_text(tools::engine_json(engine)));
   } else {
     fmt::print("{}", tools::engine_text(engine));
     if (!engine.is_deferred()) fmt::print("\n{}", tools::layers_text(engine.layers()));
+  }
+  return 0;
+}
+
+int cache(const Options& options) {
+  if (options.clear_cache) clear_cache();
+  const CacheUsage usage = cache_usage();
+  if (options.json) {
+    fmt::print("{}", tools::json_text({{"folder", usage.folder.string()},
+                                       {"entries", usage.entries},
+                                       {"bytes", usage.bytes},
+                                       {"limit_bytes", usage.limit_bytes}}));
+  } else if (usage.folder.empty()) {
+    fmt::print("there is no cache; set KILN_CACHE_DIR to a folder that only you can write to\n");
+  } else {
+    fmt::print("{}: {} entries, {} of at most {}\n", usage.folder.string(), usage.entries,
+               tools::size_text(usage.bytes), tools::size_text(usage.limit_bytes));
   }
   return 0;
 }

@@ -9,6 +9,8 @@ int build(const Options& options);
 int run(const Options& options);
 int bench(const Options& options);
 int inspect(const Options& options);
+int check(const Options& options);
+int cache(const Options& options);
 int doctor(const Options& options);
 
 /// For --json: a failure, in the form that programs read.

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "common/messages.h"
-#include "common/model.h"
 
 namespace kiln::command {
 namespace {
@@ -26,7 +25,7 @@ Job Job::prepare(const Options& options, MissingInputs missing,
   const auto input_files = tools::parse_requests(options.inputs, model.inputs(), "input");
   const auto output_files = tools::parse_requests(options.outputs, model.outputs(), "output");
 
-  std::vector<std::filesystem::path> read = {options.model};
+  std::vector<std::filesystem::path> read = {options.model, options.onnx_file};
   for (const tools::TensorFile& file : input_files) read.push_back(file.path);
   std::erase(also_written, std::filesystem::path());
   for (const tools::TensorFile& file : output_files) also_written.push_back(file.path);
@@ -38,15 +37,21 @@ Job Job::prepare(const Options& options, MissingInputs missing,
     inputs.emplace(name, tensor);
   }
   if (missing == MissingInputs::Refuse) require_all_given(inputs, model.inputs());
-  const Engine engine = model.engine(inputs);
+  // An engine that is kept must not be limited to the shapes of the samples.
+  const Engine engine = model.engine(options.repair ? Inputs{} : inputs);
   for (const auto& [name, shape] : random.shapes) engine.input(name);  // throws for an unknown name
   if (missing == MissingInputs::MakeUp) tools::add_random_inputs(inputs, engine, random);
-  return {engine, inputs, output_files};
+  return {model, engine, inputs, output_files};
+}
+
+Context Job::loaded_context() const {
+  Context context(engine.specialized_for(inputs));
+  for (const PortInfo& input : context.engine().inputs()) context.upload(input.name, inputs.at(input.name));
+  return context;
 }
 
 Context Job::warm_context() const {
-  Context context(engine.specialized_for(inputs));
-  for (const PortInfo& input : context.engine().inputs()) context.upload(input.name, inputs.at(input.name));
+  Context context = loaded_context();
   context.enqueue();
   context.wait();
   return context;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/model.h"
 #include "common/tensor_files.h"
 #include "kiln/context.h"
 #include "options.h"
@@ -8,6 +9,7 @@ namespace kiln::command {
 
 /// What the commands that run a model start from. All that can be checked before a long build has been.
 struct Job {
+  tools::Model model;
   Engine engine;
   Inputs inputs;
   std::vector<tools::TensorFile> output_files;
@@ -17,7 +19,9 @@ struct Job {
   static Job prepare(const Options& options, MissingInputs missing,
                      std::vector<std::filesystem::path> also_written = {});
 
-  /// A context with the inputs on the device, after one run.
+  /// A context with the inputs on the device.
+  Context loaded_context() const;
+  /// The same after one run.
   Context warm_context() const;
 };
 

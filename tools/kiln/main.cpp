@@ -55,10 +55,10 @@ void add_model_options(CLI::App& app, Options& o) {
       "--no-cache", [&o] { o.config.use_cache = false; }, "Neither read nor fill the cache");
 }
 
-void add_input_options(CLI::App& app, Options& o) {
+void add_input_options(CLI::App& app, Options& o, const std::string& option = "-i,--input") {
   using Fit = tools::PictureOptions::Fit;
   app.option_defaults()->group("Inputs and outputs");
-  add_repeated(app, "-i,--input", o.inputs, "[NAME=]FILE", "A .npy, .npz, .pb, .png, .jpg or .raw file");
+  add_repeated(app, option, o.inputs, "[NAME=]FILE", "A .npy, .npz, .pb, .png, .jpg or .raw file");
   app.add_option("--range", o.picture_range, "A picture's values for black and white; by default 0:1")
       ->type_name("LOW:HIGH");
   const auto add_numbers = [&](const std::string& name, std::vector<double>& values,
@@ -76,14 +76,69 @@ void add_input_options(CLI::App& app, Options& o) {
       ->type_name("stretch|letterbox");
 }
 
-void add_output_option(CLI::App& app, Options& o) {
+void add_random_option(CLI::App& app, Options& o) {
+  add_repeated(app, "--random", o.random, "NAME=LOW:HIGH",
+               "The values to make up for an input without a file");
+}
+
+CLI::Option* add_limit_options(CLI::App& app, Options& o, const std::string& limit_help) {
+  app.option_defaults()->group("Accuracy");
+  app.add_option("--measure", o.measure, "relative (the default), l0, l1, l2, linf or cosine")
+      ->type_name("NAME");
+  app.add_option("--atol", o.comparison.atol, "For l0, the absolute difference allowed")
+      ->capture_default_str();
+  app.add_option("--rtol", o.comparison.rtol, "For l0, the relative difference allowed")
+      ->capture_default_str();
+  return app.add_option("--max-error", o.max_error, limit_help)->check(CLI::Range(0.0, 1e30).description(""));
+}
+
+void add_build_options(CLI::App& app, Options& o) {
+  app.add_option("-o,--output", o.engine_file, "By default the model's name with .kiln, in this folder")
+      ->type_name("FILE");
+  add_model_options(app, o);
+  add_input_options(app, o, "--sample-inputs");
+  CLI::Option* limit = add_limit_options(app, o, "Keep as few layers wide as meet this limit on the samples");
+  limit->each([&o](const std::string& /*value*/) { o.repair = true; })->needs("--sample-inputs");
+  for (const char* name : {"--sample-inputs", "--measure", "--atol", "--rtol"})
+    app.get_option(name)->needs(limit);
+}
+
+void add_run_options(CLI::App& app, Options& o) {
+  add_model_options(app, o);
+  add_input_options(app, o);
   add_repeated(app, "-o,--output", o.outputs, "[NAME=]FILE",
                "Write an output; a .npz without a name takes all");
 }
 
-void add_random_option(CLI::App& app, Options& o) {
-  add_repeated(app, "--random", o.random, "NAME=LOW:HIGH",
-               "The values to make up for an input without a file");
+void add_bench_options(CLI::App& app, Options& o) {
+  app.add_flag("--profile", o.profile, "Also time each layer alone, beside the least that the device allows");
+  app.add_option("--trace", o.trace_file, "Write the runs and the layers as a trace for Perfetto")
+      ->type_name("FILE");
+  app.add_option("--seconds", o.round_seconds, "The least length of each of the three rounds")
+      ->check(CLI::Range(0.0, 3600.0).description(""))
+      ->capture_default_str();
+  add_run_options(app, o);
+  add_random_option(app, o);
+}
+
+void add_check_options(CLI::App& app, Options& o) {
+  add_model_options(app, o);
+  add_input_options(app, o);
+  add_random_option(app, o);
+  add_limit_options(app, o, "The most loss that any output may have")->capture_default_str();
+  add_repeated(app, "--reference", o.references, "[NAME=]FILE",
+               "An expected output; by default, the strict fp32 result");
+  app.add_option("--onnx", o.onnx_file, "The model that a saved engine was built from")->type_name("FILE");
+}
+
+void add_inspect_options(CLI::App& app, Options& o) {
+  CLI::Option* page =
+      app.add_option("--html", o.page_file, "Time each layer, and write one page with the graph");
+  page->type_name("FILE");
+  add_model_options(app, o);
+  add_input_options(app, o);
+  add_random_option(app, o);
+  for (const char* name : {"--input", "--random"}) app.get_option(name)->needs(page);
 }
 
 class CommandLine {
@@ -120,53 +175,49 @@ class CommandLine {
   using Action = int (*)(const Options&);
 
   void add_commands() {
-    Options& o = options_;
-    CLI::App* app = add(build, "build", "Build an engine and save it", R"(
+    add_build_options(add(build, "build", "Build an engine and save it", R"(
   kiln build model.onnx -o model.kiln --precision fp16
   kiln build up.onnx --shape input=1x3x16x16:1x3x720x1280:1x3x1080x1920
-  kiln build model.onnx --device cpu --arch sm_89,sm_90a)");
-    app->add_option("-o,--output", o.engine_file, "By default the model's name with .kiln, in this folder")
-        ->type_name("FILE");
-    add_model_options(*app, o);
+  kiln build model.onnx --device cpu --arch sm_89,sm_90a
+  kiln build model.onnx --precision fp16 --sample-inputs samples.npz --max-error 0.002)"),
+                      options_);
 
-    app = add(command::run, "run", "Run a model once on inputs from files", R"(
+    add_run_options(add(command::run, "run", "Run a model once on inputs from files", R"(
   kiln run up.kiln --input input=photo.png --output output=big.png
   kiln run model.onnx --input inputs.npz --output outputs.npz
-  kiln run resnet.kiln -i cat.jpg --resize stretch --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225)");
-    add_model_options(*app, o);
-    add_input_options(*app, o);
-    add_output_option(*app, o);
+  kiln run resnet.kiln -i cat.jpg --resize stretch --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225)"),
+                    options_);
 
-    app = add(bench, "bench", "Time a model, with its inputs already on the device", R"(
+    add_bench_options(add(bench, "bench", "Time a model, with its inputs on the device", R"(
   kiln bench model.kiln --profile
-  kiln bench bert.onnx --precision fp16 --shape input_ids=32x128 --shape attention_mask=32x128)");
-    app->add_flag("--profile", o.profile,
-                  "Also time each layer alone, beside the least that the device allows");
-    app->add_option("--seconds", o.round_seconds, "The least length of each of the three rounds")
-        ->check(CLI::Range(0.0, 3600.0).description(""))
-        ->capture_default_str();
-    add_model_options(*app, o);
-    add_input_options(*app, o);
-    add_random_option(*app, o);
-    add_output_option(*app, o);
+  kiln bench bert.onnx --precision fp16 --shape input_ids=32x128 --shape attention_mask=32x128)"),
+                      options_);
 
-    app =
-        add(inspect, "inspect", "Describe an engine: inputs, outputs, ranges, targets, memory and layers", R"(
-  kiln inspect model.kiln
-  kiln inspect model.onnx --precision fp16 --json)");
-    add_model_options(*app, o);
+    add_check_options(add(check, "check", "Check accuracy, and find the layers at fault", R"(
+  kiln check model.onnx --precision fp16 --input samples.npz
+  kiln check model.kiln --onnx model.onnx --measure cosine --max-error 1e-4
+  kiln check model.kiln --input input_0.pb --reference output_0.pb)"),
+                      options_);
+
+    add_inspect_options(add(inspect, "inspect", "Describe an engine and its layers", R"(
+  kiln inspect model.onnx --precision fp16 --json
+  kiln inspect model.kiln --html report.html)"),
+                        options_);
+
+    add(cache, "cache", "Show the cache of tuned choices and compiled kernels", "\n  kiln cache --clear")
+        .add_flag("--clear", options_.clear_cache, "Remove every entry");
 
     add(doctor, "doctor", "Test the devices and libraries that kiln finds here", "\n  kiln doctor");
   }
 
-  CLI::App* add(Action action, const std::string& name, const std::string& purpose,
+  CLI::App& add(Action action, const std::string& name, const std::string& purpose,
                 const std::string& examples) {
     CLI::App* app = app_.add_subcommand(name, purpose)->footer("Examples:" + examples);
     app->add_flag("--json", options_.json, "Print the results as JSON");
     app->add_flag_callback("-v,--verbose", [] { set_log_level(LogLevel::Debug); }, "Log every step");
     app->add_flag_callback("-q,--quiet", [] { set_log_level(LogLevel::Error); }, "Log nothing but errors");
     actions_[app] = action;
-    return app;
+    return *app;
   }
 
   const CLI::App* chosen() const {

@@ -7,6 +7,7 @@
 
 #include "common/picture_tensor.h"
 #include "common/random_inputs.h"
+#include "kiln/accuracy.h"
 #include "kiln/build.h"
 
 namespace kiln::command {
@@ -33,6 +34,18 @@ struct Options {
   // Timing.
   double round_seconds = 0.25;
   bool profile = false;
+  std::filesystem::path trace_file, page_file;
+
+  // Checking.
+  std::vector<std::string> references;
+  std::filesystem::path onnx_file;
+  std::string measure = "relative";
+  Comparison comparison;
+  double max_error = 0.01;
+  /// For `build`: whether to keep layers wide until the limit is met.
+  bool repair = false;
+
+  bool clear_cache = false;
 
   BuilderConfig builder_config() const;
   tools::PictureOptions picture_options() const;

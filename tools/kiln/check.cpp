@@ -1,0 +1,126 @@
+#include "check.h"
+
+#include <nlohmann/json.hpp>
+
+#include "commands.h"
+#include "common/diagnosis.h"
+#include "common/messages.h"
+#include "common/report.h"
+#include "job.h"
+
+namespace kiln::command {
+namespace {
+
+using tools::AccuracyTest;
+using tools::Diagnosis;
+using tools::Outcome;
+
+// What would build the job's engine again.
+BuilderConfig config_for(const Job& job, const Options& options) {
+  BuilderConfig config = config_of(job.engine);
+  DeviceConfig given = options.builder_config();
+  given.knobs.merge(config.knobs);
+  given.device = config.device;
+  static_cast<DeviceConfig&>(config) = given;
+  config.architectures = options.config.architectures;
+  return config;
+}
+
+std::vector<NamedTensor> read_references(const Job& job, const Options& options) {
+  Context context = job.loaded_context();
+  std::vector<PortInfo> ports = context.engine().outputs();
+  for (PortInfo& port : ports) port.shape = context.output_shape(port.name);  // for raw files
+  return tools::read_tensors(tools::parse_requests(options.references, ports, "output"), ports, {});
+}
+
+AccuracyTest test_for(const Job& job, const std::optional<Network>& network, const Options& options) {
+  AccuracyTest test{.inputs = job.inputs, .comparison = options.comparison, .max_loss = options.max_error};
+  test.comparison.measure = parse_measure(options.measure);
+  if (!options.references.empty()) {
+    test.references = read_references(job, options);
+  } else if (network) {
+    test.references = tools::strict_results(*network, config_for(job, options), job.inputs);
+  } else {
+    throw Error(fmt::format("{} is a saved engine, which keeps no fp32 original", options.model.string()),
+                "add --onnx with its model, or --reference with the expected outputs");
+  }
+  if (test.references.empty()) tools::fail("there are no outputs to compare");
+  return test;
+}
+
+std::string finding_text(const Diagnosis& diagnosis) {
+  if (diagnosis.layer.empty()) return diagnosis.cause;
+  return fmt::format("the first layer that goes wrong is '{}': {}", diagnosis.layer, diagnosis.cause);
+}
+
+void print_json(const Outcome& outcome, const std::optional<Diagnosis>& diagnosis, const Options& options) {
+  tools::Json report = {{"passed", outcome.passed()},
+                        {"measure", options.measure},
+                        {"max_error", options.max_error},
+                        {"fault", outcome.fault},
+                        {"outputs", tools::Json::array()}};
+  for (const auto& [name, value, passed, remark] : outcome.losses) {
+    report["outputs"].push_back({{"name", name}, {"loss", value}, {"passed", passed}, {"remark", remark}});
+  }
+  if (diagnosis)
+    report.update({{"layer", diagnosis->layer}, {"cause", diagnosis->cause}, {"fix", diagnosis->remedy}});
+  fmt::print("{}", tools::json_text(report));
+}
+
+void print_text(const Outcome& outcome, const std::optional<Diagnosis>& diagnosis, const Options& options) {
+  std::vector<std::vector<std::string>> rows;
+  for (const auto& [name, value, passed, remark] : outcome.losses) {
+    rows.push_back({name, fmt::format("{:.3g}", value), passed ? "ok" : "FAILED", remark});
+  }
+  fmt::print("{}", tools::table_text(rows, "<<<<"));
+  if (!outcome.fault.empty()) fmt::print("the run failed: {}\n", outcome.fault);
+  fmt::print("{}: the limit on the {} loss is {:g}\n", outcome.passed() ? "passed" : "FAILED",
+             options.measure, options.max_error);
+  if (diagnosis) {
+    fmt::print("{}\n", finding_text(*diagnosis));
+    if (!diagnosis->remedy.empty()) fmt::print("  fix: {}\n", diagnosis->remedy);
+  } else if (!outcome.passed()) {
+    fmt::print("add --onnx with the engine's model to find the layer at fault\n");
+  }
+}
+
+}  // namespace
+
+int check(const Options& options) {
+  parse_measure(options.measure);  // before a long build
+  const Job job = Job::prepare(options, Job::MissingInputs::MakeUp);
+  const std::optional<Network> network =
+      options.onnx_file.empty() ? job.model.network() : Network::from_onnx(options.onnx_file);
+  const AccuracyTest test = test_for(job, network, options);
+  const Outcome outcome = tools::run_test(job.engine, test);
+  std::optional<Diagnosis> diagnosis;
+  if (!outcome.passed() && network) diagnosis = tools::diagnose(*network, config_for(job, options), test);
+  (options.json ? print_json : print_text)(outcome, diagnosis, options);
+  return outcome.passed() ? 0 : 1;
+}
+
+Engine build_within_limit(const Options& options, const std::filesystem::path& destination) {
+  if (tools::Model::is_saved_engine(options.model))
+    tools::fail("--max-error needs the ONNX file, not an engine");
+  const Job job = Job::prepare(options, Job::MissingInputs::Refuse, {destination});
+  const Network& network = *job.model.network();
+  const AccuracyTest test = test_for(job, network, options);
+  if (tools::run_test(job.engine, test).passed()) return job.engine;
+
+  const Diagnosis diagnosis = tools::diagnose(network, config_for(job, options), test);
+  if (!diagnosis.repaired) {
+    throw Error(fmt::format("the limit of {:g} cannot be met: {}", test.max_loss, diagnosis.cause),
+                diagnosis.remedy);
+  }
+  tools::tell(LogLevel::Info,
+              fmt::format("{}\n  repaired as if told to {}", finding_text(diagnosis), diagnosis.remedy));
+  BuilderConfig config = *diagnosis.repaired;
+  const Engine tuned = build(network, config);
+  if (tools::run_test(tuned, test).passed()) return tuned;
+  tools::tell(LogLevel::Warning,
+              "tuned kernels round differently and miss the limit, so the engine is not tuned");
+  config.level = 0;
+  return build(network, config);
+}
+
+}  // namespace kiln::command
