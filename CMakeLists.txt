@@ -24,11 +24,12 @@ endif()
 if(KILN_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(examples)
 endif()
 
 # All but the tests.
 add_custom_target(product)
-foreach(part kiln_command kiln_python kiln_onnx kiln_cpu kiln_cuda)
+foreach(part kiln_command trtexec_command kiln_python kiln_onnx kiln_cpu kiln_cuda)
   if(TARGET ${part})
     add_dependencies(product ${part})
   endif()

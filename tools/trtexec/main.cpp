@@ -1,0 +1,83 @@
+// kiln behind the command line of TensorRT's trtexec. docs/trtexec.md lists the differences.
+#include <algorithm>
+#include <cstdlib>
+
+#include "common/report.h"
+#include "common/tensor_files.h"
+#include "data.h"
+#include "engine.h"
+#include "kiln/version.h"
+#include "log.h"
+#include "reports.h"
+
+namespace kiln::trtexec {
+namespace {
+
+// Scripts read the release from this, to choose their flags.
+constexpr std::string_view kBanner = "TensorRT.trtexec [TensorRT v101600] [b0]";
+
+void infer(const Engine& loaded, const Settings& settings) {
+  const Inputs inputs =
+      make_inputs(loaded, settings, settings.samples.empty() ? Pairs() : settings.samples.back().inputs);
+  const Engine engine = loaded.specialized_for(inputs);
+  if (!settings.skip_inference) report_times(time_queries(engine, settings, inputs), engine, settings);
+  Context context = start_context(engine, settings, inputs);
+  if (!settings.skip_inference) report_tensors(context, inputs, settings);
+  if (settings.profiles_layers()) report_profile(context, settings);
+}
+
+void run(const Settings& settings) {
+  info("This is kiln {}, which takes trtexec's flags. It is not TensorRT.", version());
+  for (const std::string& note : settings.notes) warn("{}", note);
+  std::vector written = {settings.save_engine,  settings.timing_cache_file, settings.output_file,
+                         settings.profile_file, settings.layers_file,       settings.times_file};
+  std::erase(written, std::filesystem::path());
+  tools::require_writable(written, settings.files_read());
+
+  const Engine engine = obtain_engine(settings);
+  if (settings.version_only) return info("Plan was created with kiln {}", engine.settings().at("release"));
+  info("Device: {}", tools::device_text(engine.device()));
+  report_engine(engine, settings);
+  if (settings.cpu_only || settings.time_deserialize) return;
+  if (!settings.skip_inference || settings.profiles_layers()) infer(engine, settings);
+  if (settings.validates() && !validate(engine, settings)) tools::fail("Accuracy validation FAILED");
+}
+
+// Returns whether `work` succeeded.
+template <class Work>
+bool attempt(const Work& work) {
+  try {
+    work();
+    return true;
+  } catch (const std::exception& error) {
+    write_line(LogLevel::Error, error.what());
+    return false;
+  }
+}
+
+int main(const std::vector<std::string>& words) {
+  const std::span arguments = std::span(words).subspan(1);
+  if (arguments.empty() ||
+      std::ranges::count(arguments, "--help") + std::ranges::count(arguments, "-h") > 0) {
+    fmt::print("{}", help_text());
+    return EXIT_SUCCESS;
+  }
+  std::string command;
+  for (const std::string& word : words) command += " " + masked(word);
+  fmt::print("&&&& RUNNING {} #{}\n", kBanner, command);
+  std::fflush(stdout);
+
+  Settings settings;
+  if (!attempt([&] { settings = parse_arguments(arguments); })) return EXIT_FAILURE;
+  set_log_level(settings.verbose ? LogLevel::Debug : LogLevel::Info);
+  set_log_sink(
+      [](LogLevel level, std::string_view text) { write_line(level, fmt::format("[TRT] {}", text)); });
+  const bool passed = attempt([&] { run(settings); });
+  fmt::print("&&&& {} {} #{}\n", passed ? "PASSED" : "FAILED", kBanner, command);
+  return passed ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+}  // namespace
+}  // namespace kiln::trtexec
+
+int main(int argc, char** argv) { return kiln::trtexec::main({argv, argv + argc}); }

@@ -1,0 +1,80 @@
+// What a trtexec command line asks for.
+#pragma once
+
+#include <filesystem>
+#include <span>
+
+#include "grammar.h"
+#include "kiln/accuracy.h"
+#include "kiln/build.h"
+
+namespace kiln::trtexec {
+
+struct ProfileShapes {
+  Pairs min, opt, max;
+};
+
+/// The files of one set of inputs, and of the outputs expected for them.
+struct Sample {
+  Pairs inputs, references;
+};
+
+struct Settings {
+  using Path = std::filesystem::path;
+
+  // Building and loading.
+  Path onnx, load_engine, save_engine, timing_cache_file;
+  /// With the settings that go straight to the builder.
+  BuilderConfig config;
+  std::vector<ProfileShapes> profiles;
+  std::vector<std::optional<DType>> input_types, output_types;
+  bool fp16 = false, bf16 = false, best = false, strongly_typed = false;
+  std::string precision_constraints = "none";
+  Pairs layer_precisions, layer_output_types;
+  bool error_on_cache_miss = false;
+  int device = 0;
+  std::optional<int> aux_streams;
+  bool cpu_only = false, version_only = false, time_deserialize = false, skip_inference = false;
+
+  // Inference.
+  Pairs shapes;
+  int profile = 0;
+  std::vector<Sample> samples;
+  double warm_up_ms = 200, duration_seconds = 3, sleep_ms = 0, idle_ms = 0;
+  int iterations = 10, streams = 1;
+  bool transfers = false;
+
+  // Validation.
+  Comparison comparison{.measure = Measure::L0};
+  double threshold = 0;
+
+  // Reports.
+  bool verbose = false;
+  int average_runs = 10;
+  std::vector<double> percentiles = {90, 95, 99};
+  std::string verbosity = "layer_names_only";
+  bool dump_output = false, dump_raw = false, dump_profile = false, dump_layers = false, dump_ranges = false;
+  Path output_file, profile_file, layers_file, times_file;
+  Pairs debug_files;
+  std::vector<std::string> debug_formats;
+
+  /// One line for each flag that was accepted but has no effect.
+  std::vector<std::string> notes;
+
+  bool validates() const { return !samples.empty() && !samples[0].references.empty(); }
+  bool profiles_layers() const { return dump_profile || !profile_file.empty(); }
+  std::vector<Path> files_read() const;
+};
+
+/// Throws Error for a flag that is unknown, malformed, refused or at odds with another.
+Settings parse_arguments(std::span<const std::string> arguments);
+
+std::string help_text();
+
+/// Hides the credentials in a URL.
+std::string masked(const std::string& argument);
+
+/// Replaces a leading ~ by the user's home.
+std::filesystem::path path_of(const std::string& text);
+
+}  // namespace kiln::trtexec
