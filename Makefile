@@ -15,9 +15,11 @@ ENV := $(if $(ENV_IS_LINK),$(realpath .env),$(CURDIR)/.env)
 ENV_STAMP := $(if $(ENV_IS_LINK),,.env/environment.yml)
 CONDA = $(or $(shell command -v micromamba || command -v mamba || command -v conda),\
              $(error kiln needs one of micromamba, mamba and conda to create its environment))
+SITE_PACKAGES := .env/lib/python3.12/site-packages
 BUILD := build/default
 JOBS ?= $(shell nproc)
 SUITES ?= $(sort $(patsubst tests/%/,%,$(dir $(wildcard tests/*/*_test.cpp))))
+BUNDLED = $(SUITES:%=%_tests) c_program example_by_hand example_run_model
 CXX_FILES = $(shell find include src tools python tests examples -name '*.h' -o -name '*.c' -o -name '*.cpp' \
                          -o -name '*.cuh')
 
@@ -31,12 +33,13 @@ all: $(BUILD)/build.ninja
 	ninja -C $(BUILD) -j $(JOBS) product
 ifndef ENV_IS_LINK
 	@ln -sf ../../$(BUILD)/bin/kiln .env/bin/kiln
-	@echo ../../../../$(BUILD)/python > .env/lib/python3.12/site-packages/kiln.pth
+	@echo ../../../../$(BUILD)/python > $(SITE_PACKAGES)/kiln.pth
 endif
 
 .env/environment.yml: environment.yml
 	if [ -d .env/conda-meta ]; then action=update; else action=create; fi; \
 	  CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$(CONDA)" env $$action -q -p "$(ENV)" -f $<
+	cp scripts/own-libstdcxx.pth $(SITE_PACKAGES)
 	cp $< $@
 
 # Only CMake needs the environment activated, to find the compiler.
@@ -67,9 +70,12 @@ format: | $(ENV_STAMP)
 	ruff check --fix-only
 	ruff format
 
-bundle: all
-	ninja -C $(BUILD) -j $(JOBS) product $(SUITES:%=%_tests)
-	python scripts/bundle.py $(BUILD) dist/kiln.tar.xz $(SUITES:%=%_tests)
+$(BUILD)/data/minilm-skeleton.onnx: tests/python/minilm.py | $(BUILD)/build.ninja
+	python $< $@
+
+bundle: all $(BUILD)/data/minilm-skeleton.onnx
+	ninja -C $(BUILD) -j $(JOBS) $(BUNDLED)
+	python scripts/bundle.py $(BUILD) dist/kiln.tar.xz $(BUNDLED)
 
 clean:
 	rm -rf build dist

@@ -70,7 +70,8 @@ def packed_binary(name: str, path: Path, cache: Path) -> bytes:
 def packed_sources(build: Path) -> bytes:
     listed = output_of("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", *SOURCE_FILES)
     files = {name: SOURCE / name for name in listed.split("\0")}
-    files |= {f"python/kiln/{path.name}": path for path in (build / "python/kiln").glob("*.py*")}
+    built = [*build.glob("python/kiln/*.py*"), *build.glob("data/*")]
+    files |= {str(path.relative_to(build)): path for path in built}
     tar = io.BytesIO()
     for name, path in files.items():
         if path.is_file():
@@ -88,7 +89,7 @@ def write_whole(path: Path, data: bytes) -> None:
 
 
 def main(build: Path, archive: Path, test_programs: list[str]) -> None:
-    ours = [build / "bin" / name for name in ("kiln", *test_programs)]
+    ours = [build / "bin" / name for name in ("kiln", "trtexec", *test_programs)]
     ours += [*build.glob("lib/*.so"), *build.glob("python/kiln/*.so")]
     binaries = libraries_of(ours) | {str(path.relative_to(build)): path for path in ours}
     with ThreadPoolExecutor() as pool:
