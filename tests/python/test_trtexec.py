@@ -217,7 +217,8 @@ def test_a_saved_engine_is_loaded(trtexec):
 def test_the_timing_cache_is_kept_and_a_foreign_one_left_alone(trtexec):
     save(conv(64), "m.onnx")
     build = "--onnx=m.onnx --skipInference --timingCacheFile=c"
-    assert "lacks" in trtexec(f"{build} --errorOnTimingCacheMiss", status=1).stderr
+    if kiln.devices() != ["cpu"]:  # the CPU times nothing, and so never misses
+        assert "lacks" in trtexec(f"{build} --errorOnTimingCacheMiss", status=1).stderr
     trtexec(f"{build} --noBuilderCache")
     assert not Path("c").exists()
     trtexec(build)
