@@ -90,7 +90,28 @@ def n_bits(bits, zero_points):
     )
 
 
+def grouped_query(attributes="", operands="q, k, v"):
+    """A prompt, a step, a step of entries of different lengths, and a further prompt."""
+    with_room = noise(2, 2, 9, 16) * (np.arange(9)[:, None] < np.reshape([6, 2], (2, 1, 1, 1)))
+    return Form(
+        """float[n,t,64] q, float[n,t,32] k, float[n,t,32] v, float[n,t,128] all, float[n,2,p,16] past,
+           int32[n] last, int32 total""",
+        f"""y0, y1, y2 = com.microsoft.GroupQueryAttention <num_heads=4, kv_num_heads=2 {attributes}>
+                ({operands}, past, past, last, total, cos, sin)""",
+        [
+            {"n": 2, "t": 5, "p": 0, "last": [4, 4], "total": 5},
+            {"n": 2, "t": 1, "p": 6, "last": [6, 6], "total": 7},
+            {"n": 2, "t": 1, "past": with_room, "last": [6, 2], "total": 7},
+            {"n": 1, "t": 3, "p": 4, "last": [6], "total": 7},
+        ],
+        {"cos": np.cos(noise(16, 8) * 4), "sin": np.sin(noise(16, 8) * 4)},
+    )
+
+
 MICROSOFT = {
+    "GroupQueryAttention": grouped_query(),
+    "GroupQueryAttention rotated": grouped_query(", do_rotary=1, rotary_interleaved=1, softcap=3.0"),
+    "GroupQueryAttention packed": grouped_query(", do_rotary=1, local_window_size=3", 'all, "", ""'),
     "Gelu": microsoft("y", "Gelu(x)"),
     "BiasGelu": microsoft("y", "BiasGelu(x, b)", **NORM),
     "FastGelu": microsoft("y", "FastGelu(x, b)", **NORM),
@@ -226,7 +247,8 @@ EXACT = {
         for a, w in product([np.uint8, np.int8], repeat=2)
     },
     "dynamic quantisation": on_tokens(
-        """q, scale, zero = DynamicQuantizeLinear(x) y0 = com.microsoft.MatMulIntegerToFloat(q, w, scale, s, zero, z, b)
+        """q, scale, zero = DynamicQuantizeLinear(x)
+           y0 = com.microsoft.MatMulIntegerToFloat(q, w, scale, s, zero, z, b)
            y1 = com.microsoft.DynamicQuantizeMatMul(x, w, s, z, b)""",
         **SMALL_CODES,
     ),
@@ -238,6 +260,29 @@ EXACT = {
         )
         for dtype in [np.int8, np.uint8, np.int16, np.uint16]
     },
+    "operators on codes": Form(
+        "uint8[2,3,8] a, uint8[8] c",
+        """y0 = com.microsoft.QLinearAdd(a, s, z, c, r, z, r, z)
+           y1 = com.microsoft.QLinearMul(a, s, z, c, s, z, r, z)
+           y2 = com.microsoft.QLinearSigmoid(a, s, z, s, "")
+           y3 = com.microsoft.QLinearLeakyRelu <alpha=0.3> (a, s, z, r, z)
+           y4 = com.microsoft.QLinearGlobalAveragePool(a, s, z, r, z)
+           y5 = com.microsoft.QLinearConcat <axis=1> (r, z, a, s, z, a, r, z)""",
+        [{"a": codes(np.uint8, 2, 3, 8), "c": codes(np.uint8, 8)}],
+        {"s": np.float32(0.0213), "r": np.float32(0.0371), "z": np.uint8(117)},
+    ),
+    "quantised gemm": Form(
+        "uint8[8,3] a",
+        """y0 = com.microsoft.QGemm <transA=1, alpha=0.5> (a, r, az, w, s, z, c)
+           y1 = com.microsoft.QGemm <transA=1> (a, r, az, w, s, z, c, r, az)""",
+        [{"a": codes(np.uint8, 8, 3)}],
+        SMALL_CODES | {"r": np.float32(0.7), "az": np.uint8(99), "c": np.int32([5, -900, 0, 1, 2, 300])},
+    ),
+    "quantised attention": on_tokens(
+        """q, scale, zero = DynamicQuantizeLinear(x)
+           y = com.microsoft.QAttention <num_heads=2> (q, w, b, scale, s, "", zero, z)""",
+        **SMALL_CODES,
+    ),
     "ties and saturation": Form(
         "float[8] x",
         "y = QuantizeLinear(x, s, z)",
@@ -306,7 +351,8 @@ EXACT = {
     "weighted n-grams": Form(
         "int64[2,30] x",
         """y = TfIdfVectorizer <mode="TFIDF", min_gram_length=1, max_gram_length=2, max_skip_count=2,
-             pool_int64s=[1,3,0,1,2,2], ngram_counts=[0,2], ngram_indexes=[0,1,2,3], weights=[0.5,1.0,2.0,3.0]> (x)""",
+             pool_int64s=[1,3,0,1,2,2], ngram_counts=[0,2], ngram_indexes=[0,1,2,3],
+             weights=[0.5,1.0,2.0,3.0]> (x)""",
     ),
 }
 

@@ -1,31 +1,11 @@
-#include <bit>
-
-#include "network/operators/windows.h"
+#include "network/operators/quantization.h"
 
 namespace kiln::network {
 namespace {
 
-/// Repeats each element along an axis `block` times, up to a size.
-Value spread_blocks(Builder& b, Value x, int axis, i64 block, const Dim& size) {
-  b.check(is_equal(x.dim(axis), ceil_div(size, block)), "{} blocks of {} do not fit a size of {}",
-          {x.dim(axis), block, size});
-  Shape repeated = x.shape();
-  repeated.insert(repeated.begin() + axis + 1, block);
-  return b.slice_axis(b.flatten(b.broadcast_to(b.unsqueeze(x, axis + 1), repeated), axis, axis + 2), axis, 0,
-                      size);
-}
-
 Value scaled_op(Builder& b, const OpDef& op, Value x, Value scale, Value zero, Attrs attrs = {}) {
   return b.emit(op, {x, b.broadcast_to(scale, x.shape()), b.broadcast_to(zero, x.shape())}, std::move(attrs))
       .result();
-}
-
-Value quantize(Builder& b, Value x, Value scale, Value zero, bool saturate = true) {
-  return scaled_op(b, ops::kQuantize, x, scale, zero, {{"saturate", saturate}});
-}
-
-Value dequantize(Builder& b, Value x, Value scale, Value zero) {
-  return scaled_op(b, ops::kDequantize, x, scale, zero ? zero : b.scalar(0, x.dtype()));
 }
 
 /// A scale or zero point for the whole of input 0, for each place along an axis, or for each block of one.
@@ -48,7 +28,75 @@ Results dequantize_linear(Builder& b, const Call& c) {
   return dequantize(b, c[0], lined_up(b, c, scale), lined_up(b, c, c.optional(2)));
 }
 
-/// The codes, the scale and the zero point that cover the range of x and 0.
+Results dynamic_quantize_linear(Builder& b, const Call& c) { return quantize_dynamically(b, c[0]); }
+
+// ONNX Runtime's operators on codes take each operand as three inputs: its codes, scale and zero point.
+
+Value real_input(Builder& b, const Call& c, int first) {
+  return dequantize(b, c[first], c[first + 1], c.optional(first + 2));
+}
+
+Value coded_result(Builder& b, const Call& c, Value y, int scale) {
+  return quantize(b, y, c[scale], c.has(scale + 1) ? c[scale + 1] : b.scalar(0, c[0].dtype()));
+}
+
+template <const OpDef& kOp>
+Results coded_binary(Builder& b, const Call& c) {
+  return coded_result(b, c, b.elementwise(kOp, {real_input(b, c, 0), real_input(b, c, 3)}), 6);
+}
+
+Results coded_activation(Builder& b, const Call& c) {
+  const std::string name = c.layer().op_type.substr(std::string_view("QLinear").size());
+  return coded_result(b, c, activate(b, name, real_input(b, c, 0), c.optional_real("alpha")), 3);
+}
+
+Results coded_global_average(Builder& b, const Call& c) {
+  const int last = c.flag("channels_last") ? 1 : 0;
+  return coded_result(b, c, b.mean(real_input(b, c, 0), axis_range(2 - last, c[0].rank() - last)), 3);
+}
+
+Results coded_concat(Builder& b, const Call& c) {
+  std::vector<Value> parts;
+  for (int first = 2; first < c.items().size(); first += 3) parts.push_back(real_input(b, c, first));
+  return quantize(b, b.concat(parts, c.integer("axis")), c[0], c[1]);
+}
+
+const Family kQuantization("Quantisation",
+                           {
+                               {"DequantizeLinear", dequantize_linear, 3, "axis block_size output_dtype"},
+                               {"DynamicQuantizeLinear", dynamic_quantize_linear, 1},
+                               {"QuantizeLinear", quantize_linear, 3,
+                                "axis block_size output_dtype precision saturate", "Divides in f32."},
+                               {"com.microsoft.DequantizeLinear", dequantize_linear, 3, "axis"},
+                               {"com.microsoft.QLinearAdd", coded_binary<ops::kAdd>, 8},
+                               {"com.microsoft.QLinearConcat", coded_concat, kVariadic, "axis"},
+                               {"com.microsoft.QLinearGlobalAveragePool", coded_global_average, 5,
+                                "channels_last"},
+                               {"com.microsoft.QLinearLeakyRelu", coded_activation, 5, "alpha"},
+                               {"com.microsoft.QLinearMul", coded_binary<ops::kMul>, 8},
+                               {"com.microsoft.QLinearSigmoid", coded_activation, 5},
+                               {"com.microsoft.QuantizeLinear", quantize_linear, 3, "axis"},
+                           });
+
+}  // namespace
+
+Value spread_blocks(Builder& b, Value x, int axis, i64 block, const Dim& size) {
+  b.check(is_equal(x.dim(axis), ceil_div(size, block)), "{} blocks of {} do not fit a size of {}",
+          {x.dim(axis), block, size});
+  Shape repeated = x.shape();
+  repeated.insert(repeated.begin() + axis + 1, block);
+  return b.slice_axis(b.flatten(b.broadcast_to(b.unsqueeze(x, axis + 1), repeated), axis, axis + 2), axis, 0,
+                      size);
+}
+
+Value quantize(Builder& b, Value x, Value scale, Value zero, bool saturate) {
+  return scaled_op(b, ops::kQuantize, x, scale, zero, {{"saturate", saturate}});
+}
+
+Value dequantize(Builder& b, Value x, Value scale, Value zero) {
+  return scaled_op(b, ops::kDequantize, x, scale, zero ? zero : b.scalar(0, x.dtype()));
+}
+
 std::vector<Value> quantize_dynamically(Builder& b, Value x) {
   const auto extreme = [&](ScalarOp combiner) {
     return b.elementwise(op_of(combiner), {b.reshape(b.reduce(combiner, x, axis_range(0, x.rank())), {}), 0});
@@ -60,138 +108,4 @@ std::vector<Value> quantize_dynamically(Builder& b, Value x) {
   return {quantize(b, x, scale, zero), scale, zero};
 }
 
-Results dynamic_quantize_linear(Builder& b, const Call& c) { return quantize_dynamically(b, c[0]); }
-
-/// A parameter of a product's left operand, which if it is a vector has one entry for each row.
-Value by_row(Builder& b, Value parameter) {
-  return parameter && parameter.rank() == 1 ? along_axis(b, parameter, 0, 2) : parameter;
-}
-Value by_column(Builder& b, Value parameter) {
-  return parameter && parameter.rank() == 1 ? along_axis(b, parameter, 0, 1) : parameter;
-}
-
-struct Codes {
-  Value values;  ///< i8
-  Value zero;    ///< i32; null for 0
-};
-
-Codes as_signed(Builder& b, Value x, Value zero) {
-  require(x.dtype() == DType::I8 || x.dtype() == DType::U8, "expected 8-bit integers, not {}", x.dtype());
-  if (x.dtype() == DType::I8) return {x, zero ? b.cast(zero, DType::I32) : zero};
-  return {b.bitcast(b.bit_xor(x, 128), DType::I8), plus_optional(b, b.scalar(-128, DType::I32), zero)};
-}
-
-/// One product of signed bytes, then corrections for the zero points.
-Value integer_matmul(Builder& b, Value a, Value a_zero, Value w, Value w_zero) {
-  if (a.rank() == 1)
-    return b.squeeze(integer_matmul(b, b.unsqueeze(a, 0), a_zero, w, w_zero), w.rank() == 1 ? -1 : -2);
-  if (w.rank() == 1) return b.squeeze(integer_matmul(b, a, a_zero, b.unsqueeze(w, 1), w_zero), -1);
-  const Codes left = as_signed(b, a, by_row(b, a_zero));
-  const Codes right = as_signed(b, w, by_column(b, w_zero));
-  Value y = b.matmul(left.values, right.values, DType::I32);
-  if (left.zero) y = b.sub(y, b.mul(left.zero, b.sum(b.cast(right.values, DType::I32), {-2})));
-  if (!right.zero) return y;
-  const Value row_sums = b.sum(b.cast(left.values, DType::I32), {-1});
-  return b.sub(y, b.mul(right.zero, left.zero ? b.sub(row_sums, b.mul(left.zero, a.dim(-1))) : row_sums));
-}
-
-Value real_matmul(Builder& b, Value a, Value a_scale, Value a_zero, Value w, Value w_scale, Value w_zero) {
-  const Value scale = b.mul(widened(b, by_row(b, a_scale)), widened(b, by_column(b, w_scale)));
-  return b.mul(b.cast(integer_matmul(b, a, a_zero, w, w_zero), scale.dtype()), scale);
-}
-
-Results matmul_integer(Builder& b, const Call& c) {
-  return integer_matmul(b, c[0], c.optional(2), c[1], c.optional(3));
-}
-
-Results matmul_integer_to_float(Builder& b, const Call& c) {
-  const Value y = real_matmul(b, c[0], c[2], c.optional(4), c[1], c[3], c.optional(5));
-  return b.cast(plus_optional(b, y, c.optional(6)), c[2].dtype());
-}
-
-Results dynamic_quantize_matmul(Builder& b, const Call& c) {
-  const std::vector<Value> a = quantize_dynamically(b, c[0]);
-  return plus_optional(b, real_matmul(b, a[0], a[1], a[2], c[1], c[2], c.optional(3)), c.optional(4));
-}
-
-Results quantized_matmul(Builder& b, const Call& c) {
-  if (is_integer(c[0].dtype()) && is_integer(c[3].dtype())) {
-    return quantize(b, real_matmul(b, c[0], c[1], c[2], c[3], c[4], c[5]), by_row(b, c[6]), by_row(b, c[7]));
-  }
-  const Value left = dequantize(b, c[0], widened(b, by_row(b, c[1])), by_row(b, c[2]));
-  const Value right = dequantize(b, c[3], widened(b, by_column(b, c[4])), by_column(b, c[5]));
-  return quantize(b, b.matmul(left, right), by_row(b, c[6]), by_row(b, c[7]));
-}
-
-Results conv_integer(Builder& b, const Call& c) {
-  const auto centered = [&](int input) {
-    const Value codes = b.cast(c[input], DType::I32);
-    return c.has(input + 2) ? b.sub(codes, b.cast(along_axis(b, c[input + 2], 0, codes.rank()), DType::I32))
-                            : codes;
-  };
-  const Value x = centered(0);
-  return convolve(b, c, x, centered(1));
-}
-
-/// The same nodes as the model's QuantizeLinear and DequantizeLinear around a Conv would give.
-Results quantized_conv(Builder& b, const Call& c) {
-  const int rank = c[0].rank();
-  const auto along = [&](int input, int axis) { return along_axis(b, c[input], axis, rank); };
-  const Value x = dequantize(b, c[0], along(1, 1), along(2, 1));
-  Value y = convolve(b, c, x, dequantize(b, c[3], along(4, 0), along(5, 0)));
-  if (c.has(8)) y = b.add(y, b.mul(b.cast(along(8, 1), y.dtype()), b.mul(along(1, 1), along(4, 1))));
-  return quantize(b, y, along(6, 1), along(7, 1));
-}
-
-/// The first `count` codes in each row of bytes, which holds them from the low bits up.
-Value unpack_codes(Builder& b, Value bytes, const Dim& rows, const Dim& count, i64 bits) {
-  bytes = b.reshape(bytes, {rows, bytes.size() / rows, 1});
-  const Value shifts = b.cast(b.mul(b.iota({8 / bits}, 0), bits), DType::U8);
-  const Value codes = b.flatten(b.bit_and(b.shift_right(bytes, shifts), (1 << bits) - 1), 1, 3);
-  return b.slice_axis(codes, 1, 0, count);
-}
-
-Results matmul_n_bits(Builder& b, const Call& c) {
-  if (c.has(4)) refuse("input 'g_idx' is not supported");
-  if (c.flag("weight_prepacked")) refuse("prepacked weights are not supported");
-  const i64 bits = c.integer("bits", 4);
-  const i64 block = c.integer("block_size");
-  const i64 depth = c.integer("K");
-  const i64 rows = c.integer("N");
-  require(bits > 0 && bits <= 8 && std::has_single_bit(static_cast<u64>(bits)) && block > 0,
-          "blocks of {} codes of {} bits cannot be unpacked", block, bits);
-  const Shape blocks{rows, ceil_div(depth, block)};
-  const auto spread = [&](Value parameter) {
-    return spread_blocks(b, b.reshape(parameter, blocks), 1, block, depth);
-  };
-
-  Value codes = unpack_codes(b, c[1], rows, depth, bits);
-  Value zero = b.scalar(1 << (bits - 1), DType::U8);
-  if (c.has(3)) zero = spread(is_float(c[3].dtype()) ? c[3] : unpack_codes(b, c[3], rows, blocks[1], bits));
-  const Value w = dequantize(b, b.cast(codes, zero.dtype()), spread(c[2]), zero);
-  return plus_optional(b, b.matmul(c[0], b.transpose(w, {1, 0})), c.optional(5));
-}
-
-constexpr std::string_view kConvAttributes = "auto_pad dilations group kernel_shape pads strides";
-
-const Family kQuantization("Quantisation",
-                           {
-                               {"ConvInteger", conv_integer, 4, kConvAttributes},
-                               {"DequantizeLinear", dequantize_linear, 3, "axis block_size output_dtype"},
-                               {"DynamicQuantizeLinear", dynamic_quantize_linear, 1},
-                               {"MatMulInteger", matmul_integer, 4},
-                               {"QLinearConv", quantized_conv, 9, kConvAttributes, "Sums in floating point."},
-                               {"QLinearMatMul", quantized_matmul, 8},
-                               {"QuantizeLinear", quantize_linear, 3,
-                                "axis block_size output_dtype precision saturate", "Divides in f32."},
-                               {"com.microsoft.DequantizeLinear", dequantize_linear, 3, "axis"},
-                               {"com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_matmul, 5},
-                               {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float, 7},
-                               {"com.microsoft.MatMulNBits", matmul_n_bits, 6,
-                                "K N accuracy_level bits block_size weight_prepacked",
-                                "2, 4 or 8 bits. No `g_idx` or prepacked weights."},
-                               {"com.microsoft.QuantizeLinear", quantize_linear, 3, "axis"},
-                           });
-
-}  // namespace
 }  // namespace kiln::network

@@ -1,0 +1,20 @@
+// Moving between real numbers and codes. Scales and zero points broadcast, and a null zero point is 0.
+#pragma once
+
+#include "network/operators/common.h"
+
+namespace kiln::network {
+
+/// Repeats each element along an axis `block` times, up to a size.
+Value spread_blocks(Builder& b, Value x, int axis, i64 block, const Dim& size);
+
+/// The result has the type of `zero`, which must be given.
+Value quantize(Builder& b, Value x, Value scale, Value zero, bool saturate = true);
+Value dequantize(Builder& b, Value x, Value scale, Value zero);
+/// The u8 codes, the scale and the zero point that cover the range of x and 0.
+std::vector<Value> quantize_dynamically(Builder& b, Value x);
+
+/// The product of two matrices of 8-bit codes, summed exactly and then scaled.
+Value real_matmul(Builder& b, Value a, Value a_scale, Value a_zero, Value w, Value w_scale, Value w_zero);
+
+}  // namespace kiln::network

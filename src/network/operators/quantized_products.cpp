@@ -1,0 +1,149 @@
+// Matrix products and convolutions of quantised operands.
+#include <bit>
+
+#include "network/operators/quantization.h"
+#include "network/operators/windows.h"
+
+namespace kiln::network {
+namespace {
+
+/// A parameter of a product's left operand, which if it is a vector has one entry for each row.
+Value by_row(Builder& b, Value parameter) {
+  return parameter && parameter.rank() == 1 ? along_axis(b, parameter, 0, 2) : parameter;
+}
+Value by_column(Builder& b, Value parameter) {
+  return parameter && parameter.rank() == 1 ? along_axis(b, parameter, 0, 1) : parameter;
+}
+
+struct Codes {
+  Value values;  ///< i8
+  Value zero;    ///< i32; null for 0
+};
+
+Codes as_signed(Builder& b, Value x, Value zero) {
+  require(x.dtype() == DType::I8 || x.dtype() == DType::U8, "expected 8-bit integers, not {}", x.dtype());
+  if (x.dtype() == DType::I8) return {x, zero ? b.cast(zero, DType::I32) : zero};
+  return {b.bitcast(b.bit_xor(x, 128), DType::I8), plus_optional(b, b.scalar(-128, DType::I32), zero)};
+}
+
+/// One product of signed bytes, then corrections for the zero points.
+Value integer_matmul(Builder& b, Value a, Value a_zero, Value w, Value w_zero) {
+  if (a.rank() == 1)
+    return b.squeeze(integer_matmul(b, b.unsqueeze(a, 0), a_zero, w, w_zero), w.rank() == 1 ? -1 : -2);
+  if (w.rank() == 1) return b.squeeze(integer_matmul(b, a, a_zero, b.unsqueeze(w, 1), w_zero), -1);
+  const Codes left = as_signed(b, a, by_row(b, a_zero));
+  const Codes right = as_signed(b, w, by_column(b, w_zero));
+  Value y = b.matmul(left.values, right.values, DType::I32);
+  if (left.zero) y = b.sub(y, b.mul(left.zero, b.sum(b.cast(right.values, DType::I32), {-2})));
+  if (!right.zero) return y;
+  const Value row_sums = b.sum(b.cast(left.values, DType::I32), {-1});
+  return b.sub(y, b.mul(right.zero, left.zero ? b.sub(row_sums, b.mul(left.zero, a.dim(-1))) : row_sums));
+}
+
+Results matmul_integer(Builder& b, const Call& c) {
+  return integer_matmul(b, c[0], c.optional(2), c[1], c.optional(3));
+}
+
+Results matmul_integer_to_float(Builder& b, const Call& c) {
+  const Value y = real_matmul(b, c[0], c[2], c.optional(4), c[1], c[3], c.optional(5));
+  return b.cast(plus_optional(b, y, c.optional(6)), c[2].dtype());
+}
+
+Results dynamic_quantize_matmul(Builder& b, const Call& c) {
+  const std::vector<Value> a = quantize_dynamically(b, c[0]);
+  return plus_optional(b, real_matmul(b, a[0], a[1], a[2], c[1], c[2], c.optional(3)), c.optional(4));
+}
+
+Results quantized_gemm(Builder& b, const Call& c) {
+  const auto operand = [&](int input, std::string_view flag) {
+    return move_axis(b, c.ranked(input, 2), c.flag(flag) ? 1 : 0, 0);
+  };
+  const Value left = operand(0, "transA");
+  const Value sums =
+      plus_optional(b, integer_matmul(b, left, c[2], operand(3, "transB"), c[5]), c.optional(6));
+  const Value y = b.mul(b.cast(sums, DType::F32), scaled(b, b.mul(c[1], c[4]), c.real("alpha", 1)));
+  return c.has(7) ? quantize(b, y, c[7], c[8]) : y;
+}
+
+Results quantized_matmul(Builder& b, const Call& c) {
+  if (is_integer(c[0].dtype()) && is_integer(c[3].dtype())) {
+    return quantize(b, real_matmul(b, c[0], c[1], c[2], c[3], c[4], c[5]), by_row(b, c[6]), by_row(b, c[7]));
+  }
+  const Value left = dequantize(b, c[0], widened(b, by_row(b, c[1])), by_row(b, c[2]));
+  const Value right = dequantize(b, c[3], widened(b, by_column(b, c[4])), by_column(b, c[5]));
+  return quantize(b, b.matmul(left, right), by_row(b, c[6]), by_row(b, c[7]));
+}
+
+Results conv_integer(Builder& b, const Call& c) {
+  const auto centered = [&](int input) {
+    const Value codes = b.cast(c[input], DType::I32);
+    return c.has(input + 2) ? b.sub(codes, b.cast(along_axis(b, c[input + 2], 0, codes.rank()), DType::I32))
+                            : codes;
+  };
+  const Value x = centered(0);
+  return convolve(b, c, x, centered(1));
+}
+
+/// The same nodes as the model's QuantizeLinear and DequantizeLinear around a Conv would give.
+Results quantized_conv(Builder& b, const Call& c) {
+  const int rank = c[0].rank();
+  const auto along = [&](int input, int axis) { return along_axis(b, c[input], axis, rank); };
+  const Value x = dequantize(b, c[0], along(1, 1), along(2, 1));
+  Value y = convolve(b, c, x, dequantize(b, c[3], along(4, 0), along(5, 0)));
+  if (c.has(8)) y = b.add(y, b.mul(b.cast(along(8, 1), y.dtype()), b.mul(along(1, 1), along(4, 1))));
+  return quantize(b, y, along(6, 1), along(7, 1));
+}
+
+/// The first `count` codes in each row of bytes, which holds them from the low bits up.
+Value unpack_codes(Builder& b, Value bytes, const Dim& rows, const Dim& count, i64 bits) {
+  bytes = b.reshape(bytes, {rows, bytes.size() / rows, 1});
+  const Value shifts = b.cast(b.mul(b.iota({8 / bits}, 0), bits), DType::U8);
+  const Value codes = b.flatten(b.bit_and(b.shift_right(bytes, shifts), (1 << bits) - 1), 1, 3);
+  return b.slice_axis(codes, 1, 0, count);
+}
+
+Results matmul_n_bits(Builder& b, const Call& c) {
+  if (c.has(4)) refuse("input 'g_idx' is not supported");
+  if (c.flag("weight_prepacked")) refuse("prepacked weights are not supported");
+  const i64 bits = c.integer("bits", 4);
+  const i64 block = c.integer("block_size");
+  const i64 depth = c.integer("K");
+  const i64 rows = c.integer("N");
+  require(bits > 0 && bits <= 8 && std::has_single_bit(static_cast<u64>(bits)) && block > 0,
+          "blocks of {} codes of {} bits cannot be unpacked", block, bits);
+  const Shape blocks{rows, ceil_div(depth, block)};
+  const auto spread = [&](Value parameter) {
+    return spread_blocks(b, b.reshape(parameter, blocks), 1, block, depth);
+  };
+
+  Value codes = unpack_codes(b, c[1], rows, depth, bits);
+  Value zero = b.scalar(1 << (bits - 1), DType::U8);
+  if (c.has(3)) zero = spread(is_float(c[3].dtype()) ? c[3] : unpack_codes(b, c[3], rows, blocks[1], bits));
+  const Value w = dequantize(b, b.cast(codes, zero.dtype()), spread(c[2]), zero);
+  return plus_optional(b, b.matmul(c[0], b.transpose(w, {1, 0})), c.optional(5));
+}
+
+constexpr std::string_view kConvAttributes = "auto_pad dilations group kernel_shape pads strides";
+
+const Family kQuantizedProducts(
+    "Quantisation",
+    {
+        {"ConvInteger", conv_integer, 4, kConvAttributes},
+        {"MatMulInteger", matmul_integer, 4},
+        {"QLinearConv", quantized_conv, 9, kConvAttributes, "Sums in floating point."},
+        {"QLinearMatMul", quantized_matmul, 8},
+        {"com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_matmul, 5},
+        {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float, 7},
+        {"com.microsoft.MatMulNBits", matmul_n_bits, 6, "K N accuracy_level bits block_size weight_prepacked",
+         "2, 4 or 8 bits. No `g_idx` or prepacked weights."},
+        {"com.microsoft.QGemm", quantized_gemm, 9, "alpha transA transB"},
+    });
+
+}  // namespace
+
+Value real_matmul(Builder& b, Value a, Value a_scale, Value a_zero, Value w, Value w_scale, Value w_zero) {
+  const Value scale = b.mul(widened(b, by_row(b, a_scale)), widened(b, by_column(b, w_scale)));
+  return b.mul(b.cast(integer_matmul(b, a, a_zero, w, w_zero), scale.dtype()), scale);
+}
+
+}  // namespace kiln::network
