@@ -32,6 +32,11 @@ bool meant_to_be_equal(const Dim& a, const Dim& b) {
              : !may_stretch(a) && !may_stretch(b) && a.symbols() == b.symbols();
 }
 
+/// Whether `part` is the size of one element cut from an axis of size `whole`, which may be empty.
+bool is_first_of(const Dim& part, const Dim& whole) {
+  return part.bounds() == Bounds{0, 1} && part == min(whole, 1);
+}
+
 const Dim& simpler(const Dim& a, const Dim& b) {
   if (a.is_static() || b.is_static()) return a.is_static() ? a : b;
   return format_as(b).size() < format_as(a).size() ? b : a;
@@ -135,7 +140,11 @@ Shape Builder::broadcast_shape(const Shape& a, const Shape& b) {
     if (x == y || y == 1) continue;
     require(x == 1 || !x.is_static() || !y.is_static(), "shapes {} and {} cannot be broadcast together", a,
             b);
-    shape[axis] = meant_to_be_equal(x, y) ? simpler(x, y) : broadcast_dim(x, y);
+    if (is_first_of(x, y) || is_first_of(y, x)) {
+      shape[axis] = kiln::max(x, y);
+    } else {
+      shape[axis] = meant_to_be_equal(x, y) ? simpler(x, y) : broadcast_dim(x, y);
+    }
   }
   return shape;
 }

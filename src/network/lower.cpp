@@ -1,6 +1,7 @@
 #include "network/lower.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "base/log.h"
@@ -17,8 +18,7 @@ void add_output(Builder& b, const Declaration& output, const Item& item) {
   }
 }
 
-/// Throws Problems.
-Graph build_graph(const Network& network, const LowerOptions& options, const Assumptions* assumptions) {
+Graph build_once(const Network& network, const LowerOptions& options, const Assumptions* assumptions) {
   Model model(network);
   Frame frame;
   Scope scope(model, frame);
@@ -34,6 +34,39 @@ Graph build_graph(const Network& network, const LowerOptions& options, const Ass
     if (names.insert(outputs[i].name).second) add_output(b, outputs[i], items[i]);
   }
   return std::move(*frame.finish());
+}
+
+/// Gives a least size of 1 to the input axes without a range along which a filter slides. False if there are
+/// none. Allowing for empty pictures would leave a minimum in the size of every row or column cut from one.
+bool rule_out_empty_pictures(const Network& network, const Graph& graph, LowerOptions& options) {
+  std::unordered_set<Dim> sides;
+  for (const auto& node : graph.nodes()) {
+    if (node->is(ops::kConv) || node->is(ops::kPool))
+      sides.insert(node->inputs[0].shape().begin() + 2, node->inputs[0].shape().end());
+  }
+  bool changed = false;
+  for (const auto& [name, input] : graph.inputs()) {
+    const auto may_be_empty = [&](const Dim& size) {
+      return size.bounds() == kAnySize && sides.contains(size);
+    };
+    const bool is_declared = std::ranges::count(network.inputs, name, &Declaration::name) > 0;
+    if (!is_declared || options.inputs[name].shape || std::ranges::none_of(input.shape(), may_be_empty))
+      continue;
+    Range& range = options.inputs[name].shape.emplace();
+    for (const Dim& size : input.shape()) {
+      range.min.push_back(may_be_empty(size) ? 1 : size.bounds().low);
+      range.max.push_back(size.bounds().high);
+    }
+    changed = true;
+  }
+  return changed;
+}
+
+/// Throws Problems.
+Graph build_graph(const Network& network, LowerOptions options, const Assumptions* assumptions) {
+  Graph graph = build_once(network, options, assumptions);
+  return rule_out_empty_pictures(network, graph, options) ? build_once(network, options, assumptions)
+                                                          : std::move(graph);
 }
 
 /// Throws one Error for all the problems that knowing the inputs would not solve, if there are any.
@@ -63,6 +96,15 @@ Tensor copy_of(const Tensor& tensor) {
   return copy;
 }
 
+/// Models mostly ask only whether a size is 1, so "at least this much" is tried before "exactly this much":
+/// one graph then serves many sizes.
+Bounds narrowed(Bounds bounds, i64 size) {
+  for (const i64 least : {i64{2}, static_cast<i64>(std::bit_floor(static_cast<u64>(size)))}) {
+    if (bounds.low < least && least <= size && size >= 2) return {least, bounds.high};
+  }
+  return {size, size};
+}
+
 /// Whether that assumed anything new.
 bool assume(const Needs& needs, const NamedTensors& inputs, Assumptions& assumptions) {
   bool progress = false;
@@ -71,8 +113,9 @@ bool assume(const Needs& needs, const NamedTensors& inputs, Assumptions& assumpt
   }
   for (const auto& [name, axis] : needs.sizes) {
     const Extents& shape = inputs.at(name).shape();
-    i64& assumed = assumptions.shapes.try_emplace(name, shape.size(), Size::kDynamic).first->second[axis];
-    progress |= std::exchange(assumed, shape[axis]) == Size::kDynamic;
+    Bounds& assumed = assumptions.shapes.try_emplace(name, shape.size(), kAnySize).first->second[axis];
+    progress |= assumed.low != assumed.high;
+    assumed = narrowed(assumed, shape[axis]);
   }
   return progress;
 }
@@ -99,7 +142,7 @@ Specialized lower_for(const Network& network, const LowerOptions& options, const
     if (!inputs.contains(input.name)) continue;
     const Tensor& tensor = inputs.at(input.name);
     check_input(input, tensor);
-    if (!input.declaration->shape) assumptions.shapes[input.name].assign(tensor.rank(), Size::kDynamic);
+    if (!input.declaration->shape) assumptions.shapes[input.name].assign(tensor.rank(), kAnySize);
   }
   while (true) {
     try {
@@ -115,8 +158,8 @@ Specialized lower_for(const Network& network, const LowerOptions& options, const
 
 bool Assumptions::hold_for(const NamedTensors& inputs) const {
   const auto has_shape = [&](const auto& entry) {
-    return std::ranges::equal(entry.second, inputs.at(entry.first).shape(), [](i64 assumed, i64 given) {
-      return assumed == Size::kDynamic || assumed == given;
+    return std::ranges::equal(entry.second, inputs.at(entry.first).shape(), [](Bounds assumed, i64 given) {
+      return assumed.low <= given && given <= assumed.high;
     });
   };
   const auto has_value = [&](const auto& entry) {

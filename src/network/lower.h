@@ -27,7 +27,8 @@ struct Range {
 
 /// What is known of an input beyond its declaration.
 struct InputOptions {
-  /// The limits become the bounds of the graph's symbols. Without them a dynamic axis takes any size.
+  /// The limits become the bounds of the graph's symbols. Without them a dynamic axis takes any size, but not
+  /// 0 if a filter slides along it.
   std::optional<Range> shape;
   /// For an integer input that gives sizes.
   std::optional<Range> values;
@@ -56,8 +57,8 @@ using NamedTensors = std::map<std::string, Tensor>;
 
 /// What a specialised graph takes for granted of the inputs.
 struct Assumptions {
-  std::set<std::string> names;            ///< exactly these inputs are given
-  std::map<std::string, Extents> shapes;  ///< Size::kDynamic where any size will do
+  std::set<std::string> names;  ///< exactly these inputs are given
+  std::map<std::string, std::vector<Bounds>> shapes;
   NamedTensors values;
 
   /// Reads the elements of only those inputs that are in `values`.

@@ -5,8 +5,6 @@
 namespace kiln::network {
 namespace {
 
-constexpr Bounds kAnySize{0, kMaxExtent};
-
 std::string shape_as_declared(const std::vector<Size>& shape) {
   std::vector<std::string> sizes;
   for (const Size& size : shape) {
@@ -136,14 +134,14 @@ class InputMaker {
       throw NeedsInputs(fmt::format("the rank of input '{}' is unknown", input.name));
     }
     if (assumptions_ != nullptr && assumptions_->shapes.contains(input.name)) {
-      const Extents& assumed = assumptions_->shapes.at(input.name);
+      const std::vector<Bounds>& assumed = assumptions_->shapes.at(input.name);
       bounds.resize(assumed.size(), kAnySize);
       for (std::size_t axis = 0; axis < assumed.size(); ++axis) {
-        if (assumed[axis] == Size::kDynamic) continue;
-        require(assumed[axis] >= bounds[axis].low && assumed[axis] <= bounds[axis].high,
-                "input '{}': size {} of axis {} is outside the engine's range {} to {}", input.name,
-                assumed[axis], axis, bounds[axis].low, bounds[axis].high);
-        bounds[axis] = {assumed[axis], assumed[axis]};
+        const Bounds both{std::max(bounds[axis].low, assumed[axis].low),
+                          std::min(bounds[axis].high, assumed[axis].high)};
+        require(both.low <= both.high, "input '{}': axis {} is outside the engine's range {} to {}",
+                input.name, axis, bounds[axis].low, bounds[axis].high);
+        bounds[axis] = both;
       }
     }
     return bounds;

@@ -6,6 +6,8 @@
 
 namespace kiln::network {
 
+inline constexpr Bounds kAnySize{0, kMaxExtent};
+
 /// The flattened name of one tensor of a sequence.
 inline std::string element_name(std::string_view sequence, std::size_t index) {
   return fmt::format("{}[{}]", sequence, index);
