@@ -19,6 +19,8 @@ foreach(suite IN LISTS suites)
   add_test(NAME ${suite} COMMAND ${suite}_tests)
 endforeach()
 
+target_compile_definitions(network_tests PRIVATE KILN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+
 # Most processors lack AVX-512, and the vector loops differ with the width.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   foreach(isa avx2 sse2)

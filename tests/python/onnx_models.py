@@ -14,7 +14,7 @@ FP16_TOLERANCE = {"rtol": 0, "atol": 1e-4, "of_largest": 0.02}
 
 
 def parse(inputs, body, opset=21, functions="", **weights):
-    """A model from ONNX's text form. Its outputs are the values y, y0, y1 and so on; lists are int64 weights."""
+    """A model from ONNX's text form. Its outputs are y, y0, y1 and so on. Lists are int64 weights."""
     outputs = ", ".join(dict.fromkeys(re.findall(r"\by\d*\b", body)))
     header = f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1, "local": 1]>'
     model = onnx.parser.parse_model(f"{header} model ({inputs}) => ({outputs}) {{ {body} }} {functions}")

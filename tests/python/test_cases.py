@@ -6,8 +6,32 @@ from onnx_models import assert_same, data_sets
 
 import kiln
 
-FP32_ONLY = ["loop_until_condition", "nms_variable_count", "nonzero_mask_select", "qdq_asymmetric_conv", "slice_negative_step", "topk_runtime_k"]
-ALSO_FP16 = ["aliased_outputs_odd_names", "attention_mask_float_min", "conv_weights_as_inputs", "convtranspose_output_padding", "empty_tensors", "external_data_offsets", "gridsample_wide_flow", "if_branch_shapes", "int64_beyond_int32", "io_uint8_bool_double", "layernorm_decomposed", "opset9_attributes", "pad_asymmetric", "pool_ceil_mode", "resize_linear_modes", "unsorted_stale_shapes"]
+FP32_ONLY = [
+    "loop_until_condition",
+    "nms_variable_count",
+    "nonzero_mask_select",
+    "qdq_asymmetric_conv",
+    "slice_negative_step",
+    "topk_runtime_k",
+]
+ALSO_FP16 = [
+    "aliased_outputs_odd_names",
+    "attention_mask_float_min",
+    "conv_weights_as_inputs",
+    "convtranspose_output_padding",
+    "empty_tensors",
+    "external_data_offsets",
+    "gridsample_wide_flow",
+    "if_branch_shapes",
+    "int64_beyond_int32",
+    "io_uint8_bool_double",
+    "layernorm_decomposed",
+    "opset9_attributes",
+    "pad_asymmetric",
+    "pool_ceil_mode",
+    "resize_linear_modes",
+    "unsorted_stale_shapes",
+]
 TOLERANCES = {"fp32": {"rtol": 1e-3, "atol": 1e-4}, "fp16": {"rtol": 0, "atol": 0, "of_largest": 0.02}}
 
 

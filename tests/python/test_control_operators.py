@@ -38,7 +38,8 @@ CONTROL = {
     "nested branches on data": Form(
         "float[n,2] x, bool c",
         """e = Exp(x)
-           y = If(c) <else_branch = b () => (float[] q) { q = Identity(e) }, then_branch = a () => (float[] p) {
+           y = If(c) <else_branch = b () => (float[] q) { q = Identity(e) },
+             then_branch = a () => (float[] p) {
              s = ReduceSum(x) d = Less(s, zero)
              p = If(d) <then_branch = f () => (float[] u) { u = Add(e, s) },
                         else_branch = g () => (float[] w) { w = Mul(x, s) }> }>""",
@@ -55,7 +56,8 @@ CONTROL = {
     "a carried value that data shrinks": Form(
         "float[9] x, int64 t",
         f"""y = Loop(t, always, x) <body = g {LOOP_HEAD} => (bool on, float[] w) {{
-              m = ReduceMin(v) keep = Greater(v, m) w = Compress(v, keep) s = Size(w) on = Greater(s, four) }}>""",
+              m = ReduceMin(v) keep = Greater(v, m) w = Compress(v, keep)
+              s = Size(w) on = Greater(s, four) }}>""",
         [*TRIPS, {"t": 0}],
         {"always": True, "four": 4},
     ),
@@ -97,7 +99,8 @@ CONTROL = {
     ),
     "scan in both directions": Form(
         "float[2,n] x, float[n,2] z",
-        """y0, y1, y2 = Scan(start, x, z) <num_scan_inputs=2, scan_input_axes=[1,0], scan_input_directions=[0,1],
+        """y0, y1, y2 = Scan(start, x, z) <num_scan_inputs=2, scan_input_axes=[1,0],
+           scan_input_directions=[0,1],
              scan_output_axes=[-1,0], scan_output_directions=[1,0],
              body = g (float[2] v, float[2] a, float[2] b) => (float[2] w, float[2] p, float[2] q) {
                p = Mul(a, b) w = Add(v, p) q = Neg(w) }>""",
@@ -109,9 +112,11 @@ CONTROL = {
         "y0 = local.Outer <slope=0.5> (x, x) y1 = local.Outer(x, y0)",
         functions="""
             <domain: "local", opset_import: ["": 21, "local": 1]>
-            Outer <slope: float = 0.25> (a, b) => (c) { t = local.Inner <rate: float = @slope> (a) c = Sub(t, b) }
+            Outer <slope: float = 0.25> (a, b) => (c) {
+              t = local.Inner <rate: float = @slope> (a) c = Sub(t, b) }
             <domain: "local", opset_import: ["": 21]>
-            Inner <rate, which> (a) => (c) { t = LeakyRelu <alpha: float = @rate> (a) c = Softmax <axis: int = @which> (t) }""",
+            Inner <rate, which> (a) => (c) {
+              t = LeakyRelu <alpha: float = @rate> (a) c = Softmax <axis: int = @which> (t) }""",
     ),
 }
 
@@ -129,7 +134,8 @@ def recurrent(op, attributes, lengths='""', peepholes=False):
     cell = (", c, p" if peepholes else ", c") if op == "LSTM" else ""
     return Form(
         f"float[t,2,3] x, float[{directions},2,5] h, float[{directions},2,5] c, int32[2] lengths",
-        f"y0, y1 {', y2' if cell else ''} = {op} <hidden_size=5, {attributes}> (x, w, r, b, {lengths}, h {cell})",
+        f"""y0, y1 {", y2" if cell else ""} = {op} <hidden_size=5, {attributes}>
+            (x, w, r, b, {lengths}, h {cell})""",
         [{"t": 4, "lengths": [4, 2]}, {"t": 1, "lengths": [1, 1]}, {"t": 30, "lengths": [7, 29]}],
         weights | {"p": noise(directions, 15)},
     )
@@ -148,7 +154,8 @@ RECURRENT = {
     "coupled gates": recurrent("LSTM", "input_forget=1"),
     "activations": recurrent(
         "LSTM",
-        'activations=["HardSigmoid", "Softsign", "LeakyRelu"], activation_alpha=[0.3, 0.1], activation_beta=[0.4]',
+        """activations=["HardSigmoid", "Softsign", "LeakyRelu"],
+           activation_alpha=[0.3, 0.1], activation_beta=[0.4]""",
     ),
 }
 

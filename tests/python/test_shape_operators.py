@@ -65,8 +65,10 @@ def size_program(rng):
                     f"y{i} = {rng.choice(['Add', 'Sub', 'Mul', 'Min', 'Max'])}({a}, {b})",
                     f"y{i} = {rng.choice(['Div', 'Mod', 'Mod <fmod=1>'])}({a}, d)",
                     f"y{i} = {rng.choice(['Neg', 'Abs', 'Sign'])}({a})",
-                    f"t{i} = {rng.choice(['Equal', 'Less', 'GreaterOrEqual'])}({a}, {b}) y{i} = Where(t{i}, {a}, c0)",
-                    f"{real} t{i} = {rng.choice(['Floor', 'Ceil', 'Identity', 'Round'])}(s{i}) y{i} = Cast <to=7> (t{i})",
+                    f"""t{i} = {rng.choice(["Equal", "Less", "GreaterOrEqual"])}({a}, {b})
+                        y{i} = Where(t{i}, {a}, c0)""",
+                    f"""{real} t{i} = {rng.choice(["Floor", "Ceil", "Identity", "Round"])}(s{i})
+                        y{i} = Cast <to=7> (t{i})""",
                     f"y{i} = Gather({a}, swap)",
                 ]
             )
@@ -126,7 +128,8 @@ VIEWS = {
         "y0, y1 = Split <axis=1, num_outputs=2> (x) y2, y3 = Split <num_outputs=2> (x)", [SIZES[0], SIZES[2]]
     ),
     "range": on_matrix(
-        "s = Shape(x) a = Gather(s, i) b = Gather(s, j) y0 = Range(i, a, j) y1 = Range(a, b, two) y2 = Range(b, i, back)",
+        """s = Shape(x) a = Gather(s, i) b = Gather(s, j)
+           y0 = Range(i, a, j) y1 = Range(a, b, two) y2 = Range(b, i, back)""",
         WITH_EMPTY,
         i=0,
         j=1,
@@ -142,7 +145,8 @@ VIEWS = {
     **{
         f"scatter by {reduction}": Form(
             "float[4,3] x, float[3,3] u",
-            f'y0 = ScatterND <reduction="{reduction}"> (x, i, u) y1 = ScatterElements <reduction="{reduction}"> (x, j, u)',
+            f"""y0 = ScatterND <reduction="{reduction}"> (x, i, u)
+                y1 = ScatterElements <reduction="{reduction}"> (x, j, u)""",
             weights={"i": [[1], [-1], [1]], "j": [[0, 1, -1], [0, 2, 3], [1, 1, 0]]},
         )
         for reduction in ["add", "mul", "min", "max"]
@@ -152,15 +156,18 @@ VIEWS = {
     ),
     "one hot": Form("int64[n,m] x", "y = OneHot <axis=1> (x, d, v)", SIZES, {"d": 3, "v": floats(-1, 2)}),
     "empty through arithmetic": on_matrix(
-        """y0 = MatMul(x, k) t = Transpose(x) y1 = MatMul(t, x) y2 = Softmax(x) y3 = ReduceSum <keepdims=0> (x)
+        """y0 = MatMul(x, k) t = Transpose(x) y1 = MatMul(t, x)
+           y2 = Softmax(x) y3 = ReduceSum <keepdims=0> (x)
            y4 = Concat <axis=0> (x, k) y5 = CumSum(x, axis)""",
         [{"n": 0, "m": 2}, {"n": 2, "m": 2}],
         k=noise(2, 2),
         axis=0,
     ),
     "opset 7": on_matrix(
-        """a = Unsqueeze <axes=[0,3]> (x) y0 = Squeeze <axes=[0]> (a) y1 = Slice <starts=[1], ends=[100], axes=[1]> (x)
-           y2, y3 = TopK <k=2> (x) y4 = LogSoftmax(a) y5 = Clip <min=0.1> (x) y6 = ReduceMax <axes=[0]> (x)""",
+        """a = Unsqueeze <axes=[0,3]> (x) y0 = Squeeze <axes=[0]> (a)
+           y1 = Slice <starts=[1], ends=[100], axes=[1]> (x)
+           y2, y3 = TopK <k=2> (x) y4 = LogSoftmax(a)
+           y5 = Clip <min=0.1> (x) y6 = ReduceMax <axes=[0]> (x)""",
         opset=7,
     ),
 }
@@ -175,12 +182,14 @@ SELECTIONS = {
     },
     "compress": Form(MATRIX + ", bool[n] c", "y0 = Compress <axis=0> (x, c) y1 = Compress(x, c)", SIZES),
     "masked mean": on_matrix(
-        "c = Greater(x, zero) i = NonZero(c) t = Transpose(i) v = GatherND(x, t) y0 = ReduceMean(v) y1 = Shape(v)",
+        """c = Greater(x, zero) i = NonZero(c) t = Transpose(i) v = GatherND(x, t)
+           y0 = ReduceMean(v) y1 = Shape(v)""",
         zero=np.float32(0),
     ),
     "range to a length in the data": Form(
         "int64[n] x",
-        """t = ReduceSum <keepdims=0> (x) r = Range(zero, t, one) u = Unsqueeze(t, axis) o = ConstantOfShape(u)
+        """t = ReduceSum <keepdims=0> (x) r = Range(zero, t, one)
+           u = Unsqueeze(t, axis) o = ConstantOfShape(u)
            f = Cast <to=1> (r) y = Add(f, o)""",
         [{"x": [1, 4]}, {"x": [0]}, {"x": [300]}],
         {"zero": 0, "one": 1, "axis": [0]},

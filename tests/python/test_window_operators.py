@@ -83,7 +83,8 @@ POOLS = {
     **{
         f"{op} {rank}-D": Form(
             RANKS[rank],
-            f"y = {op} <kernel_shape={[3] * rank}, strides={[2] * rank}, pads={[1] * 2 * rank}, ceil_mode=1> (x)",
+            f"""y = {op} <kernel_shape={[3] * rank}, strides={[2] * rank},
+                pads={[1] * 2 * rank}, ceil_mode=1> (x)""",
             SIZES,
         )
         for op, rank in product(["MaxPool", "AveragePool"], [1, 3])
