@@ -78,7 +78,9 @@ BuilderConfig config_of(const Engine& engine) {
                        .extra_outputs = graph.extra_outputs,
                        .name = contents.name};
   config.device = device;
-  config.knobs = builder::knobs_for(contents, {.device = device});
+  const builder::DeviceSettings recorded = builder::completed_by(contents, {.device = device});
+  config.knobs = recorded.knobs;
+  config.workspace_limit = recorded.tuning.workspace_limit;
   return config;
 }
 
