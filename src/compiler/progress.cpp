@@ -22,7 +22,7 @@ Phase::~Phase() {
     const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_;
     log(LogLevel::Debug, "{} ({} steps) took {:.3f} s", name_, total_, elapsed.count());
     report(ProgressEvent::Kind::Finish);
-  } catch (...) {  // NOLINT(bugprone-empty-catch): the work is over, and another error may be on its way up
+  } catch (...) {  // the work is over, and another error may be on its way up
   }
 }
 
