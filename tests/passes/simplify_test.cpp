@@ -50,6 +50,10 @@ TEST(Simplify, Views) {
           {"broadcasts go last", "output reshape(broadcast(%v, shape=[n, 4, 6]), shape=[4*n, 2, 3])",
            "output broadcast(reshape(%v, shape=[1, 2, 3]), shape=[4*n, 2, 3])"},
           {"unless repeats mix with data", "output reshape(broadcast(%v, shape=[n, 4, 6]), shape=[n, 24])"},
+          {"a slice of an axis that they leave whole",
+           "output slice(reshape(broadcast(%v, shape=[n, 4, 6]), shape=[n, 24]), starts=[0, 0], steps=[1, "
+           "1], shape=[1, 24])",
+           "output reshape(broadcast(%v, shape=[1, 4, 6]), shape=[1, 24])"},
           {"a fixed index",
            "output gather(%x, iota(shape=[n, 6], axis=0), broadcast(i64[1, 1]{2}, shape=[n, 6]),"
            " iota(shape=[n, 6], axis=1))",
@@ -58,25 +62,31 @@ TEST(Simplify, Views) {
 }
 
 TEST(Simplify, Arithmetic) {
-  check("input %x: f32[n, 6] input %v: f32[1, 6] input %h: f16[2] input %i: i16[2]",
-        {
-            {"neutral operands", "output sub(div(add(0, mul(1, %x)), 1), 0)", "output %x"},
-            {"times zero stays, for NaN", "output mul(%x, 0)"},
-            {"powers of two", "output div(mul(%x, 4), 4)", "output %x"},
-            {"other scales stay", "output div(mul(%x, 3), 3)"},
-            {"a square", "output pow(%x, 2)", "output mul(%x, %x)"},
-            {"a reciprocal root", "output div(1, pow(abs(%x), 0.5))", "output rsqrt(abs(%x))"},
-            {"before the broadcast", "output add(%x, exp(neg(broadcast(%v, shape=[n, 6]))))",
-             "output add(%x, exp(neg(%v)))"},
-            {"a negated condition", "output select(bit_not(less(%x, 0)), %x, 1)",
-             "output select(less(%x, 0), 1, %x)"},
-            {"a round trip", "output cast(cast(%h, dtype=f32), dtype=f16)", "output %h"},
-            {"one that rounds stays", "output cast(cast(%x, dtype=f16), dtype=f32)"},
-            {"one that saturates stays", "output cast(cast(%i, dtype=f32), dtype=u8)"},
-            {"constants", "output add(%x, exp(f32[1, 1]{0}))", "output add(%x, 1)"},
-            {"a broadcast is not expanded", "output neg(broadcast(f32[1, 1]{2}, shape=[9, 9]))",
-             "output broadcast(f32[1, 1]{-2}, shape=[9, 9])"},
-        });
+  check(
+      "input %x: f32[n, 6] input %v: f32[1, 6] input %h: f16[2] input %i: i16[2]",
+      {
+          {"neutral operands", "output sub(div(add(0, mul(1, %x)), 1), 0)", "output %x"},
+          {"times zero stays, for NaN", "output mul(%x, 0)"},
+          {"powers of two", "output div(mul(%x, 4), 4)", "output %x"},
+          {"other scales stay", "output div(mul(%x, 3), 3)"},
+          {"a square", "output pow(%x, 2)", "output mul(%x, %x)"},
+          {"a reciprocal root", "output div(1, pow(abs(%x), 0.5))", "output rsqrt(abs(%x))"},
+          {"before the broadcast", "output add(%x, exp(neg(broadcast(%v, shape=[n, 6]))))",
+           "output add(%x, exp(neg(%v)))"},
+          {"a negated condition", "output select(bit_not(less(%x, 0)), %x, 1)",
+           "output select(less(%x, 0), 1, %x)"},
+          {"a position is not negative",
+           "%p = add(iota(shape=[n], axis=0), 2) output select(less(%p, 0), neg(%p), %p)",
+           "output add(iota(shape=[n], axis=0), 2)"},
+          {"a difference may be", "output less(add(iota(shape=[n], axis=0), -2), 0)"},
+          {"decided logic", "output bit_or(bit_and(bool[]{1}, is_nan(%x)), bool[]{0})", "output is_nan(%x)"},
+          {"a round trip", "output cast(cast(%h, dtype=f32), dtype=f16)", "output %h"},
+          {"one that rounds stays", "output cast(cast(%x, dtype=f16), dtype=f32)"},
+          {"one that saturates stays", "output cast(cast(%i, dtype=f32), dtype=u8)"},
+          {"constants", "output add(%x, exp(f32[1, 1]{0}))", "output add(%x, 1)"},
+          {"a broadcast is not expanded", "output neg(broadcast(f32[1, 1]{2}, shape=[9, 9]))",
+           "output broadcast(f32[1, 1]{-2}, shape=[9, 9])"},
+      });
 }
 
 TEST(Simplify, ControlFlow) {

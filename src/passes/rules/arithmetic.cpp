@@ -71,6 +71,34 @@ Replacement simplify_select(Rewriter& rw, const Node& node) {
   return negated ? rw.select(negated, node.inputs[2], node.inputs[1]) : Value();
 }
 
+/// Whether the value is a position or a size, or the sum of a few.
+bool is_count(Value value, int depth = 3) {
+  const Node& source = *viewed(value).node;
+  if (source.is(ops::kIota)) return true;
+  if (source.is(ops::kAdd)) {
+    return depth > 0 && is_count(source.inputs[0], depth - 1) && is_count(source.inputs[1], depth - 1);
+  }
+  const std::optional<double> number = splat(value);
+  const std::optional<Dim> size = splat_dim(value);
+  return number ? *number >= 0 && *number <= kMaxExtent
+                : size && size->bounds().low >= 0 && size->bounds().high <= kMaxExtent;
+}
+
+// An index may count from the end, so each is compared with 0. Most are positions.
+Replacement counts_are_not_negative(Rewriter& rw, const Node& node) {
+  if (!node.is(ops::kLess) || node.inputs[0].dtype() != DType::I64 || splat(node.inputs[1]) != 0) return {};
+  return is_count(node.inputs[0]) ? rw.full(node.types[0].shape, 0, DType::Bool) : Value();
+}
+
+Replacement decided_logic(Rewriter& /*rw*/, const Node& node) {
+  if ((!node.is(ops::kBitAnd) && !node.is(ops::kBitOr)) || node.types[0].dtype != DType::Bool) return {};
+  for (const int side : {0, 1}) {
+    const std::optional<double> known = splat(node.inputs[side]);
+    if (known) return node.inputs[(*known != 0) == node.is(ops::kBitAnd) ? 1 - side : side];
+  }
+  return {};
+}
+
 Replacement expand_small_power(Rewriter& rw, const Node& node) {
   if (!node.is(ops::kPow) || bits_of(node.types[0].dtype) < 16) return {};
   const Value x = node.inputs[0];
@@ -105,9 +133,17 @@ Replacement merge_casts(Rewriter& rw, const Node& node) {
 }  // namespace
 
 Rules arithmetic_rules() {
-  return {compute_before_broadcast, constant_to_the_right, drop_neutral_operand,
-          merge_exact_scales,       cancel_inverses,       simplify_select,
-          expand_small_power,       reciprocal_of_root,    merge_casts};
+  return {compute_before_broadcast,
+          constant_to_the_right,
+          drop_neutral_operand,
+          merge_exact_scales,
+          cancel_inverses,
+          simplify_select,
+          counts_are_not_negative,
+          decided_logic,
+          expand_small_power,
+          reciprocal_of_root,
+          merge_casts};
 }
 
 }  // namespace kiln::passes

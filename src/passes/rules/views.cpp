@@ -210,6 +210,28 @@ Replacement reshape_before_broadcast(Rewriter& rw, const Node& node) {
   return stretch(rw, regroup(rw, x, small), shape);
 }
 
+// Where the reshape has to stay after the broadcast, a slice of axes that it leaves whole can still go first.
+Replacement slice_before_repeat(Rewriter& rw, const Node& node) {
+  const Value wide = node.is(ops::kSlice) ? operand_of(node.inputs[0], ops::kReshape) : Value();
+  if (!wide || !wide.made_by(ops::kBroadcast)) return {};
+  const std::optional<Refinement> split = refine(wide.shape(), node.inputs[0].shape());
+  if (!split) return {};
+  Shape starts(wide.rank(), 0);
+  Shape steps(wide.rank(), 1);
+  Shape shape = wide.shape();
+  for (int axis = 0; axis < node.result().rank(); ++axis) {
+    const Dim& start = node.attrs.dims("starts")[axis];
+    const Dim& step = node.attrs.dims("steps")[axis];
+    if (start == 0 && step == 1 && node.result().dim(axis) == node.inputs[0].dim(axis)) continue;
+    const i64 own = std::ranges::find(split->of_first, split->of_second[axis]) - split->of_first.begin();
+    if (own == wide.rank() || split->of_second[axis].empty()) return {};
+    starts[own] = start;
+    steps[own] = step;
+    shape[own] = node.result().dim(axis);
+  }
+  return regroup(rw, rw.slice(wide, starts, steps, shape), node.types[0].shape);
+}
+
 // A gather whose every index is a fixed position or an iota, in the axes' own order, is a slice.
 Replacement gather_as_slice(Rewriter& rw, const Node& node) {
   if (!node.is(ops::kGather)) return {};
@@ -250,6 +272,7 @@ Rules view_rules() {
           transpose_before_broadcast,
           slice_before_broadcast,
           reshape_before_broadcast,
+          slice_before_repeat,
           gather_as_slice};
 }
 
