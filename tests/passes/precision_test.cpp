@@ -75,7 +75,7 @@ TEST(Precision, NarrowsOnlyWhatIsSafe) {
   }
 }
 
-TEST(Precision, TellsLayersFromColoursAndGrids) {
+TEST(Precision, TellsLayersFromDelicateProducts) {
   const auto conv = [](std::string_view filter) {
     return fmt::format(R"(input %x: f32[1, 3, 512, 512] input %w: f32{} %y = conv(%x, %w, strides=[1, 1],
         dilations=[1, 1], before=[0, 0], after=[0, 0], groups=1, dtype=f32) from("it") )",
@@ -83,6 +83,9 @@ TEST(Precision, TellsLayersFromColoursAndGrids) {
   };
   const std::string sample = R"(output grid_sample(%x, transpose(%y, perm=[0, 2, 3, 1]), mode=linear,
         padding=zeros, coordinates=edges))";
+  const std::string layers = R"(symbol k input %x: f32[n, 64] input %w: f32[64, 64]
+        %y = matmul(tanh(matmul(%x, %w, dtype=f32) from("it")), %w, dtype=f32)
+        %total = reduce(abs(%y), axes=[0, 1], combine=add) )";
   const struct {
     std::string text;
     std::string_view by_default, with_f16;
@@ -92,6 +95,12 @@ TEST(Precision, TellsLayersFromColoursAndGrids) {
       {conv("[3, 3, 1, 1]") + "output %y", "f32", "f32"},
       {conv("[2, 3, 3, 3]") + sample, "tf32", "f16 to f32"},
       {conv("[2, 3, 2, 2]") + sample, "f32", "f32"},
+      {R"(input %x: f32[1, 1, n] input %w: f32[64, 1, 256] output conv(%x, %w, strides=[64], dilations=[1],
+          before=[128], after=[128], groups=1, dtype=f32) from("it"))",
+       "f32", "f32"},
+      {layers + "bind(cast(%total, dtype=i64), defines=[k]) output iota(shape=[k], axis=0)", "f32", "f32"},
+      {layers + "bind(cast(less(%total, 0), dtype=i64), defines=[k]) output iota(shape=[k], axis=0)", "tf32",
+       "f16"},
       {R"(input %x: f32[8, 64] input %w: f32[64, 64] output matmul(%x, %w, dtype=f32) from("it"))", "f32",
        "f16"},
       {R"(input %x: f32[n, 64] input %w: f32[64, 64] output matmul(%x, %w, dtype=f32) from("it"))", "tf32",

@@ -101,13 +101,13 @@ class Retyper {
     return found == overrides_.end() ? std::nullopt : std::optional(found->second);
   }
 
-  bool computes_positions(const Node& product) const {
-    return needs_.is_geometric(product) || ranges_.of(product.inputs[0]) == Range::Position ||
+  bool is_delicate(const Node& product) const {
+    return needs_.is_delicate(product) || ranges_.of(product.inputs[0]) == Range::Position ||
            ranges_.of(product.inputs[1]) == Range::Position;
   }
 
   bool must_be_wide(const Node& node, DType declared) const {
-    if (is_product(node)) return computes_positions(node) || ranges_.of_operands(node) >= Range::Position;
+    if (is_product(node)) return is_delicate(node) || ranges_.of_operands(node) >= Range::Position;
     if (needs_.is_exact(node.result()) || (declared == DType::F32 && needs_.is_tail(node))) return true;
     return ranges_.of_operands(node) != Range::Plain || ranges_.of(node.result()) != Range::Plain;
   }
@@ -132,10 +132,12 @@ class Retyper {
   /// What the value `old` has become, as `dtype`.
   Value converted(Builder& b, const Node& reader, Value old, DType dtype) const {
     const Value x = moved_.at(old);
-    const Builder::Scope scope(b, reader.origin, dtype != old.dtype());
-    if (x.dtype() == dtype || !x.made_by(ops::kBroadcast)) return b.cast(x, dtype);
-    // A cast after the broadcast is never folded, so a bias or a scalar keeps all its digits.
-    if (reader.op->op_class == OpClass::Elementwise && ranges_.is_fixed(old)) return b.cast(x, dtype);
+    // A cast after the broadcast is never folded, so a bias or a scalar keeps all its digits. Layers share
+    // it.
+    const bool broadcast = x.made_by(ops::kBroadcast) != nullptr;
+    const bool after = broadcast && reader.op->op_class == OpClass::Elementwise && ranges_.is_fixed(old);
+    const Builder::Scope scope(b, after ? Origin() : reader.origin, dtype != old.dtype());
+    if (after || !broadcast) return b.cast(x, dtype);
     return stretch(b, b.cast(unbroadcast(x), dtype), x.shape());
   }
 
@@ -168,17 +170,15 @@ class Retyper {
     std::vector<Value> operands;
     for (int i = 0; const Value x : node.inputs) {
       const bool follows = x.dtype() == declared && !has_own_type(node, i);
-      operands.push_back(has_own_type(node, i) && node.is(ops::kAttention)
-                             ? moved_.at(x)
-                             : converted(b, node, x, follows ? dtype : x.dtype()));
+      operands.push_back(converted(b, node, x, follows ? dtype : x.dtype()));
       ++i;
     }
     Attrs attrs = node.attrs;
     if (attrs.has("dtype") && attrs.dtype("dtype") == declared && is_chosen_by_kiln(declared)) {
       attrs.set({"dtype", needs_.is_exact(node.result()) ? DType::F32 : dtype});
     }
-    if (is_product(node) && dtype == DType::F32 && options_.tf32 && is_large(node) &&
-        !computes_positions(node) && !override_of(node)) {
+    if (is_product(node) && dtype == DType::F32 && options_.tf32 && is_large(node) && !is_delicate(node) &&
+        !override_of(node)) {
       attrs.set({"tf32", true});
     }
     const Builder::Scope scope(b, node.origin, node.narrowed || dtype != declared);

@@ -9,6 +9,7 @@ namespace kiln::passes {
 namespace {
 
 constexpr i64 kMostColours = 4;
+constexpr i64 kLeastSpectrumTaps = 128;
 
 bool at_most(const Dim& size, i64 limit) { return size.bounds().high <= limit; }
 
@@ -19,6 +20,19 @@ bool converts_colours(const Node& product) {
   // Colours are the columns, or else the rows of a fixed matrix. A batch of few rows is no such thing.
   return at_most(result.dim(-1), kMostColours) ||
          (at_most(result.dim(-2), kMostColours) && viewed(product.inputs[0]).made_by(ops::kConstant));
+}
+
+/// Long filters over one channel of sound. Its quiet bands lie below the rounding errors of its loud ones.
+bool takes_spectrum(const Node& product) {
+  if (!product.is(ops::kConv) || product.inputs[0].rank() != 3) return false;
+  return product.inputs[0].dim(1) == 1 && product_depth(product) >= kLeastSpectrumTaps;
+}
+
+/// Whether a small change of the operand makes a small change of the result, unlike one that compares or
+/// ranks.
+bool is_arithmetic(const Node& node, int operand) {
+  if (node.is(ops::kGather)) return operand == 0;
+  return can_retype(node) && node.inputs[operand].dtype() != DType::Bool;
 }
 
 /// A sum that holds an input of the graph may hold a mask of -3.4e38.
@@ -62,14 +76,14 @@ Needs::Needs(const Graph& graph, bool wide_outputs) {
   visit(graph);
 }
 
-bool Needs::is_geometric(const Node& product) const {
-  return converts_colours(product) ||
+bool Needs::is_delicate(const Node& product) const {
+  return converts_colours(product) || takes_spectrum(product) || sizing_.contains(product.result()) ||
          (is_exact(product.result()) && product_depth(product) <= kMostShallowDepth);
 }
 
 bool Needs::needs_exact(const Node& node, int operand) const {
   if (!can_retype(node) || has_own_type(node, operand)) return true;
-  if (is_product(node)) return is_geometric(node);
+  if (is_product(node)) return is_delicate(node);
   if (node.is(ops::kSoftmax)) return may_add_mask(node.inputs[0]);
   if (node.is(ops::kNormalize)) return false;
   switch (node.op->scalar) {
@@ -98,7 +112,9 @@ void Needs::visit(const Graph& graph) {
       continue;
     }
     for (int operand = 0; const Value input : node.inputs) {
-      if (is_float(input.dtype()) && needs_exact(node, operand)) exact_.insert(input);
+      const bool sizing = sizing_.contains(node.result()) && is_arithmetic(node, operand);
+      if (sizing) sizing_.insert(input);
+      if (is_float(input.dtype()) && (sizing || needs_exact(node, operand))) exact_.insert(input);
       if (is_product(node) || !is_tail(node)) before_product_.insert(input.node);
       ++operand;
     }
@@ -106,6 +122,7 @@ void Needs::visit(const Graph& graph) {
 }
 
 void Needs::visit_control(const Node& node) {
+  if (node.is(ops::kBind)) sizing_.insert(node.inputs[0]);
   for (const auto& [name, attr] : node.attrs.entries()) {
     const auto* nested = std::get_if<GraphPtr>(&attr);
     if (!nested) continue;

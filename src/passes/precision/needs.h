@@ -27,8 +27,9 @@ class Needs {
   /// The value flows into an index, a coordinate, an angle or a ranking, with no layer of a network in
   /// between.
   bool is_exact(Value value) const { return exact_.contains(value); }
-  /// A product of coordinates, angles or colours.
-  bool is_geometric(const Node& product) const;
+  /// A product that bears no rounding of its operands: one of coordinates, angles, colours or a spectrum, or
+  /// one that decides a size.
+  bool is_delicate(const Node& product) const;
   /// No product follows the node, so narrowing it would only lose precision.
   bool is_tail(const Node& node) const { return !before_product_.contains(&node); }
 
@@ -38,6 +39,8 @@ class Needs {
   bool needs_exact(const Node& node, int operand) const;
 
   std::unordered_set<Value> exact_;
+  /// Arithmetic alone leads from these to a size. A rounding there would change the result's shape.
+  std::unordered_set<Value> sizing_;
   std::unordered_set<const Node*> before_product_;
 };
 
