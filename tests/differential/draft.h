@@ -57,6 +57,10 @@ Value random_join(Draft& d, Value x);
 Value random_indexing(Draft& d, Value x);
 Value random_arithmetic(Draft& d, Value x);
 Value random_reduction(Draft& d, Value x);
+Value random_conversion(Draft& d, Value x);
+
+// Branches, loops and sizes that depend on data.
+Value random_control(Draft& d, Value x);
 
 // Layers, for floats.
 Value random_activation(Draft& d, Value x);

@@ -32,6 +32,7 @@ Shape first_shape(Draft& d, Theme theme) {
 }
 
 Step next_step(Draft& d, Theme theme, DType dtype) {
+  if (d.one_in(12)) return d.any_of<Step>({random_control, random_conversion});
   if (is_float(dtype) && theme == Theme::Image && !d.one_in(3)) {
     return d.any_of<Step>(
         {random_conv, random_conv, random_conv, random_resampling, random_activation, random_join});

@@ -113,6 +113,19 @@ Value random_arithmetic(Draft& d, Value x) {
   }
 }
 
+// Narrowing may change a computed float's last digits, so only what is exact is ranked or made an integer.
+Value random_conversion(Draft& d, Value x) {
+  if (is_float(x.dtype())) {
+    const DType dtype = d.any_of({DType::Bool, DType::U8, DType::I8, DType::I32, DType::I64, DType::F16});
+    Shape shape = x.shape();
+    for (Dim& dim : shape) dim = dim.is_static() || dim.as_symbol() ? dim : 1;
+    return d.b.add(x, d.b.mul(d.b.cast(d.input(shape, dtype), x.dtype()), 0.25));
+  }
+  if (x.rank() > 0 && d.one_in(2)) return d.b.cast(d.b.argsort(x, d.any_axis(x), d.one_in(2)), x.dtype());
+  return d.b.cast(d.b.cast(x, d.any_of({DType::Bool, DType::I8, DType::U16, DType::I64, DType::F64})),
+                  x.dtype());
+}
+
 Value random_reduction(Draft& d, Value x) {
   if (x.rank() == 0) return {};
   Extents axes = d.permutation(x.rank());

@@ -14,6 +14,7 @@
 #include "base/parallel.h"
 #include "generator.h"
 #include "passes/constants.h"
+#include "passes/rewriter.h"
 #include "reference/interpreter.h"
 #include "shrink.h"
 #include "support/engines.h"
@@ -35,12 +36,14 @@ Tolerance tolerance_for(const Trial& trial, const std::vector<Tensor>& values, c
     if (magnitude < 1e4) largest = std::max(largest, magnitude);  // anything above is a mask
   }
   double unit = 2e-5;
-  for (const auto& node : compiled.nodes()) {
-    for (const Type& type : node->types) {
-      if (type.dtype == DType::F16 || node->attrs.flag("tf32")) unit = std::max(unit, 4e-3);
-      if (type.dtype == DType::BF16) unit = 3.2e-2;
+  passes::for_each_graph(compiled, [&](const Graph& graph) {
+    for (const auto& node : graph.nodes()) {
+      for (const Type& type : node->types) {
+        if (type.dtype == DType::F16 || node->attrs.flag("tf32")) unit = std::max(unit, 4e-3);
+        if (type.dtype == DType::BF16) unit = 3.2e-2;
+      }
     }
-  }
+  });
   return {.absolute = unit * largest, .relative = 0};
 }
 
@@ -81,12 +84,16 @@ Trial trial_of(RandomCase& random, u64 seed) {
   return trial;
 }
 
+compiler::BackendPtr backend_named(std::string_view name) {
+  if (name == "passes") return nullptr;
+  if (name == "cuda") return gpu();
+  return compiler::open_backend("cpu", {{"emulate-narrow", name == "cpu" ? "0" : "1"}});
+}
+
 class RandomGraphs : public testing::TestWithParam<std::string> {};
 
 TEST_P(RandomGraphs, MatchTheInterpreter) {
-  const compiler::BackendPtr backend = GetParam() == "cpu"    ? compiler::open_backend("cpu")
-                                       : GetParam() == "cuda" ? gpu()
-                                                              : nullptr;
+  const compiler::BackendPtr backend = backend_named(GetParam());
   if (GetParam() == "cuda" && !backend) GTEST_SKIP() << "no GPU";
 
   std::mutex mutex;
@@ -116,7 +123,7 @@ TEST_P(RandomGraphs, MatchTheInterpreter) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, RandomGraphs, testing::Values("passes", "cpu", "cuda"),
+INSTANTIATE_TEST_SUITE_P(, RandomGraphs, testing::Values("passes", "cpu", "cpu_rounding", "cuda"),
                          [](const auto& info) { return info.param; });
 
 TEST(Shrink, KeepsOnlyTheNodeAtFault) {
