@@ -54,8 +54,13 @@ test: all
 	ctest --preset default -j $(JOBS)
 	OMP_WAIT_POLICY=passive python -m pytest -n $(JOBS) --maxprocesses 8
 
-test-models: all
-	python -m pytest tests/models
+KILN_TORCH_PYTHON ?= $(CURDIR)/.env-torch/bin/python
+$(CURDIR)/.env-torch/bin/python:
+	CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$(CONDA)" env create -q -p "$(CURDIR)/.env-torch" \
+	  -f environment-torch.yml
+
+test-models: all $(KILN_TORCH_PYTHON)
+	KILN_TORCH_PYTHON="$(KILN_TORCH_PYTHON)" python -m pytest tests/models
 
 lint: all
 	@clang-format --dry-run --Werror $(CXX_FILES)
