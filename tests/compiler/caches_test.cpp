@@ -10,7 +10,6 @@ namespace kiln::test {
 namespace {
 
 namespace fs = std::filesystem;
-using TimingCache;
 using compiler::DiskCache;
 using testing::HasSubstr;
 
