@@ -1,5 +1,7 @@
 // Faults, narrow types, knobs and very large tensors.
 #include <gmock/gmock.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <cmath>
 #include <cstdlib>
@@ -66,6 +68,21 @@ TEST(CpuBackend, RefusesBadKnobs) {
                                                  {{{"emulate-narrow", "yes"}}, "0 or 1"}};
   for (const auto& [knobs, message] : cases)
     EXPECT_THAT(error_of([&] { open_cpu(knobs); }), testing::HasSubstr(message));
+}
+
+TEST(CpuBackend, RunsOnThreadsAfterAFork) {
+  const Graph graph = parse_graph("input %x: f32[500000] output exp(%x)");
+  const std::vector<Tensor> inputs = random_inputs(graph);
+  const auto run = [&] { return run_on_cpu(graph, inputs, {{"threads", "2"}}).outputs; };
+  const std::vector<Tensor> before = run();
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(60);
+    _exit(tensors_match(run(), before, kExact) ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
 }
 
 TEST(CpuBackend, UsesTheInstructionSetAskedFor) {

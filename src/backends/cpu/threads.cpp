@@ -1,6 +1,7 @@
 #include "backends/cpu/threads.h"
 
 #include <omp.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <exception>
@@ -10,6 +11,11 @@ namespace {
 
 /// Handing work to a spinning thread and waiting for it costs a few thousand cycles.
 constexpr double kCyclesPerThread = 12'000;
+
+// A forked child has none of the pool's threads, and would wait for them for ever. So the pool ends before a
+// fork, and each process starts its own when it next needs one.
+[[maybe_unused]] const int kForkHandler =
+    pthread_atfork([] { omp_pause_resource_all(omp_pause_soft); }, nullptr, nullptr);
 
 }  // namespace
 
