@@ -121,6 +121,11 @@ TEST(CpuElementwise, ViewsAndIndexing) {
       {"input %x: f32[9, w] input %i: u8[h, 1]"
        " output gather(%x, broadcast(cast(%i, dtype=i64), shape=[h, w]), iota(shape=[h, w], axis=1))",
        "map", planes},
+      {"input %x: f32[9, 3] input %i: u8[n, 1]"
+       " output gather(%x, broadcast(cast(%i, dtype=i64), shape=[n, 3]), iota(shape=[n, 3], axis=1))",
+       "map", lengths},
+      {"input %x: u8[n, 3] output transpose(%x, perm=[1, 0])", "map", lengths},
+      {"input %x: f32[4, n] output transpose(%x, perm=[1, 0])", "map", lengths},
       {"input %x: i16[h, 9] input %i: u8[1, w]"
        " output gather(%x, iota(shape=[h, w], axis=0), broadcast(cast(%i, dtype=i64), shape=[h, w]))",
        "map", planes},

@@ -27,30 +27,6 @@ void keep_nonnegative(Range& range, i64 first, i64 step) {
   }
 }
 
-/// Moves the elements of one line that `mask` lets through, if there is one, each to or from an offset of its
-/// own.
-template <class T, bool kStores>
-void transfer_scattered(T* memory, i64 stride, const i64* offsets, const bool* mask, Range elements,
-                        T* values) {
-  const auto move = [&](i64 i, i64 offset) {
-    if constexpr (kStores) {
-      memory[offset] = values[i];
-    } else {
-      values[i] = memory[offset];
-    }
-  };
-  if (mask) {
-    for (i64 i = elements.begin; i < elements.end; ++i) {
-      if (mask[i]) move(i, i * stride + (offsets ? offsets[i] : 0));
-    }
-  } else if (stride == 0) {
-#pragma GCC unroll 4
-    for (i64 i = elements.begin; i < elements.end; ++i) move(i, offsets[i]);
-  } else {
-    for (i64 i = elements.begin; i < elements.end; ++i) move(i, i * stride + offsets[i]);
-  }
-}
-
 }  // namespace
 
 CompiledProgram::CompiledProgram(const Program& program, const MatrixAxes& axes, const Bindings& typical,
@@ -315,52 +291,32 @@ void Executor::store(const Step& step) {
   if (!written_directly) transfer(step, place, values);
 }
 
+/// A part of a step's value, as if that had been repeated over the block.
+template <class T>
+Lines<const T> Executor::part_of(int position, const Rectangle& part) const {
+  if (position < 0) return {};
+  const Step& step = steps_[position];
+  const simd::Strides strides{step.varies_across ? length_of(step) : 0, step.varies_along ? 1 : 0};
+  return {static_cast<const T*>(values_[position]) + part.lines.begin * strides.row +
+              part.elements.begin * strides.column,
+          strides};
+}
+
 void Executor::transfer(const Step& step, const Plane& place, std::byte* values) {
   const Rectangle part = inside(step);
-  const bool stores = step.kind == Kind::Store;
-  const i64 length = length_of(step);
-  const auto copy = [&](i64 line, i64 lines, i64 offset) {
-    const i64 element = part.elements.begin;
-    std::byte* memory =
-        origin(step, place) + (line * place.across + element * place.along + offset) * step.bytes;
-    std::byte* block = values + (line * length + element) * step.bytes;
-    if (step.loop) {
-      step.loop(memory, memory, block, nullptr, part.elements.size());
-    } else if (stores) {
-      simd::copy(memory, {place.across, place.along}, block, {length, 1}, lines, part.elements.size(),
-                 step.bytes);
-    } else {
-      simd::copy(block, {length, 1}, memory, {place.across, place.along}, lines, part.elements.size(),
-                 step.bytes);
-    }
-  };
-  if (step.is_regular()) return copy(part.lines.begin, part.lines.size(), 0);
-
-  const bool masks_lines = step.mask >= 0 && !steps_[step.mask].varies_along;
-  for (i64 line = part.lines.begin; line < part.lines.end; ++line) {
-    const bool* mask = line_of<bool>(step.mask, line);
-    if (masks_lines && !*std::exchange(mask, nullptr)) continue;
-    const i64* offsets = line_of<i64>(step.offsets, line);
-    const i64 line_offset = step.line_offsets < 0 ? 0 : *line_of<i64>(step.line_offsets, line);
-    if (!offsets && !mask && (!step.loop || place.along == 1)) {
-      copy(line, 1, line_offset);
-      continue;
-    }
-    std::byte* memory = origin(step, place) + (line * place.across + line_offset) * step.bytes;
-    std::byte* block = values + line * length * step.bytes;
-    if (step.loop) {
-      for (i64 i = part.elements.begin; i < part.elements.end; ++i) {
-        std::byte* element = memory + (i * place.along + (offsets ? offsets[i] : 0)) * step.bytes;
-        if (!mask || mask[i]) step.loop(element, element, block + i * step.bytes, nullptr, 1);
-      }
-      continue;
-    }
-    simd::dispatch_width(step.bytes, [&]<class T>(T) {
-      const auto move = stores ? transfer_scattered<T, true> : transfer_scattered<T, false>;
-      move(reinterpret_cast<T*>(memory), place.along, offsets, mask, part.elements,
-           reinterpret_cast<T*>(block));
-    });
-  }
+  const auto& [lines, elements] = part;
+  const Transfer access{
+      .memory = {origin(step, place) +
+                     (lines.begin * place.across + elements.begin * place.along) * step.bytes,
+                 {place.across, place.along}},
+      .block = {values + (lines.begin * length_of(step) + elements.begin) * step.bytes, {length_of(step), 1}},
+      .line_offsets = part_of<i64>(step.line_offsets, part),
+      .offsets = part_of<i64>(step.offsets, part),
+      .mask = part_of<bool>(step.mask, part),
+      .lines = lines.size(),
+      .length = elements.size(),
+      .bytes = step.bytes};
+  step.kind == Kind::Load ? access.load() : access.store(step.loop);
 }
 
 }  // namespace kiln::cpu

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "backends/cpu/executor/steps.h"
+#include "backends/cpu/executor/transfer.h"
 #include "backends/cpu/kernel.h"
 #include "backends/cpu/memory.h"
 #include "backends/cpu/threads.h"
@@ -75,12 +76,8 @@ class Executor {
 
   i64 lines_of(const Step& step) const { return step.varies_across ? lines_ : 1; }
   i64 length_of(const Step& step) const { return step.varies_along ? length_ : 1; }
-  /// A line of a step's value, or null for no step.
   template <class T>
-  const T* line_of(int position, i64 line) const {
-    const bool moves = position >= 0 && steps_[position].varies_across;
-    return static_cast<const T*>(values_[position]) + (moves ? line * length_of(steps_[position]) : 0);
-  }
+  Lines<const T> part_of(int position, const Rectangle& part) const;
   Plane plane(int affine) const;
   Rectangle inside(const Step& step) const;
   std::byte* origin(const Step& access, const Plane& place) const;

@@ -10,6 +10,7 @@ using Kind = Instruction::Kind;
 
 /// A block with fewer elements spends more time on its steps than on their work.
 constexpr i64 kLeastBlock = 64;
+constexpr i64 kShortestGatheredLine = 8;
 
 Shape expressions_of(const Program& program) {
   Shape expressions;
@@ -226,6 +227,13 @@ void LoopNest::choose_order(const Bindings& typical) {
   const auto fills_block = [&](int loop) { return extents[loop] * extents[along] >= kLeastBlock; };
   const auto filling = std::find_if(order_.rbegin() + 1, order_.rend(), fills_block);
   if (filling != order_.rend()) run_across(*filling);
+
+  // Gathering single elements along long lines beats gathering pixels of a few channels.
+  const bool gathers = varying_.size() > program_.index.size();
+  if (gathers && extents[along] < kShortestGatheredLine && extents[order_.end()[-2]] > extents[along]) {
+    std::swap(order_.back(), order_.end()[-2]);
+    transposes_ = true;
+  }
 }
 
 }  // namespace kiln::cpu

@@ -13,6 +13,13 @@ namespace kiln::cpu::simd::HWY_NAMESPACE {
 namespace {
 
 template <class T>
+HWY_INLINE void copy_row(T* to, const T* from, i64 count) {
+  const hn::ScalableTag<T> tag;
+  for_each_vector<T>(
+      count, [=](i64 i, auto lanes) HWY_ATTR { lanes.store(tag, to + i, lanes.load(tag, from + i)); });
+}
+
+template <class T>
 void copy_elements(T* to, Strides to_strides, const T* from, Strides from_strides, i64 rows, i64 columns) {
   if (columns < 8 && rows > columns) {
     std::swap(rows, columns);
@@ -109,8 +116,7 @@ void copy_matrix(T* to, Strides to_strides, const T* from, Strides from_strides,
   const hn::ScalableTag<T> tag;
   if (to_strides.column == 1 && from_strides.column == 1) {
     for (i64 r = 0; r < rows; ++r, to += to_strides.row, from += from_strides.row) {
-      for_each_vector<T>(
-          columns, [&](i64 c, auto lanes) HWY_ATTR { lanes.store(tag, to + c, lanes.load(tag, from + c)); });
+      copy_row(to, from, columns);
     }
     return;
   }
@@ -148,6 +154,16 @@ void copy(void* to, Strides to_strides, const void* from, Strides from_strides, 
   });
 }
 
+void gather_rows(void* to, i64 to_pitch, const void* from, i64 from_pitch, const i64* offsets, i64 rows,
+                 i64 columns, int bytes) {
+  dispatch_width(bytes, [=]<class T>(T) HWY_ATTR {
+    for (i64 r = 0; r < rows; ++r) {
+      copy_row(static_cast<T*>(to) + r * to_pitch, static_cast<const T*>(from) + r * from_pitch + offsets[r],
+               columns);
+    }
+  });
+}
+
 void ramp(i64* out, i64 first, i64 row_step, i64 column_step, i64 rows, i64 columns) {
   if (columns == 1) {
     std::swap(rows, columns);
@@ -182,6 +198,7 @@ HWY_AFTER_NAMESPACE();
 namespace kiln::cpu::simd {
 
 HWY_EXPORT(copy);
+HWY_EXPORT(gather_rows);
 HWY_EXPORT(ramp);
 HWY_EXPORT(clamp_indices);
 
@@ -192,6 +209,11 @@ void copy(void* to, Strides to_strides, const void* from, Strides from_strides, 
 
 void ramp(i64* out, i64 first, i64 row_step, i64 column_step, i64 rows, i64 columns) {
   HWY_DYNAMIC_DISPATCH(ramp)(out, first, row_step, column_step, rows, columns);
+}
+
+void gather_rows(void* to, i64 to_pitch, const void* from, i64 from_pitch, const i64* offsets, i64 rows,
+                 i64 columns, int bytes) {
+  HWY_DYNAMIC_DISPATCH(gather_rows)(to, to_pitch, from, from_pitch, offsets, rows, columns, bytes);
 }
 
 bool clamp_indices(i64* out, const i64* indices, i64 count, i64 extent) {

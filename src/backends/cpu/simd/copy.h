@@ -13,6 +13,10 @@ struct Strides {
 void copy(void* to, Strides to_strides, const void* from, Strides from_strides, i64 rows, i64 columns,
           int bytes = sizeof(f32));
 
+/// Copies contiguous rows, of which row r starts r * from_pitch + offsets[r] elements after `from`.
+void gather_rows(void* to, i64 to_pitch, const void* from, i64 from_pitch, const i64* offsets, i64 rows,
+                 i64 columns, int bytes);
+
 /// out[r, c] = first + r * row_step + c * column_step
 void ramp(i64* out, i64 first, i64 row_step, i64 column_step, i64 rows, i64 columns);
 

@@ -1,5 +1,7 @@
 #include "backends/cpu/simd/elementwise.h"
 
+#include <type_traits>
+
 #include "ir/scalar_math.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -193,25 +195,28 @@ MapLoop float_loop(ScalarOp op) {
   }
 }
 
-/// To or from f32, for the types whose conversion the processor does as convert() defines it.
+/// For the pairs of types that the processor converts as convert() defines it, but for NaN.
 template <class From, class To>
 void convert(void* out, const void* in, const void*, const void*, i64 count) {
-  const hn::Rebind<From, FloatTag> from;
-  const hn::Rebind<To, FloatTag> to;
-  for_each_vector(count, [=](i64 i, auto lanes) HWY_ATTR {
-    const auto x = lanes.load(from, static_cast<const From*>(in) + i);
+  using Wider = std::conditional_t<(sizeof(From) > sizeof(To)), From, To>;
+  const hn::Rebind<From, hn::ScalableTag<Wider>> from;
+  const hn::Rebind<To, decltype(from)> to;
+  const hn::Rebind<i32, decltype(from)> words;
+  for_each_vector<Wider>(count, [=](i64 i, auto lanes) HWY_ATTR {
+    auto x = lanes.load(from, static_cast<const From*>(in) + i);
+    if constexpr (std::is_same_v<From, f32> && std::is_integral_v<To>)
+      x = hn::IfThenZeroElse(hn::IsNaN(x), x);
     To* place = static_cast<To*>(out) + i;
-    if constexpr (sizeof(From) == 1) {
-      lanes.store(place, hn::ConvertTo(to, hn::PromoteTo(hn::RebindToSigned<FloatTag>(), x)));
+    if constexpr (sizeof(From) == 1 && std::is_same_v<To, f32>) {
+      lanes.store(place, hn::ConvertTo(to, hn::PromoteTo(words, x)));
     } else if constexpr (sizeof(To) == 1) {
-      const Floats clamped = hn::Min(hn::IfThenZeroElse(hn::IsNaN(x), x), splat(255));
-      lanes.store(to, place, hn::DemoteTo(to, hn::ConvertTo(hn::RebindToSigned<FloatTag>(), clamped)));
-    } else if constexpr (sizeof(From) == 2) {
-      lanes.store(place, hn::PromoteTo(to, x));
-    } else if constexpr (sizeof(To) == 2) {
+      lanes.store(to, place, hn::DemoteTo(to, hn::ConvertTo(words, x)));
+    } else if constexpr (sizeof(From) < sizeof(To)) {
+      lanes.store(to, place, hn::PromoteTo(to, x));
+    } else if constexpr (sizeof(From) > sizeof(To)) {
       lanes.store(to, place, hn::DemoteTo(to, x));
     } else {
-      lanes.store(place, hn::ConvertTo(to, x));
+      lanes.store(to, place, hn::ConvertTo(to, x));
     }
   });
 }
@@ -247,16 +252,19 @@ MapLoop scalar_loop(ScalarOp op, DType dtype) {
 MapLoop silu_loop() { return silu; }
 
 MapLoop convert_loop(DType from, DType to) {
+  if (from == DType::I8 && to == DType::I32) return convert<i8, i32>;
+  if (from == DType::I32 && to == DType::I64) return convert<i32, i64>;
   if (from != DType::F32 && to != DType::F32) return nullptr;
-  const bool widens = to == DType::F32;
-  switch (widens ? from : to) {
-    case DType::Bool: return widens ? convert<u8, f32> : nullptr;
-    case DType::U8: return widens ? convert<u8, f32> : convert<f32, u8>;
-    case DType::I8: return widens ? convert<i8, f32> : convert<f32, i8>;
-    case DType::I32: return widens ? convert<i32, f32> : nullptr;
-    case DType::BF16: return widens ? convert<hwy::bfloat16_t, f32> : narrow_to_bf16;
+  const bool to_f32 = to == DType::F32;
+  switch (to_f32 ? from : to) {
+    case DType::Bool: return to_f32 ? convert<u8, f32> : nullptr;
+    case DType::U8: return to_f32 ? convert<u8, f32> : convert<f32, u8>;
+    case DType::I8: return to_f32 ? convert<i8, f32> : convert<f32, i8>;
+    case DType::I32: return to_f32 ? convert<i32, f32> : convert<f32, i32>;
+    case DType::I64: return to_f32 ? convert<i64, f32> : convert<f32, i64>;
+    case DType::BF16: return to_f32 ? convert<hwy::bfloat16_t, f32> : narrow_to_bf16;
 #if HWY_TARGET <= HWY_AVX2  // Highway's emulation for older sets has no infinities
-    case DType::F16: return widens ? convert<hwy::float16_t, f32> : convert<f32, hwy::float16_t>;
+    case DType::F16: return to_f32 ? convert<hwy::float16_t, f32> : convert<f32, hwy::float16_t>;
 #endif
     default: return nullptr;
   }
