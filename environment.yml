@@ -52,7 +52,7 @@ dependencies:
       - onnx==1.22.*
       - onnxruntime
       - pillow
-      - tokenizers
+      - tokenizers==1.*
       - huggingface_hub
       - tqdm
       - types-tqdm

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
+from tokenizers import Padding, Tokenizer, Truncation
 from tqdm import tqdm
 
 import kiln
@@ -37,9 +37,9 @@ def build_engine() -> kiln.Engine:
 def main(query: str, sentences: list[str]) -> None:
     engine = build_engine()
     tokenizer = Tokenizer.from_file(hf_hub_download(MODEL, "tokenizer.json"))
-    tokenizer.enable_truncation(MOST_TOKENS)
-    tokenizer.enable_padding()
-    encoded = tokenizer.encode_batch([query, *sentences])
+    tokenizer.truncation = Truncation(MOST_TOKENS)
+    tokenizer.padding = Padding()
+    encoded = tokenizer.compile().encode_batch([query, *sentences])
     inputs = {
         "input_ids": np.array([text.ids for text in encoded]),
         "attention_mask": np.array([text.attention_mask for text in encoded]),
@@ -54,7 +54,7 @@ def main(query: str, sentences: list[str]) -> None:
     for likeness, sentence in sorted(zip(vectors[1:] @ vectors[0], sentences, strict=True), reverse=True):
         print(f"  {likeness:6.3f}  {sentence}")
     ms = statistics.median(engine.context().time(inputs, 20)) * 1e3
-    print(f"{len(encoded)} texts in {ms:.2f} ms on {engine.device} ({engine.device_description})")
+    print(f"{len(encoded)} texts in {ms:.2f} ms on {engine.device}, {engine.device_description}")
 
 
 if __name__ == "__main__":
