@@ -16,7 +16,8 @@ namespace {
 using Names = std::vector<std::string>;
 
 constexpr int kMostTrials = 96;
-constexpr std::size_t kMostTaps = 16;
+constexpr std::size_t kMostTaps = 32;
+constexpr int kTapDepth = 3;
 constexpr double kLargestF16 = 65504;
 
 const std::string& label_of(const Layer& layer) {
@@ -148,16 +149,27 @@ class Investigation {
     }
   }
 
-  // Looks at the true values of the first layers that have to be wide.
+  // A wide layer also widens what it reads, so those just before it may be the ones that overflow.
+  void add_suspect(const Layer& layer, int depth, std::set<const Layer*>& suspects) const {
+    if (layer.outputs.empty() || layer.outputs[0].empty() || layer.op_type == "Constant") return;
+    suspects.insert(&layer);
+    for (const Layer& other : layers_) {
+      const bool feeds = std::ranges::find_first_of(layer.inputs, other.outputs) != layer.inputs.end();
+      if (feeds && depth > 0) add_suspect(other, depth - 1, suspects);
+    }
+  }
+
+  // Looks at the true values around the first layers that have to be wide.
   Diagnosis explain(const Names& wide) const {
+    std::set<const Layer*> suspects;  // in the network's order
+    for (const std::string& name : wide) {
+      const auto layer = std::ranges::find(layers_, name, label_of);
+      if (layer != layers_.end() && suspects.size() < kMostTaps) add_suspect(*layer, kTapDepth, suspects);
+    }
     BuilderConfig tapped = strict(config_);
     std::set<std::string> outputs(tapped.extra_outputs.begin(), tapped.extra_outputs.end());
     for (const PortInfo& port : network_.outputs()) outputs.insert(port.name);
-    std::vector<const Layer*> suspects;
-    for (const std::string& name : std::span(wide).first(std::min(wide.size(), kMostTaps))) {
-      const auto layer = std::ranges::find(layers_, name, label_of);
-      if (layer == layers_.end() || layer->outputs.empty() || layer->outputs[0].empty()) continue;
-      suspects.push_back(&*layer);
+    for (const Layer* layer : suspects) {
       if (outputs.insert(layer->outputs[0]).second) tapped.extra_outputs.push_back(layer->outputs[0]);
     }
     const std::vector<NamedTensor> values = Context(build(network_, tapped)).run(test_.inputs);

@@ -76,7 +76,7 @@ std::string json_text(const Json& json) {
 }
 
 std::string device_text(const Device& device) {
-  return fmt::format("{} ({})", device.name(), device.description());
+  return fmt::format("{}, {}", device.name(), device.description());
 }
 
 std::string origins_text(const LayerInfo& layer) {

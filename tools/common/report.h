@@ -14,7 +14,7 @@ using Json = nlohmann::ordered_json;
 /// Indented. Bytes that are not UTF-8, which a model's names may hold, are replaced.
 std::string json_text(const Json& json);
 
-/// As in "cuda:0 (NVIDIA H100)".
+/// As in "cuda:0, NVIDIA H100".
 std::string device_text(const Device& device);
 /// The source layers, shortened to a line.
 std::string origins_text(const LayerInfo& layer);
