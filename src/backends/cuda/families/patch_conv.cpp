@@ -61,7 +61,7 @@ double estimate_seconds(const Form& form, const Problem& problem) {
   const i64 warps = form.threads() / kWarp;
   const i64 resident_warps = std::min(tiles_per_sm, form.blocks_per_sm(target)) * warps;
   const double busy = std::min(1.0, 0.4 + real(resident_warps) / 14);
-  const double peak = target.narrow_flops * (target.has_wgmma() ? 0.75 : 1);
+  const double peak = target.narrow_flops * (target.has_wgmma() ? 0.85 : 1);
   const double working = real(tiles_per_sm * warps) * warp_tile * 4096 * target.sm_count / (peak * busy);
   const double moving = problem.estimate(0.8);
   return std::max(working, moving) + 0.2 * std::min(working, moving);
@@ -147,13 +147,11 @@ std::vector<Proposal> patch_conv(const Problem& problem) {
       }
     }
   }
-  std::ranges::stable_sort(ranked, {}, &std::pair<double, Form>::first);
-  ranked.resize(std::min(ranked.size(), kMostForms));
 
   const ProgramCode input = input_code(*conv, region);
   const ProgramCode epilogue = print_channel_vectors(region.epilogue, region, warp_channels / 4);
   std::vector<Proposal> proposals;
-  for (const auto& [seconds, form] : ranked) {
+  for (const Form& form : cheapest(std::move(ranked), kMostForms)) {
     KernelCall call{.header = "patch_conv.cuh",
                     .function = input.text.empty() ? "patch_conv" : "patch_conv_computed",
                     .types = {settings_of(form, epilogue, problem), epilogue.text},
@@ -166,7 +164,7 @@ std::vector<Proposal> patch_conv(const Problem& problem) {
     if (!input.text.empty()) call.types.push_back(input.text);
     proposals.push_back(
         {.name = fmt::format("patch-{}x{}-warps{}", form.height(), form.channels(), form.threads() / kWarp),
-         .estimated_seconds = seconds,
+         .estimated_seconds = estimate_seconds(form, problem),
          .guard = input.guard * epilogue.guard,
          .packed = {[form](const Region& loaded) { return pack_filters(form, loaded); }},
          .calls = {std::move(call)}});

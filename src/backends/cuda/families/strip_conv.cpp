@@ -1,5 +1,6 @@
 // Proposes forms of kernels/strip_conv.cuh.
 #include <algorithm>
+#include <map>
 
 #include "backends/cuda/codegen/split_epilogue.h"
 #include "backends/cuda/families/tiled_conv.h"
@@ -84,29 +85,29 @@ bool fit(Form& form, const Target& target) {
 }
 
 double estimate_seconds(const Form& form, const Problem& problem) {
-  constexpr double kSharedBytesPerCycle = 100;
-  constexpr double kCacheBytesPerCycle = 30;
-  constexpr double kEpilogueCyclesPerPixel = 12;
+  // The rates of one SM, in cycles.
   constexpr double kMultiplyAddsPerCycle = 2048;
+  constexpr double kSharedBytesPerCycle = 115;
+  constexpr double kCacheBytesPerCycle = 56;
+  constexpr double kLoadLatency = 1500;
+  constexpr double kStripOverhead = 40;
   const auto real = [](i64 number) { return static_cast<double>(number); };
+
   const i64 step_bytes = (form.pixels + (form.filters == Filters::Registers ? 0 : kProductRows)) * kStepBytes;
-  const double products =
-      real(form.steps()) * std::max(real(form.pixels) / 2, real(step_bytes) / kSharedBytesPerCycle);
+  const double products = real(form.steps()) * std::max(real(form.pixels) / 2, real(step_bytes) / kSharedBytesPerCycle);
   const i64 filter_bytes = form.steps() * kProductRows * kStepBytes;
   // TMA moves narrow rows no faster than rows of 64 bytes.
-  const double loads =
-      real(form.slabs() * form.patch_width() * form.patch_height() * std::max<i64>(form.slab_bytes, 64) +
-           (form.filters == Filters::Streamed ? filter_bytes : 0)) /
-      kCacheBytesPerCycle;
-  const double epilogue = kEpilogueCyclesPerPixel * real(form.pixels);
+  const i64 patch_bytes = form.slabs() * form.patch_width() * form.patch_height() * std::max<i64>(form.slab_bytes, 64);
+  const double loads = real(patch_bytes + (form.filters == Filters::Streamed ? filter_bytes : 0)) / kCacheBytesPerCycle;
+  const double waits = kLoadLatency * real(form.slabs()) / real(form.patch_stages - 1);
+  const double epilogue = real(form.pixels) * (form.computed ? 12 : 8) + 300;
   // The card is limited by power, so work that hides under the products still costs some time.
-  const double strip = std::max({products, loads, (products + epilogue) / 2}) + 0.1 * loads +
-                       0.05 * real(form.steps() * step_bytes) / kSharedBytesPerCycle + 60;
+  const double strip = std::max({products, loads, waits, (products + epilogue) / 2}) + 0.1 * (loads + waits) + kStripOverhead;
+
   const double rounds = real(ceil_div(problem.typical_value(form.tiles()), form.blocks(problem.target)));
-  const double start =
-      (form.filters == Filters::Registers ? 2 * real(filter_bytes) / kCacheBytesPerCycle : 0) + 3000;
-  const double cycles_per_second =
-      problem.target.narrow_flops / (2 * kMultiplyAddsPerCycle * problem.target.sm_count);
+  const double start = (form.filters == Filters::Registers ? 2 * real(filter_bytes) / kCacheBytesPerCycle : 0) + 2 * kLoadLatency;
+  constexpr double kBurstGain = 1.15;  // over the sustained rate of a plain product
+  const double cycles_per_second = kBurstGain * problem.target.narrow_flops / (2 * kMultiplyAddsPerCycle * problem.target.sm_count);
   const double working = (rounds * strip + epilogue + start) / cycles_per_second;
   const double moving = problem.estimate(0.9);
   return std::max(working, moving) + 0.1 * std::min(working, moving);
@@ -224,28 +225,28 @@ Proposal propose(const Form& form, const Programs& programs, const Problem& prob
           .calls = {std::move(call)}};
 }
 
-/// The best strip height for each way of handling channels and filters.
+/// The model cannot tell close forms apart, so it offers the tuner ones that differ: for each way of packing rows,
+/// the best with a short strip and with a tall one, and the best with filters in registers.
 std::vector<Form> best_forms(const TiledConv& conv, bool computed, const Problem& problem) {
-  std::vector<std::pair<double, Form>> ranked;
+  std::map<std::pair<i64, int>, std::pair<double, Form>> best_of_kind;
   for (i64 rows_packed = 1; rows_packed <= (conv.row_dilation == 1 ? 8 : 1); rows_packed *= 2) {
     for (const i64 slab_bytes : {128, 64, 32}) {
       for (const Filters filters : {Filters::Registers, Filters::Resident, Filters::Streamed}) {
-        std::optional<std::pair<double, Form>> best;
         for (i64 pixels = 32; pixels <= 256; pixels += 16) {
           Form form{conv, computed, rows_packed, slab_bytes, pixels, filters};
           if (!fit(form, problem.target)) continue;
-          const double seconds = estimate_seconds(form, problem);
-          if (!best || seconds < best->first) best = {seconds, form};
+          const std::pair entry{estimate_seconds(form, problem), form};
+          const int kind = filters == Filters::Registers ? 0 : pixels <= 144 ? 1 : 2;
+          auto& best = best_of_kind.try_emplace({rows_packed, kind}, entry).first->second;
+          if (entry.first < best.first) best = entry;
         }
-        if (best) ranked.push_back(*best);
       }
     }
   }
-  constexpr std::size_t kMostForms = 8;
-  std::ranges::stable_sort(ranked, {}, &std::pair<double, Form>::first);
-  std::vector<Form> forms;
-  for (std::size_t i = 0; i < std::min(ranked.size(), kMostForms); ++i) forms.push_back(ranked[i].second);
-  return forms;
+  std::vector<std::pair<double, Form>> ranked;
+  ranked.reserve(best_of_kind.size());
+  for (const auto& [kind, entry] : best_of_kind) ranked.push_back(entry);
+  return cheapest(std::move(ranked), 6);
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 // What the convolutions that load a patch of input once for all taps have in common.
 #pragma once
 
+#include <algorithm>
+
 #include "backends/cuda/codegen/program_code.h"
 #include "backends/cuda/family.h"
 
@@ -40,6 +42,15 @@ bool are_aligned_pixels(const Strided& array, const Type& type);
 
 /// For a program over [image, channel, y, x], in vectors of channels.
 ProgramCode print_channel_vectors(const Program& program, const Region& region, i64 width);
+
+/// At most `count` forms, those of the least estimated time.
+template <class Form>
+std::vector<Form> cheapest(std::vector<std::pair<double, Form>> ranked, std::size_t count) {
+  std::ranges::stable_sort(ranked, {}, &std::pair<double, Form>::first);
+  std::vector<Form> forms;
+  for (std::size_t i = 0; i < std::min(ranked.size(), count); ++i) forms.push_back(ranked[i].second);
+  return forms;
+}
 
 /// Reads a constant filter for packing.
 class FilterReader {
