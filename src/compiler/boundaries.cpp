@@ -17,36 +17,12 @@ OperandNeed row_major_from_start(Value value) {
   return need;
 }
 
-/// By node: whether an anchor's epilogue might reach it, and so write it anywhere at no cost.
-std::vector<bool> follows_anchor(const Graph& graph) {
-  std::vector<bool> follows;
-  for (const auto& node : graph.nodes()) {
-    const bool passes_on = node->op->op_class == OpClass::Elementwise || node->is(ops::kReshape) ||
-                           node->is(ops::kTranspose) || node->is(ops::kConcat);
-    follows.push_back(is_anchor(*node) || (passes_on && std::ranges::any_of(node->inputs, [&](Value x) {
-                                             return follows[x.node->id];
-                                           })));
-  }
-  return follows;
-}
-
 }  // namespace
-
-bool is_anchor(const Node& node) {
-  switch (node.op->op_class) {
-    case OpClass::Scatter:
-    case OpClass::Reduce:
-    case OpClass::Scan:
-    case OpClass::Sort:
-    case OpClass::Named: return true;
-    default: return false;
-  }
-}
 
 Boundaries mark_boundaries(const Graph& graph, const FusionPolicy& policy) {
   Boundaries marked;
   Builder b(marked.graph);
-  const std::vector<bool> follows = follows_anchor(graph);
+  const std::vector<NodeCost> costs = node_costs(graph);
   std::vector<const Node*> moved;
   const auto moved_value = [&](Value value) { return moved[value.node->id]->result(value.index); };
   int copies = 0;
@@ -57,8 +33,11 @@ Boundaries mark_boundaries(const Graph& graph, const FusionPolicy& policy) {
   for (const auto& node : graph.nodes()) {
     const Builder::Scope scope(b, *node);
     const bool control = node->op->op_class == OpClass::Control;
-    const bool in_place =
-        node->is(ops::kConcat) && (follows[node->id] || node->inputs.size() > kMostInlineParts);
+    const auto costs_no_copy = [&](Value part) {
+      return costs[part.node->id].ends_epilogue || marked.in_place_concats.contains(moved[part.node->id]);
+    };
+    const bool in_place = node->is(ops::kConcat) && (node->inputs.size() > kMostInlineParts ||
+                                                     std::ranges::any_of(node->inputs, costs_no_copy));
     std::vector<Value> inputs;
     for (const Value original : node->inputs) {
       Value& input = inputs.emplace_back(moved_value(original));

@@ -4,11 +4,10 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "compiler/node_costs.h"
 #include "compiler/schedule.h"
 
 namespace kiln {
-
-bool is_anchor(const Node& node);
 
 /// A graph with a copy node at each place that wants a value in memory: before an output, a control node, an
 /// operand that an anchor cannot compute as it reads, and each part of a concat that is written in place.

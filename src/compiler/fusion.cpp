@@ -1,7 +1,7 @@
 #include "compiler/fusion.h"
 
 #include <algorithm>
-#include <map>
+#include <unordered_set>
 
 #include "compiler/index_map.h"
 #include "ir/ops.h"
@@ -10,9 +10,9 @@ namespace kiln {
 namespace {
 
 // These bound the size of a program, and so the time to compile it.
-constexpr int kMostNodesInKernel = 128;
-constexpr int kMostRepeatedNodes = 48;
-constexpr std::size_t kMostReadingsOfView = 8;
+constexpr int kMostNodesInKernel = 320;
+constexpr double kMostRepeatedNodes = 24;
+constexpr std::size_t kMostReadings = 8;
 
 /// How a kernel gets from its own index to a value's: the last view or gather on the way, and the route to
 /// that. Two readings by one route read the same element.
@@ -20,16 +20,27 @@ struct Route {
   const Node* kernel;  ///< the stored value's node, or the anchor that reads an operand
   const Node* view;    ///< null where the route starts
   int before;
-  bool repeats;     ///< an element may be read many times
-  bool invertible;  ///< an epilogue can follow it
+  double reads;                           ///< how many elements the kernel reads this way
+  bool invertible;                        ///< an epilogue can follow it
+  std::vector<std::pair<int, int>> next;  ///< an operand number, and the route that goes on to it
 };
+
+/// Such as a scalar in another type, which any number of layers may share.
+bool is_converted_source(const Node& node) {
+  constexpr int kLongestWay = 4;
+  const Node* source = &node;
+  for (int i = 0; i < kLongestWay && (source->is(ops::kCast) || is_simple_view(*source)); ++i)
+    source = source->inputs[0].node;
+  return source->op->op_class == OpClass::Source;
+}
 
 class Fuser {
  public:
   Fuser(const Boundaries& boundaries, const FusionPolicy& policy, Placement& placement)
-      : boundaries_(boundaries), policy_(policy), placement_(placement) {
-    for (const auto& node : boundaries.graph.nodes()) repeat_costs_.push_back(repeat_cost(*node));
-  }
+      : boundaries_(boundaries),
+        policy_(policy),
+        placement_(placement),
+        costs_(node_costs(boundaries.graph)) {}
 
   FusedAnchors run() {
     const auto& nodes = boundaries_.graph.nodes();
@@ -59,7 +70,7 @@ class Fuser {
     }
     // Each operand has an index of its own.
     for (const Value operand : anchor.inputs)
-      add_reading(operand, add_route({&anchor, nullptr, -1, false, false}));
+      add_reading(operand, add_route({&anchor, nullptr, -1, rough_size(operand.shape()), false}));
   }
 
   bool joins_its_reader(const Node& anchor) {
@@ -81,7 +92,7 @@ class Fuser {
     if (!placement_.home(node.result()) && !may_inline(node, readings)) placement_.store(node.result());
     if (const Home* home = placement_.home(node.result())) {
       if (!home->computed) return;
-      readings = {add_route({&node, nullptr, -1, false, true})};
+      readings = {add_route({&node, nullptr, -1, rough_size(node.types[0].shape), true})};
     }
     for (const int route : readings) {
       ++kernel_sizes_[routes_[route].kernel];
@@ -92,55 +103,52 @@ class Fuser {
   }
 
   bool may_inline(const Node& node, const std::vector<int>& readings) {
-    if (repeat_costs_[node.id] <= kMostRepeatedNodes) return true;
-    const auto any_route = [&](const auto& test) {
-      return std::ranges::any_of(readings, test, [&](int r) { return routes_[r]; });
-    };
+    const NodeCost& cost = costs_[node.id];
     // Storing a broadcast would write its every repeat.
-    if (node.is(ops::kBroadcast)) return true;
-    if (any_route([&](const Route& route) { return kernel_sizes_[route.kernel] >= kMostNodesInKernel; }))
-      return false;
-    if (is_simple_view(node)) return true;
-    if (node.op->op_class == OpClass::View) return readings.size() <= kMostReadingsOfView;
-    return readings.size() <= 1 && !any_route([](const Route& route) { return route.repeats; });
-  }
-
-  /// The nodes to compute for one element, if that is cheaper than storing the value: for arithmetic on
-  /// positions, and for views and casts of inputs and weights.
-  int repeat_cost(const Node& node) const {
-    constexpr int kTooCostly = kMostRepeatedNodes + 1;
-    if (node.op->op_class == OpClass::Source) return 0;
-    if (node.op->op_class != OpClass::Elementwise && !is_simple_view(node)) return kTooCostly;
-    if (!is_simple_view(node) && !node.is(ops::kCast) &&
-        std::ranges::any_of(node.inputs, [&](Value x) { return loads(x); })) {
-      return kTooCostly;
+    if (node.is(ops::kBroadcast) || is_converted_source(node)) return true;
+    std::unordered_set<const Node*> kernels;
+    double reads = 0;
+    for (const int route : readings) {
+      if (kernel_sizes_[routes_[route].kernel] >= kMostNodesInKernel) return false;
+      kernels.insert(routes_[route].kernel);
+      reads += routes_[route].reads;
     }
-    int cost = node.is(ops::kBroadcast) ? 0 : 1;
-    for (const Value input : node.inputs) cost += repeat_costs_[input.node->id];
-    return std::min(cost, kTooCostly);
+    const bool read_once = readings.empty() || (readings.size() == 1 && !repeats(readings[0]));
+    if (read_once || is_simple_view(node)) return true;
+    if (cost.ends_epilogue) return false;
+    if (readings.size() > kMostReadings ||
+        static_cast<double>(readings.size() - kernels.size()) * cost.nodes > kMostRepeatedNodes) {
+      return false;
+    }
+
+    const StorageCosts price = policy_.storage_costs();
+    const double size = rough_size(node.types[0].shape);
+    const auto readers = static_cast<double>(kernels.size());
+    const double bytes = size * static_cast<double>(bytes_of(node.types[0].dtype));
+    const double recomputing = reads * cost.operations + (readers - 1) * cost.bytes * price.byte;
+    const double storing = size * cost.operations + reads + (1 + readers) * bytes * price.byte + price.kernel;
+    return recomputing <= storing;
   }
 
-  /// Whether a cheap value comes from memory, as opposed to positions and scalars.
-  bool loads(Value value) const {
-    if (repeat_costs_[value.node->id] > kMostRepeatedNodes) return true;
-    while (is_simple_view(*value.node) || value.made_by(ops::kCast)) value = value.node->inputs[0];
-    return value.made_by(ops::kInput) || (value.made_by(ops::kConstant) && value.size() != 1);
+  /// Whether the route may read an element many times.
+  bool repeats(int route) const {
+    for (; routes_[route].view; route = routes_[route].before) {
+      if (routes_[route].view->is(ops::kBroadcast) || routes_[route].view->is(ops::kGather)) return true;
+    }
+    return false;
   }
 
   int route_through(const Node& node, int operand, int before) {
-    if (node.op->op_class == OpClass::Elementwise) return before;
-    const bool gather = node.is(ops::kGather);
-    // A gather reads all its indices at its own index.
-    const auto [known, added] =
-        route_steps_.try_emplace({before, node.id, gather ? std::min(operand, 1) : operand});
-    if (added) {
-      const Route from = routes_[before];
-      const bool repeats =
-          node.is(ops::kBroadcast) || (gather && operand == 0) || (node.is(ops::kPad) && operand == 1);
-      known->second = add_route(
-          {from.kernel, &node, before, from.repeats || repeats, from.invertible && is_invertible_view(node)});
+    // A gather reads its indices as an elementwise op would.
+    if (node.op->op_class == OpClass::Elementwise || (node.is(ops::kGather) && operand > 0)) return before;
+    for (const auto& [known_operand, route] : routes_[before].next) {
+      if (known_operand == operand && map_alike(*routes_[route].view, node)) return route;
     }
-    return known->second;
+    const Route& from = routes_[before];
+    const int route =
+        add_route({from.kernel, &node, before, from.reads, from.invertible && is_invertible_view(node)});
+    routes_[before].next.emplace_back(operand, route);
+    return route;
   }
 
   int add_route(const Route& route) {
@@ -151,7 +159,7 @@ class Fuser {
   void add_reading(Value value, int route) {
     std::vector<int>& readings = readings_[value];
     // Past the limit, every decision is the same.
-    if (readings.size() <= kMostReadingsOfView && std::ranges::find(readings, route) == readings.end()) {
+    if (readings.size() <= kMostReadings && std::ranges::find(readings, route) == readings.end()) {
       readings.push_back(route);
     }
   }
@@ -159,9 +167,8 @@ class Fuser {
   const Boundaries& boundaries_;
   const FusionPolicy& policy_;
   Placement& placement_;
-  std::vector<int> repeat_costs_;
+  std::vector<NodeCost> costs_;
   std::vector<Route> routes_;
-  std::map<std::tuple<int, int, int>, int> route_steps_;
   std::unordered_map<Value, std::vector<int>> readings_;
   std::unordered_map<const Node*, int> kernel_sizes_;
   FusedAnchors fused_;

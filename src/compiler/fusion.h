@@ -18,7 +18,7 @@ struct FusedAnchor {
 using FusedAnchors = std::unordered_map<const Node*, FusedAnchor>;
 
 /// Walks the graph backward. A value is computed inside its reader if it has only one, which reads each
-/// element once, or if computing it again costs next to nothing. Every other value gets a home in
+/// element once, or if computing it again costs less than storing it. Every other value gets a home in
 /// `placement`.
 FusedAnchors fuse(const Boundaries& boundaries, const FusionPolicy& policy, Placement& placement);
 

@@ -122,6 +122,11 @@ Shape result_index(const Node& view, const Shape& index, Shape& conditions) {
   return result;
 }
 
+bool map_alike(const Node& a, const Node& b) {
+  return &a == &b || (is_simple_view(a) && a.op == b.op && a.attrs == b.attrs &&
+                      a.inputs[0].shape() == b.inputs[0].shape());
+}
+
 void require_inside(Shape& conditions, const Dim& position, const Dim& extent) {
   for (const Dim& condition : {position, extent - 1 - position}) {
     if (!proves_less_equal(0, condition) && std::ranges::find(conditions, condition) == conditions.end()) {

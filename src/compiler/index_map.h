@@ -32,6 +32,9 @@ bool is_invertible_view(const Node& node);
 /// Where such a view puts the operand's element at `index`. Adds the conditions under which it keeps it.
 Shape result_index(const Node& view, const Shape& index, Shape& conditions);
 
+/// Whether two views find their operands' elements in the same way.
+bool map_alike(const Node& a, const Node& b);
+
 /// Adds `position` >= 0 and `position` < `extent`, unless they are sure to hold.
 void require_inside(Shape& conditions, const Dim& position, const Dim& extent);
 

@@ -3,22 +3,13 @@
 #include <algorithm>
 
 #include "compiler/index_map.h"
+#include "compiler/node_costs.h"
 #include "ir/builder.h"
 
 namespace kiln {
 namespace {
 
 bool is_single(const Dim& extent) { return extent.bounds().high <= 1; }
-
-double rough_size(const Shape& shape) {
-  constexpr i64 kTypicalExtent = 256;
-  double size = 1;
-  for (const Dim& extent : shape) {
-    size *= static_cast<double>(extent.is_static() ? extent.value()
-                                                   : std::min(extent.bounds().high, kTypicalExtent));
-  }
-  return size;
-}
 
 i64 position_in(const Extents& order, i64 axis) { return std::ranges::find(order, axis) - order.begin(); }
 

@@ -17,6 +17,11 @@ struct Element {
   bool operator==(const Element&) const = default;
 };
 
+struct ViewStep {
+  const Node* view;
+  Shape before, after;
+};
+
 bool never_holds(const Shape& conditions) {
   return std::ranges::any_of(conditions, [](const Dim& condition) { return condition.bounds().high < 0; });
 }
@@ -54,8 +59,9 @@ class ProgramBuilder {
     if (fused) {
       anchor_ = fused->anchor;
       for (const Node* view : fused->views) {
-        indices_before_views_.emplace(view, element.index);
-        element.index = result_index(*view, element.index, element.conditions);
+        const Shape before = element.index;
+        element.index = result_index(*view, before, element.conditions);
+        way_from_anchor_.push_back({view, before, element.index});
       }
     }
     const int value = compute(*root.node, element);
@@ -97,13 +103,8 @@ class ProgramBuilder {
     if (node.is(ops::kPad)) return pad(node, element);
     if (node.is(ops::kConcat)) return concat(node, element);
     if (node.is(ops::kGather)) return gather(node, element);
-    if (is_simple_view(node)) {
-      // On the way from the anchor the index is known, and need not be found again by undoing the view.
-      const auto known = indices_before_views_.find(&node);
-      return read(node.inputs[0],
-                  {known != indices_before_views_.end() ? known->second : operand_index(node, element.index),
-                   element.conditions});
-    }
+    if (is_simple_view(node))
+      return read(node.inputs[0], {index_before(node, element.index), element.conditions});
     ensure(node.op->op_class == OpClass::Elementwise, "{} was left without a home", describe(node));
     std::vector<int> args;
     args.reserve(node.inputs.size());
@@ -113,6 +114,14 @@ class ProgramBuilder {
                 .op = node.op->scalar,
                 .args = args,
                 .narrowed = node.narrowed});
+  }
+
+  /// On the way from the anchor the index is known, and need not be found again by undoing the view.
+  Shape index_before(const Node& view, const Shape& index) const {
+    for (const ViewStep& step : way_from_anchor_) {
+      if (map_alike(*step.view, view) && step.after == index) return step.before;
+    }
+    return operand_index(view, index);
   }
 
   int dims(const Node& node, const Element& element) {
@@ -229,7 +238,7 @@ class ProgramBuilder {
   Program program_;
   const Placement& placement_;
   const Node* anchor_ = nullptr;
-  std::unordered_map<const Node*, Shape> indices_before_views_;
+  std::vector<ViewStep> way_from_anchor_;
   std::unordered_map<Value, std::vector<std::pair<Element, int>>> known_;
   std::vector<std::optional<Dim>> as_dims_;  ///< by instruction
   int lookups_ = 0;

@@ -23,6 +23,12 @@ struct OperandNeed {
   static OperandNeed dense(const Shape& shape, Extents order);
 };
 
+/// The price of storing a value, in elementwise operations on one element.
+struct StorageCosts {
+  double byte = 1;  ///< written or read
+  double kernel = 4000;
+};
+
 /// What a back end tells the scheduler of the anchors that its prepare() left in the graph.
 class FusionPolicy {
  public:
@@ -33,6 +39,7 @@ class FusionPolicy {
   virtual Extents result_order(const Node& anchor) const = 0;
   /// An anchor that takes an epilogue must take any: its stores may be strided, scattered or conditional.
   virtual bool takes_epilogue(const Node& anchor) const = 0;
+  virtual StorageCosts storage_costs() const { return {}; }
 };
 
 struct Buffer {

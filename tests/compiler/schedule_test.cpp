@@ -70,9 +70,13 @@ TEST(Schedule, Fuses) {
       {"arithmetic on positions is repeated instead",
        "input %x: i64[n, 8]  output mul(%x, add(iota(shape=[n, 1], axis=0), 1))", "map"},
       {"a value that is read at two places is stored", R"(
-        input %x: f32[n]  %y = exp(%x)
-        output sub(%y, slice(%y, starts=[n-1], steps=[-1], shape=[n])))",
+        input %x: f32[9999]  %y = exp(sin(%x))
+        output sub(%y, slice(%y, starts=[9998], steps=[-1], shape=[9999])))",
        "map map"},
+      {"unless computing it twice costs less than another kernel", R"(
+        input %x: f32[9]  %y = exp(%x)
+        output sub(%y, slice(%y, starts=[8], steps=[-1], shape=[9])))",
+       "map"},
       {"only one of two products takes their sum", R"(
         input %x: f32[n, 8]  input %w0: f32[8, 8]  input %w1: f32[8, 8]
         output add(matmul(%x, %w0, dtype=f32), matmul(%x, %w1, dtype=f32)))",
@@ -131,7 +135,7 @@ TEST(Schedule, BoundsTheSizeOfPrograms) {
   for (int i = 0; i < kLength; ++i) text += fmt::format("%v{} = mul(sin(%v{}), %v{})\n", i + 1, i, i);
   const Schedule chain = schedule_of(text + fmt::format("output %v{}", kLength));
   EXPECT_LT(chain.steps.size(), kLength / 20);
-  for (const Step& step : chain.steps) EXPECT_LT(step.region.epilogue.code.size(), 200);
+  for (const Step& step : chain.steps) EXPECT_LT(step.region.epilogue.code.size(), 400);
 }
 
 TEST(Program, MergedAxesOfDenseMemoryNeedNoDivision) {

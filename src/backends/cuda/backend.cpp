@@ -65,6 +65,8 @@ class CudaBackend : public Backend {
   }
 
   bool takes_epilogue(const Node& anchor) const override { return family_for(&anchor).takes_epilogue; }
+  // In the time of one launch or one byte, a GPU does this much arithmetic.
+  StorageCosts storage_costs() const override { return {.byte = 16, .kernel = 6e7}; }
 
   Graph prepare(const Graph& graph) const override { return cuda::prepare(graph, target_); }
 
