@@ -39,6 +39,9 @@ endif
 .env/environment.yml: environment.yml
 	if [ -d .env/conda-meta ]; then action=update; else action=create; fi; \
 	  CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$(CONDA)" env $$action -q -p "$(ENV)" -f $<
+	# Only their headers: the libraries are optional, and 700 MB.
+	"$(CONDA)" create -q -y -p "$(ENV)/nvidia-headers" --no-deps --override-channels -c conda-forge \
+	  libcublas-dev=13.1 libcudnn-dev=9.12
 	cp scripts/own-libstdcxx.pth $(SITE_PACKAGES)
 	cp $< $@
 

@@ -44,6 +44,9 @@ struct Candidate {
   std::vector<CodeSource> sources;
   /// Takes any region with the same key as the one proposed for, and that region's weights.
   std::function<std::shared_ptr<const Kernel>(const Region&, const Binaries&)> load;
+  /// For one that needs an optional library. Finding out is slow, so it is asked only of those about to be
+  /// used.
+  std::function<bool()> installed = [] { return true; };
 };
 
 enum class Fault : u8 { None, BadIndex, Overflow };

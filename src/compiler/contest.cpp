@@ -80,7 +80,9 @@ void Contest::keep_matching(std::string_view patterns) {
              fnmatch(pattern.c_str() + (excluding ? 1 : 0), candidate->name.c_str(), 0) == 0;
     });
   };
-  const auto unwanted = [&](const Candidate* candidate) { return !matches(candidate, false); };
+  const auto unwanted = [&](const Candidate* candidate) {
+    return !matches(candidate, false) || (!patterns.empty() && !candidate->installed());
+  };
   std::erase_if(ranking_, [&](const Candidate* candidate) { return matches(candidate, true); });
   if (!std::ranges::all_of(ranking_, unwanted)) std::erase_if(ranking_, unwanted);
   if (ranking_.empty()) ranking_ = {plain_};
@@ -88,7 +90,7 @@ void Contest::keep_matching(std::string_view patterns) {
 
 const Candidate* Contest::find(std::string_view name) const {
   const auto found = std::ranges::find(ranking_, name, &Candidate::name);
-  return found == ranking_.end() ? nullptr : *found;
+  return found != ranking_.end() && (*found)->installed() ? *found : nullptr;
 }
 
 void Contest::set_effort(Effort effort) { effort_ = effort; }
@@ -100,7 +102,8 @@ std::vector<const Candidate*> Contest::shortlist() const {
   for (const Candidate* candidate : ranking_) {
     const bool hopeless = candidate->plain && !best.empty() &&
                           candidate->estimated_seconds > kHopelessEstimate * best.front()->estimated_seconds;
-    if (!hopeless && best.size() < std::max(effort_.candidates, 1)) best.push_back(candidate);
+    if (!hopeless && best.size() < std::max(effort_.candidates, 1) && candidate->installed())
+      best.push_back(candidate);
   }
   return best;
 }

@@ -51,7 +51,11 @@ bool worth_storing(const Node& node, i64 stored) {
   if (node.is(ops::kBroadcast) || node.is(ops::kIota) || node.is(ops::kDequantize)) return false;
   const i64 size = node.result().size().value();
   if (node.op->op_class == OpClass::Elementwise) {
-    return size <= stored || (size <= kTiny && !is_float(node.types[0].dtype));
+    // Real coordinates along one axis, as resizing computes them, are cheaper to look up.
+    constexpr i64 kLongestTable = 1 << 14;
+    const bool table = size <= kLongestTable && std::ranges::count(node.types[0].shape, Dim(size)) == 1 &&
+                       is_float(node.inputs.back().dtype());
+    return table || size <= stored || (size <= kTiny && !is_float(node.types[0].dtype));
   }
   // Tactics pad weights to whole tiles, which can multiply the size of a small one.
   const bool pads = node.is(ops::kPad) || node.is(ops::kConcat);

@@ -42,6 +42,7 @@ struct Offers {
     for (const Step& step : plan.steps) {
       ensure(!step.control, "the harness runs no control flow");
       std::vector<Candidate>& offered = candidates.emplace_back(backend.propose(step.region, typical));
+      std::erase_if(offered, [](const Candidate& candidate) { return !candidate.installed(); });
       std::ranges::stable_sort(offered, {}, &Candidate::estimated_seconds);
       EXPECT_EQ(std::ranges::count_if(offered, [](const Candidate& c) { return c.plain && c.guard == 1; }), 1)
           << step.region.key();

@@ -29,6 +29,7 @@ Target imitate(const Target& device, const Target& card) {
   Target target = device;
   target.architecture = card.architecture;
   target.as_ptx = true;
+  target.uses_cudnn = target.uses_cublas = false;  // they would use the real device's instructions
   target.shared_bytes_per_block = std::min(card.shared_bytes_per_block, device.shared_bytes_per_block);
   return target;
 }
@@ -38,6 +39,7 @@ class CudaBackend : public Backend {
   explicit CudaBackend(const BackendOptions& options) {
     if (options.architecture.empty()) gpu_ = std::make_shared<Gpu>(options.device);
     target_ = gpu_ ? gpu_->target() : Target::named(options.architecture);
+    target_.uses_cudnn = target_.uses_cublas = gpu_ != nullptr;
     for (const auto& [name, value] : options.knobs) set_knob(name, value);
     launch_settings_.dependent &= target_.has_dependent_launch();
     // The other knobs change neither code nor choices.
@@ -101,6 +103,8 @@ class CudaBackend : public Backend {
       target_ = imitate(target_, Target::named(value));
     } else if (name == "half_sums") {
       target_.half_sums = integer_knob(name, value, 0, 1) != 0;
+    } else if (name == "cudnn" || name == "cublas") {
+      (name == "cudnn" ? target_.uses_cudnn : target_.uses_cublas) &= integer_knob(name, value, 0, 1) != 0;
     } else if (name == "multiprocessors") {
       target_.sm_count = integer_knob(name, value, 2, target_.sm_count);
     } else if (name == "streams") {
@@ -109,7 +113,7 @@ class CudaBackend : public Backend {
       launch_settings_.dependent = integer_knob(name, value, 0, 1) != 0;
     } else {
       throw Error(fmt::format("the CUDA back end has no knob '{}'", name),
-                  "use architecture, half_sums, multiprocessors, streams or dependent_launch");
+                  "use architecture, half_sums, cudnn, cublas, multiprocessors, streams or dependent_launch");
     }
   }
 
@@ -126,7 +130,10 @@ class CudaBackend : public Backend {
     for (const auto& call : proposal->calls) {
       const auto* kernel = std::get_if<KernelCall>(&call);
       keys.emplace_back();
-      if (!kernel) continue;
+      if (!kernel) {
+        if (const auto installed = std::get<LibraryCall>(call).installed) candidate.installed = installed;
+        continue;
+      }
       if (kernel->shared_bytes.bounds().low > target_.shared_bytes_per_block) candidate.guard = 0;
       for (const int axis : {1, 2}) candidate.guard *= is_less_equal(kernel->grid[axis], kMaxGrid[axis]);
       CodeSource source = source_of(*kernel, target_);

@@ -121,6 +121,9 @@ struct KernelCall {
 struct LibraryCall {
   std::vector<Address> addresses;
   std::function<void(std::span<void* const> addresses, const Bindings& sizes, void* stream)> enqueue;
+  bool (*installed)() = nullptr;
+  /// Called whenever a kernel is loaded, with the device current. Throws Error if the library refuses.
+  std::function<void()> prepare;
 };
 
 /// A candidate, as tactics describe it. See Candidate for the first five members.

@@ -22,6 +22,8 @@ struct Target {
   double narrow_flops = 0, f32_flops = 0, bytes_per_second = 0;
   /// Lets mma.sync add f16 products in f16, which consumer cards do twice as fast.
   bool half_sums = false;
+  /// Whether these libraries compete, if they are installed.
+  bool uses_cudnn = false, uses_cublas = false;
 
   /// A typical card for a name such as "sm_89". Throws an Error that lists the names.
   static Target named(std::string_view name);

@@ -85,6 +85,10 @@ LoadedKernel::LoadedKernel(const Gpu& gpu, std::shared_ptr<const Proposal> propo
   for (const auto& pack : proposal_->packed) packed_.push_back(gpu.upload(pack(region)));
   for (const RegionBuffer& buffer : region.buffers) needed_.push_back(!buffer.is_constant());
   for (const auto& call : proposal_->calls) {
+    if (const auto* library = std::get_if<LibraryCall>(&call); library && library->prepare) {
+      const Gpu::Scope current(gpu);
+      library->prepare();
+    }
     for (const Address& address : addresses_of(call)) {
       if (address.space == Address::Space::Buffer) needed_[address.index] = true;
     }

@@ -2,8 +2,6 @@
 
 #include <nvrtc.h>
 
-#include <cstdlib>
-#include <filesystem>
 #include <memory>
 
 #include "backends/cuda/codegen/embedded_headers.h"
@@ -13,39 +11,24 @@
 namespace kiln::cuda {
 namespace {
 
-namespace fs = std::filesystem;
-
 constexpr const char* kFileName = "libnvrtc.so.13";
 constexpr const char* kRemedy =
     "install NVRTC 13 with `pip install nvidia-cuda-nvrtc`, conda's cuda-nvrtc or a CUDA 13 toolkit, and set "
     "CUDA_HOME if it is in an unusual place";
 
-/// In the order of trying. The empty one leaves the search to the loader.
-std::vector<fs::path> nvrtc_folders() {
-  Dl_info self{};
-  dladdr(&kFileName, &self);
-  const fs::path own = fs::path(self.dli_fname).parent_path();
-  std::vector<fs::path> folders{own, {}, own / "../nvidia/cu13/lib", own / "../../nvidia/cu13/lib"};
-  for (const char* toolkit : std::initializer_list<const char*>{
-           std::getenv("CUDA_HOME"), std::getenv("CUDA_PATH"), "/usr/local/cuda"}) {
-    if (toolkit) folders.insert(folders.end(), {fs::path(toolkit) / "lib64", fs::path(toolkit) / "lib"});
-  }
-  return folders;
-}
-
 Library open_nvrtc() {
-  for (const fs::path& folder : nvrtc_folders()) {
-    const Library library{dlopen((folder / kFileName).c_str(), RTLD_NOW | RTLD_LOCAL), "NVRTC", kRemedy};
-    if (!library.handle) continue;
-    // NVRTC opens its second half by name alone, which fails outside the loader's path unless it is loaded.
-    KILN_ENTRY_POINT(nvrtcVersion);
-    int major = 0;
-    int minor = 0;
-    nvrtcVersion(&major, &minor);
-    dlopen((folder / fmt::format("libnvrtc-builtins.so.{}.{}", major, minor)).c_str(), RTLD_NOW | RTLD_LOCAL);
-    return library;
-  }
-  throw Error(fmt::format("kernels must be compiled for this GPU, but {} was not found", kFileName), kRemedy);
+  const auto [handle, folder] = open_nvidia_library(kFileName, "cu13");
+  if (!handle)
+    throw Error(fmt::format("kernels must be compiled for this GPU, but {} was not found", kFileName),
+                kRemedy);
+  const Library library{handle, "NVRTC", kRemedy};
+  // NVRTC opens its second half by name alone, which fails outside the loader's path unless it is loaded.
+  KILN_ENTRY_POINT(nvrtcVersion);
+  int major = 0;
+  int minor = 0;
+  nvrtcVersion(&major, &minor);
+  dlopen((folder / fmt::format("libnvrtc-builtins.so.{}.{}", major, minor)).c_str(), RTLD_NOW | RTLD_LOCAL);
+  return library;
 }
 
 struct Nvrtc {

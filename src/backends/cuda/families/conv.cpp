@@ -4,6 +4,7 @@
 #include "backends/cuda/families/conv_rules.h"
 #include "backends/cuda/families/plain_product.h"
 #include "backends/cuda/families/tiled_conv.h"
+#include "backends/cuda/libraries/library_tactic.h"
 #include "backends/cuda/products/tactics.h"
 #include "compiler/boundaries.h"
 #include "ir/ops.h"
@@ -42,7 +43,7 @@ const FamilyRegistration kDenseConv({
     .rules = {strides_to_channels, absorb_upsampling},
     .need = need,
     .result_order = channels_last,
-    .tactics = {plain_conv, strip_conv, patch_conv, wgmma_product, mma_product, few_rows_product},
+    .tactics = {plain_conv, strip_conv, patch_conv, wgmma_product, mma_product, few_rows_product, cudnn_conv},
 });
 
 }  // namespace

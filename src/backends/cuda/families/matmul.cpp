@@ -1,5 +1,6 @@
 // Matrix products.
 #include "backends/cuda/families/plain_product.h"
+#include "backends/cuda/libraries/library_tactic.h"
 #include "backends/cuda/products/product.h"
 #include "backends/cuda/products/tactics.h"
 #include "compiler/index_map.h"
@@ -39,7 +40,8 @@ Extents row_major(const Node& node) { return axis_range(0, node.result().rank())
 const FamilyRegistration kMatmul({.op = &ops::kMatmul,
                                   .need = need,
                                   .result_order = row_major,
-                                  .tactics = {plain_matmul, wgmma_product, mma_product, few_rows_product}});
+                                  .tactics = {plain_matmul, wgmma_product, mma_product, few_rows_product,
+                                              cublas_matmul}});
 
 }  // namespace
 }  // namespace kiln::cuda

@@ -3,6 +3,7 @@
 
 #include "backends/cuda/families/call_builder.h"
 #include "backends/cuda/families/programs.h"
+#include "backends/cuda/libraries/library_tactic.h"
 #include "base/dispatch.h"
 #include "compiler/index_map.h"
 #include "ir/builder.h"
@@ -196,8 +197,7 @@ void add_window_call(CallBuilder& builder, const Problem& problem, const Geometr
 
 std::vector<Tile> tiles_for(const Problem& problem, const Geometry& geometry) {
   constexpr i64 kMostValues = 100;  // in registers: a row of input and the results
-  if (geometry.channels < kLeastChannelsLast) return {{1, 1}};
-  int widest = full_width(geometry.input, 4);
+  int widest = geometry.channels < kLeastChannelsLast ? 1 : full_width(geometry.input, 4);
   while (geometry.channels % widest != 0) widest /= 2;
   const i64 output_width = problem.typical_value(geometry.epilogue.shape[2]);
   const bool overlapping = geometry.window.dilations[1] == 1 && geometry.window.strides[1] < geometry.taps[1];
@@ -228,8 +228,11 @@ std::vector<Proposal> sliding_window(const Problem& problem) {
 
 const FamilyRegistration kPools(
     {.op = &ops::kPool, .takes = takes_pool, .need = need, .tactics = {sliding_window}});
-const FamilyRegistration kDepthwise(
-    {.op = &ops::kConv, .takes = takes_conv, .priority = 2, .need = need, .tactics = {sliding_window}});
+const FamilyRegistration kDepthwise({.op = &ops::kConv,
+                                     .takes = takes_conv,
+                                     .priority = 2,
+                                     .need = need,
+                                     .tactics = {sliding_window, cudnn_conv}});
 
 }  // namespace
 }  // namespace kiln::cuda

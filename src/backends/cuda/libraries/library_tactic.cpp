@@ -1,0 +1,117 @@
+#include "backends/cuda/libraries/library_tactic.h"
+
+#include <algorithm>
+
+#include "backends/cuda/families/map.h"
+#include "backends/cuda/families/programs.h"
+#include "compiler/layout.h"
+
+namespace kiln::cuda {
+namespace {
+
+using Kind = Instruction::Kind;
+
+/// The epilogue, with the anchor's result loaded from `array`.
+Program reading_result(const Program& epilogue, const Strided& array) {
+  Program program = Program::over(epilogue.shape);
+  std::vector<int> moved_to;
+  for (Instruction instruction : epilogue.code) {
+    for (int& arg : instruction.args) arg = moved_to[arg];
+    if (instruction.kind == Kind::Anchor) {
+      instruction.kind = Kind::Load;
+      instruction.buffer = array.buffer;
+      instruction.expression = offset_at(array, program.index);
+    }
+    int value = add_instruction(program, instruction);
+    if (instruction.buffer == array.buffer && instruction.narrowed) {
+      // The library reports no overflow. As a huge finite value, its infinity trips the check of the store.
+      constexpr double kHuge = 3.4e38;
+      for (const auto& [op, limit] : {std::pair{ScalarOp::Min, kHuge}, std::pair{ScalarOp::Max, -kHuge}}) {
+        const int bound = add_instruction(
+            program,
+            {.kind = Kind::Constant, .dtype = DType::F32, .constant = Tensor::of(DType::F32, {}, {limit})});
+        value = add_instruction(program, {.kind = Kind::Scalar,
+                                          .dtype = instruction.dtype,
+                                          .op = op,
+                                          .args = {value, bound},
+                                          .narrowed = true});
+      }
+    }
+    moved_to.push_back(value);
+  }
+  return program;
+}
+
+void move_to_workspace(KernelCall& call, int buffer, const Address& place) {
+  for (Argument& argument : call.arguments) {
+    for (Argument::Field& field : argument.fields) {
+      auto* address = std::get_if<Address>(&field.value);
+      if (address && address->space == Address::Space::Buffer && address->index == buffer) {
+        *address = Address::workspace(place.byte_offset + address->byte_offset);
+      }
+    }
+  }
+}
+
+Dim has_typical_sizes(const Problem& problem) {
+  Dim guard = 1;
+  Shape symbols;
+  const auto fix = [&](const Dim& dim) {
+    for (const Dim& symbol : dim.symbols()) {
+      if (std::ranges::find(symbols, symbol) != symbols.end()) continue;
+      symbols.push_back(symbol);
+      guard *= is_equal(symbol, problem.typical_value(symbol));
+    }
+  };
+  for_each_dim(problem.anchor(), fix);
+  for (const Program& operand : problem.region.operands) {
+    std::ranges::for_each(operand.shape, fix);
+    std::ranges::for_each(operand.as_array().value().strides, fix);
+  }
+  return guard;
+}
+
+}  // namespace
+
+bool is_worth_a_library(const Problem& problem) {
+  constexpr double kLeastFlops = 2e8;
+  const DType dtype = problem.anchor().types[0].dtype;
+  return is_float(dtype) && bits_of(dtype) == 16 && problem.anchor().inputs[0].dtype() == dtype &&
+         problem.region.flops(problem.typical) >= kLeastFlops &&
+         std::ranges::all_of(problem.region.operands,
+                             [](const Program& operand) { return operand.as_array().has_value(); });
+}
+
+Extents typical_extents(const Problem& problem, const Shape& dims) { return evaluate(dims, problem.typical); }
+
+std::vector<Proposal> propose_library_call(const Problem& problem, std::string name, LibraryCall call,
+                                           const Extents& order) {
+  constexpr double kShareOfPeak = 0.6;
+  constexpr double kLibraryOverhead = 4e-6;
+  const Value result = problem.anchor().result();
+  const Dim result_bytes = result.size() * bytes_of(result.dtype());
+  const Address result_place = Address::workspace(kLibraryScratchBytes);
+  call.addresses.insert(call.addresses.end(), {Address::workspace(), result_place});
+
+  // To the map, the result is one more buffer.
+  Region extended = problem.region;
+  Strided array = Layout{order}.place(result.shape());
+  array.buffer = static_cast<int>(extended.buffers.size());
+  extended.buffers.push_back({.dtype = result.dtype(), .size = result.size(), .read = true});
+  const Problem map_problem{extended, problem.typical, problem.target};
+  CallBuilder builder(map_problem, CallBuilder::Variant::Aligned);
+  add_map_call(builder, map_problem, reading_result(extended.epilogue, array));
+
+  Proposal proposal = std::move(builder.proposal);
+  move_to_workspace(std::get<KernelCall>(proposal.calls.back()), array.buffer, result_place);
+  proposal.calls.insert(proposal.calls.begin(), std::move(call));
+  proposal.name = std::move(name);
+  proposal.guard *= has_typical_sizes(problem);
+  proposal.workspace_bytes = result_place.byte_offset + result_bytes;
+  proposal.estimated_seconds =
+      problem.estimate(0.8, kShareOfPeak * problem.target.narrow_flops) + kLibraryOverhead +
+      2 * static_cast<double>(problem.typical_value(result_bytes)) / problem.target.bytes_per_second;
+  return {std::move(proposal)};
+}
+
+}  // namespace kiln::cuda
