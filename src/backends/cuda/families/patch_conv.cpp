@@ -120,11 +120,10 @@ std::string settings_of(const Form& form, const ProgramCode& epilogue, const Pro
 ProgramCode input_code(const TiledConv& conv, const Region& region) {
   const std::optional<Strided> array = aligned_pixels(region);
   if (!array) return print_channel_vectors(region.operands[0], region, 16 / conv.element_bytes());
-  const Shape& shape = region.operands[0].shape;
   const Shape& strides = array->strides;
   return {.arguments = arg::structure({arg::pointer(Address::of(region, *array)), arg::int64(strides[0]),
-                                       arg::int32(strides[2]), arg::int32(strides[3])}),
-          .guard = is_less(shape[2] * strides[2] + shape[3] * strides[3], kMaxNarrowIndex)};
+                                       arg::int64(strides[2]), arg::int32(strides[3])}),
+          .guard = is_less(strides[3], kMaxNarrowIndex)};
 }
 
 }  // namespace
@@ -165,7 +164,7 @@ std::vector<Proposal> patch_conv(const Problem& problem) {
     proposals.push_back(
         {.name = fmt::format("patch-{}x{}-warps{}", form.height(), form.channels(), form.threads() / kWarp),
          .estimated_seconds = estimate_seconds(form, problem),
-         .guard = input.guard * epilogue.guard,
+         .guard = conv->coordinates_fit() * input.guard * epilogue.guard,
          .packed = {[form](const Region& loaded) { return pack_filters(form, loaded); }},
          .calls = {std::move(call)}});
   }

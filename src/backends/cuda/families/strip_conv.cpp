@@ -94,20 +94,27 @@ double estimate_seconds(const Form& form, const Problem& problem) {
   const auto real = [](i64 number) { return static_cast<double>(number); };
 
   const i64 step_bytes = (form.pixels + (form.filters == Filters::Registers ? 0 : kProductRows)) * kStepBytes;
-  const double products = real(form.steps()) * std::max(real(form.pixels) / 2, real(step_bytes) / kSharedBytesPerCycle);
+  const double products =
+      real(form.steps()) * std::max(real(form.pixels) / 2, real(step_bytes) / kSharedBytesPerCycle);
   const i64 filter_bytes = form.steps() * kProductRows * kStepBytes;
   // TMA moves narrow rows no faster than rows of 64 bytes.
-  const i64 patch_bytes = form.slabs() * form.patch_width() * form.patch_height() * std::max<i64>(form.slab_bytes, 64);
-  const double loads = real(patch_bytes + (form.filters == Filters::Streamed ? filter_bytes : 0)) / kCacheBytesPerCycle;
+  const i64 patch_bytes =
+      form.slabs() * form.patch_width() * form.patch_height() * std::max<i64>(form.slab_bytes, 64);
+  const double loads =
+      real(patch_bytes + (form.filters == Filters::Streamed ? filter_bytes : 0)) / kCacheBytesPerCycle;
   const double waits = kLoadLatency * real(form.slabs()) / real(form.patch_stages - 1);
   const double epilogue = real(form.pixels) * (form.computed ? 12 : 8) + 300;
   // The card is limited by power, so work that hides under the products still costs some time.
-  const double strip = std::max({products, loads, waits, (products + epilogue) / 2}) + 0.1 * (loads + waits) + kStripOverhead;
+  const double strip =
+      std::max({products, loads, waits, (products + epilogue) / 2}) + 0.1 * (loads + waits) + kStripOverhead;
 
   const double rounds = real(ceil_div(problem.typical_value(form.tiles()), form.blocks(problem.target)));
-  const double start = (form.filters == Filters::Registers ? 2 * real(filter_bytes) / kCacheBytesPerCycle : 0) + 2 * kLoadLatency;
+  const double start =
+      (form.filters == Filters::Registers ? 2 * real(filter_bytes) / kCacheBytesPerCycle : 0) +
+      2 * kLoadLatency;
   constexpr double kBurstGain = 1.15;  // over the sustained rate of a plain product
-  const double cycles_per_second = kBurstGain * problem.target.narrow_flops / (2 * kMultiplyAddsPerCycle * problem.target.sm_count);
+  const double cycles_per_second =
+      kBurstGain * problem.target.narrow_flops / (2 * kMultiplyAddsPerCycle * problem.target.sm_count);
   const double working = (rounds * strip + epilogue + start) / cycles_per_second;
   const double moving = problem.estimate(0.9);
   return std::max(working, moving) + 0.1 * std::min(working, moving);
@@ -220,13 +227,13 @@ Proposal propose(const Form& form, const Programs& programs, const Problem& prob
   return {.name = fmt::format("strip-{}-n{}-slab{}-rows{}", kFilterNames.at(static_cast<int>(form.filters)),
                               form.pixels, form.slab_bytes, form.rows_packed),
           .estimated_seconds = estimate_seconds(form, problem),
-          .guard = programs.early.guard * programs.late.guard * input_guard,
+          .guard = form.conv.coordinates_fit() * programs.early.guard * programs.late.guard * input_guard,
           .packed = {[form](const Region& loaded) { return pack_filters(form, loaded); }},
           .calls = {std::move(call)}};
 }
 
-/// The model cannot tell close forms apart, so it offers the tuner ones that differ: for each way of packing rows,
-/// the best with a short strip and with a tall one, and the best with filters in registers.
+/// The model cannot tell close forms apart, so it offers the tuner ones that differ: for each way of packing
+/// rows, the best with a short strip and with a tall one, and the best with filters in registers.
 std::vector<Form> best_forms(const TiledConv& conv, bool computed, const Problem& problem) {
   std::map<std::pair<i64, int>, std::pair<double, Form>> best_of_kind;
   for (i64 rows_packed = 1; rows_packed <= (conv.row_dilation == 1 ? 8 : 1); rows_packed *= 2) {

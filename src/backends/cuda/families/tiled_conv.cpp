@@ -41,6 +41,12 @@ Dim TiledConv::tile_count(i64 tile_height, i64 tile_width) const {
   return y.dim(0) * ceil_div(y.dim(2), tile_height) * ceil_div(y.dim(3), tile_width);
 }
 
+Dim TiledConv::coordinates_fit() const {
+  const Value x = node->inputs[0];
+  const Dim most_tiles = tile_count(4, 8) * ceil_div(outputs, 8);
+  return is_less(most_tiles, kMaxNarrowIndex / 2) * is_less(max(x.dim(2), x.dim(3)), kMaxNarrowIndex);
+}
+
 Argument TiledConv::tiles(i64 tile_height, i64 tile_width, i64 channel_blocks) const {
   const Value x = node->inputs[0];
   const Value y = node->result();
@@ -83,9 +89,11 @@ std::optional<Strided> aligned_pixels(const Region& region) {
 
 ProgramCode print_channel_vectors(const Program& program, const Region& region, i64 width) {
   constexpr i64 kLargestChannelCount = 512;  // channels are template arguments anyway
-  return print_program(
-      program, region,
-      {.axis = 1, .width = static_cast<int>(width), .largest_literal = kLargestChannelCount});
+  CodeOptions options{.axis = 1, .width = static_cast<int>(width), .largest_literal = kLargestChannelCount};
+  ProgramCode code = print_program(program, region, options);
+  // An 8K picture of 64 channels is past 32-bit indices, and wider ones cost little beside the products.
+  options.wide = code.guard != 1;
+  return options.wide ? print_program(program, region, options) : code;
 }
 
 bool FilterReader::can_read(const Region& region) {

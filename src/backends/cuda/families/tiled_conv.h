@@ -30,6 +30,8 @@ struct TiledConv {
   i64 pixel_bytes() const { return inputs * element_bytes(); }
 
   Dim tile_count(i64 tile_height, i64 tile_width) const;
+  /// Whether coordinates and the number of tiles, however small, fit 32 bits.
+  Dim coordinates_fit() const;
   /// A device::ConvTiles.
   Argument tiles(i64 tile_height, i64 tile_width, i64 channel_blocks) const;
   /// The settings that kernels/conv_tiles.cuh reads, but for those of the tile and the patch.

@@ -25,8 +25,8 @@ struct ArrayPatches {
   using Element = typename C::Element;
   struct Args {
     const Element* pixels;
-    i64 image_stride;
-    int row_stride, pixel_stride;
+    i64 image_stride, row_stride;
+    int pixel_stride;
   };
   static constexpr int kPixels = C::kPatchWidth * C::kPatchHeight;
   static constexpr int kPixelBytes = C::kInputChannels * sizeof(Element);
@@ -52,7 +52,7 @@ struct ArrayPatches {
       const int y = tile.y - tiles.top + pixel_of(round) / C::kPatchWidth;
       const int x = tile.x - tiles.left + pixel_of(round) % C::kPatchWidth;
       const bool inside = u32(y) < u32(tiles.input_height) && u32(x) < u32(tiles.input_width) && bytes > 0;
-      const Element* from = inside ? image + (y * args.row_stride + x * args.pixel_stride) : args.pixels;
+      const Element* from = inside ? image + (y * args.row_stride + i64{x} * args.pixel_stride) : args.pixels;
       if (has_piece(round))
         copies[round].start(patch_place<C>(stage, pixel_of(round), half), from, inside ? bytes : 0);
     }
