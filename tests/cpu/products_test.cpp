@@ -115,6 +115,28 @@ TEST(CpuProducts, FiltersOverImages) {
   }
 }
 
+TEST(CpuProducts, PointwiseThenDepthwise) {
+  const std::pair<std::string_view, std::string> rows[] = {
+      {"max(%y, 0)", "conv separable"},
+      {"min(max(add(%y, %wb), 0), 0.5)", "conv separable"},
+      {"mul(add(%y, %wb), sigmoid(add(%y, %wb)))", "conv separable"},
+      {"mul(%y, sigmoid(add(%y, %wb)))", "conv depthwise"},
+      {"max(%y, %wb)", "conv depthwise"},
+      {"max(%y, 0) output %y", "conv depthwise"},
+  };
+  for (const auto& [between, kernel] : rows) {
+    const std::string text = fmt::format(
+        "input %x: f32[n, 5, h, w] input %wp: f32[21, 5, 1, 1] input %wb: f32[1, 21, 1, 1] input %wd: "
+        "f32[21, 1, 3, 3]"
+        " %y = conv(%x, %wp, groups=1, dtype=f32, strides=[1, 1], dilations=[1, 1], before=[0, 0], after=[0, "
+        "0]) %z = {}"
+        " output tanh(conv(%z, %wd, groups=21, dtype=f32, strides=[1, 2], dilations=[2, 1], before=[3, 1], "
+        "after=[1, 1]))",
+        between);
+    expect_agreement({{text, kernel, kImages}});
+  }
+}
+
 TEST(CpuProducts, OnOnednnWhereTheProcessorHasTheInstructions) {
   const auto with = [target = open_cpu()->info().target](std::string_view feature, std::string otherwise) {
     return target.find(feature) != std::string::npos ? "onednn" : std::move(otherwise);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/tactics/onednn.h"
+#include "backends/cpu/tactics/separable.h"
 #include "backends/cpu/threads.h"
 #include "backends/cpu/widen.h"
 #include "base/dispatch.h"
@@ -84,7 +85,8 @@ Graph prepare(const Graph& graph, bool emulate_narrow) {
   Graph result = passes::rewrite_once(graph, {mark_for_onednn, multiply_bytes_as_floats, select_top_k});
   result = passes::expand(result, [](const Node& node) { return !tactic_for(node); });
   if (!emulate_narrow) result = widen_halves(result);
-  return passes::fold_weights(passes::rewrite_once(result, {widen_narrow_operands}));
+  result = passes::fold_weights(passes::rewrite_once(result, {widen_narrow_operands}));
+  return passes::rewrite_once(result, {fuse_separable_conv});
 }
 
 }  // namespace kiln::cpu

@@ -1,17 +1,12 @@
 #include "backends/cpu/tactics/conv.h"
 
-#include "backends/cpu/tactics/sliding.h"
+#include "backends/cpu/tactics/depthwise.h"
 
 namespace kiln::cpu {
 namespace {
 
 /// The direct kernel reads so few channels as well from planes, which saves converting a picture.
 constexpr i64 kMostPlanarChannels = 4;
-
-bool is_depthwise(const Node& node) {
-  const i64 groups = node.attrs.integer("groups");
-  return groups > 1 && node.inputs[1].dim(0) == groups && node.inputs[1].dim(1) == 1;
-}
 
 OperandNeed need(const Node& node, int operand) {
   const Value value = node.inputs[operand];

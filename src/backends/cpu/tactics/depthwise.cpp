@@ -1,11 +1,9 @@
-// Filters that keep channels apart: depthwise convolution and pooling.
+// Depthwise convolution and pooling.
+#include "backends/cpu/tactics/depthwise.h"
 
 #include "backends/cpu/simd/copy.h"
-#include "backends/cpu/simd/taps.h"
 #include "backends/cpu/tactics/conv.h"
-#include "backends/cpu/tactics/epilogue.h"
 #include "backends/cpu/tactics/panels.h"
-#include "backends/cpu/tactics/sliding.h"
 
 namespace kiln::cpu {
 namespace {
@@ -16,48 +14,13 @@ constexpr i64 kTileElements = 4096;
 /// The inner loop takes this many pixels at once.
 constexpr i64 kPixelsTogether = 8;
 
-/// `weights` has a row of channels for each tap, `weights_pitch` apart.
-void slide(const Sliding& sliding, TapCombiner combiner, const f32* weights, i64 weights_pitch,
-           const BoundEpilogue& epilogue, const Call& call) {
-  const SlidingAxis& last = sliding.axes.back();
-  const i64 channels = sliding.channels;
-  if (channels == 0) return;
-  const i64 outer_taps = sliding.outer_taps();
-  const i64 tile_pixels = round_up(ceil_div(kTileElements, channels), kPixelsTogether);
-
-  const double cycles =
-      product_cycles(2 * static_cast<double>(sliding.pixels() * channels * outer_taps * last.taps));
-
-  parallel_for(sliding.pixels(), cycles + epilogue.cycles(), [&](Range share) {
+void slide_over_input(const Sliding& sliding, const ChannelFilter& filter, const BoundEpilogue& epilogue,
+                      const Call& call) {
+  if (sliding.channels == 0) return;
+  parallel_for(sliding.pixels(), sliding_cycles(sliding) + epilogue.cycles(), [&](Range pixels) {
     TileWriter writer(epilogue, call);
-    const Scratch tile(std::min(tile_pixels, last.positions) * channels * sizeof(f32));
-    const Scratch line_memory(outer_taps * sizeof(simd::TapLine));
-    auto* const lines = reinterpret_cast<simd::TapLine*>(line_memory.data());
-    sliding.for_each_line(share, [&](i64 line, Range positions) {
-      simd::TapLine* lines_end = lines;
-      for (i64 outer = 0; outer < outer_taps; ++outer) {
-        if (const auto source = sliding.source_line(line, outer)) {
-          *lines_end++ = {sliding.input.floats(call) + *source, weights + outer * last.taps * weights_pitch};
-        }
-      }
-      for_each_piece(positions, tile_pixels, [&](Range piece) {
-        const Range pixels = piece + line * last.positions;
-        const simd::Output output = writer.output(pixels, {0, channels}, tile.floats());
-        simd::combine_taps({.combiner = combiner,
-                            .lines = {lines, lines_end},
-                            .taps = last.taps,
-                            .stride = last.stride,
-                            .dilation = last.dilation,
-                            .first = last.source(piece.begin, 0),
-                            .size = last.size,
-                            .input_pitch = last.input_stride,
-                            .weights_pitch = weights_pitch,
-                            .pixels = piece.size(),
-                            .channels = channels},
-                           output);
-        writer.finish(pixels, {0, channels}, output);
-      });
-    });
+    slide(sliding, filter, pixels, writer,
+          [input = sliding.input.floats(call)](i64 offset) { return input + offset; });
   });
 }
 
@@ -69,34 +32,26 @@ class DepthwiseKernel : public HostKernel {
         filter_(array_of(region, 1)),
         epilogue_(region.epilogue, pixels_by_channels(region), typical) {
     if (const f32* weights = weights_of(region, 1)) {
-      packed_ = Tensor(DType::F32, {product(filter_shape_).value()});
-      const Extents strides = evaluate(filter_.strides);
-      pack(packed_.elements<f32>().data(), weights, tap_offsets(evaluate(filter_shape_), strides),
-           strides[0]);
+      packed_ = allocate_floats(product(filter_shape_).value());
+      pack_channel_filter(packed_.elements<f32>().data(), weights, evaluate(filter_shape_),
+                          evaluate(filter_.strides));
     }
   }
 
   Task bind(const Bindings& sizes) const override {
-    const Array filter(filter_, sizes);
-    return [this, sliding = shape_.bind(sizes), filter,
-            taps = tap_offsets(evaluate(filter_shape_, sizes), filter.strides),
+    return [this, sliding = shape_.bind(sizes), filter = Array(filter_, sizes),
+            shape = evaluate(filter_shape_, sizes),
             epilogue = BoundEpilogue(epilogue_, sizes)](const Call& call) {
-      const f32* weights = packed_.elements<f32>().data();
-      const Scratch packed_here(weights ? 0 : taps.size() * sliding.channels * sizeof(f32));
-      if (!weights) pack(packed_here.floats(), filter.floats(call), taps, filter.strides[0]);
-      slide(sliding, TapCombiner::WeightedSum, weights ? weights : packed_here.floats(), sliding.channels,
-            epilogue, call);
+      const f32* packed = packed_.elements<f32>().data();
+      const Scratch packed_here(packed ? 0 : sliding.taps() * sliding.channels * sizeof(f32));
+      if (!packed) pack_channel_filter(packed_here.floats(), filter.floats(call), shape, filter.strides);
+      slide_over_input(sliding,
+                       {TapCombiner::WeightedSum, packed ? packed : packed_here.floats(), sliding.channels},
+                       epilogue, call);
     };
   }
 
  private:
-  void pack(f32* to, const f32* filter, const Extents& taps, i64 channel_stride) const {
-    const i64 channels = filter_shape_[0].value();
-    for (i64 tap = 0; tap < taps.size(); ++tap) {
-      simd::copy(to + tap * channels, {0, 1}, filter + taps[tap], {0, channel_stride}, 1, channels);
-    }
-  }
-
   SlidingShape shape_;
   Shape filter_shape_;
   Strided filter_;
@@ -113,10 +68,9 @@ class PoolKernel : public HostKernel {
 
   Task bind(const Bindings& sizes) const override {
     const Sliding sliding = shape_.bind(sizes);
-    const std::vector<f32> weights(sliding.channels,
-                                   1 / static_cast<f32>(sliding.outer_taps() * sliding.axes.back().taps));
+    const std::vector<f32> weights(sliding.channels, 1 / static_cast<f32>(sliding.taps()));
     return [this, sliding, weights, epilogue = BoundEpilogue(epilogue_, sizes)](const Call& call) {
-      slide(sliding, combiner_, weights.data(), 0, epilogue, call);
+      slide_over_input(sliding, {combiner_, weights.data(), 0}, epilogue, call);
     };
   }
 
@@ -135,6 +89,59 @@ bool takes_pool(const Node& node) {
 }
 
 }  // namespace
+
+void pack_channel_filter(f32* to, const f32* filter, const Extents& shape, const Extents& strides) {
+  for (const i64 tap : tap_offsets(shape, strides)) {
+    simd::copy(to, {0, 1}, filter + tap, {0, strides[0]}, 1, shape[0]);
+    to += shape[0];
+  }
+}
+
+double sliding_cycles(const Sliding& sliding) {
+  return product_cycles(2 * static_cast<double>(sliding.pixels() * sliding.channels * sliding.taps()));
+}
+
+void slide(const Sliding& sliding, const ChannelFilter& filter, Range pixels, TileWriter& writer,
+           const std::function<const f32*(i64 offset)>& line_at) {
+  const SlidingAxis& last = sliding.axes.back();
+  const Range channels{0, sliding.channels};
+  const i64 outer_taps = sliding.taps() / last.taps;
+  const i64 tile_pixels = round_up(ceil_div(kTileElements, channels.size()), kPixelsTogether);
+  const Scratch tile(std::min(tile_pixels, last.positions) * channels.size() * sizeof(f32));
+  const Scratch line_memory(outer_taps * sizeof(simd::TapLine));
+  auto* const lines = reinterpret_cast<simd::TapLine*>(line_memory.data());
+
+  sliding.for_each_line(pixels, [&](i64 line, Range positions) {
+    simd::TapLine* lines_end = lines;
+    for (i64 outer = 0; outer < outer_taps; ++outer) {
+      if (const std::optional<i64> source = sliding.source_line(line, outer)) {
+        *lines_end++ = {line_at(*source), filter.weights + outer * last.taps * filter.weights_pitch};
+      }
+    }
+    for_each_piece(positions, tile_pixels, [&](Range piece) {
+      const Range rows = piece + line * last.positions;
+      const simd::Output output = writer.output(rows, channels, tile.floats());
+      simd::combine_taps({.combiner = filter.combiner,
+                          .lines = {lines, lines_end},
+                          .taps = last.taps,
+                          .stride = last.stride,
+                          .dilation = last.dilation,
+                          .first = last.source(piece.begin, 0),
+                          .size = last.size,
+                          .input_pitch = last.input_stride,
+                          .weights_pitch = filter.weights_pitch,
+                          .pixels = piece.size(),
+                          .channels = channels.size()},
+                         output);
+      writer.finish(rows, channels, output);
+    });
+  });
+}
+
+bool is_depthwise(const Node& conv) {
+  const i64 groups = conv.attrs.integer("groups");
+  return groups > 1 && conv.inputs[1].dim(0) == groups && conv.inputs[1].dim(1) == 1;
+}
 
 Choice depthwise_conv() { return choice_of<DepthwiseKernel>("conv depthwise"); }
 

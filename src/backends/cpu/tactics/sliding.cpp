@@ -13,9 +13,9 @@ i64 Sliding::pixels() const {
   return count;
 }
 
-i64 Sliding::outer_taps() const {
+i64 Sliding::taps() const {
   i64 count = 1;
-  for (const SlidingAxis& axis : std::span(axes).first(axes.size() - 1)) count *= axis.taps;
+  for (const SlidingAxis& axis : axes) count *= axis.taps;
   return count;
 }
 

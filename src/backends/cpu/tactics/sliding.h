@@ -27,10 +27,10 @@ struct Sliding {
   std::vector<SlidingAxis> axes;
 
   i64 pixels() const;
-  /// The taps of all axes but the last.
-  i64 outer_taps() const;
+  i64 taps() const;
 
-  /// The offset of the input line that an outer tap reads for a line of results, unless that is padding.
+  /// An outer tap counts through the taps of all axes but the last. Gives the offset of the input line that
+  /// it reads for a line of results, unless that is padding.
   std::optional<i64> source_line(i64 line, i64 outer_tap) const;
 
   /// Calls visit(line, positions) for the part of each line that is among `pixels`.

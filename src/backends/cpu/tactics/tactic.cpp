@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/tactics/onednn.h"
+#include "backends/cpu/tactics/separable.h"
 #include "base/dispatch.h"
 #include "ir/layer_ops.h"
 
@@ -11,12 +12,19 @@ namespace kiln::cpu {
 const Tactic* tactic_for(const Node& node) {
   if (node.attrs.has(kOnOnednn)) return &kOnednnTactic;
   static constexpr std::pair<const OpDef*, const Tactic*> kTactics[] = {
-      {&ops::kReduce, &kReduceTactic},   {&ops::kScan, &kScanTactic},
-      {&ops::kArgsort, &kArgsortTactic}, {&ops::kScatter, &kScatterTactic},
-      {&ops::kSoftmax, &kSoftmaxTactic}, {&ops::kNormalize, &kNormalizeTactic},
-      {&ops::kMatmul, &kMatmulTactic},   {&ops::kConv, &kConvTactic},
-      {&ops::kPool, &kPoolTactic},       {&ops::kAttention, &kAttentionTactic},
-      {&ops::kNms, &kNmsTactic},         {&kPartialArgsort, &kArgsortTactic},
+      {&ops::kReduce, &kReduceTactic},
+      {&ops::kScan, &kScanTactic},
+      {&ops::kArgsort, &kArgsortTactic},
+      {&ops::kScatter, &kScatterTactic},
+      {&ops::kSoftmax, &kSoftmaxTactic},
+      {&ops::kNormalize, &kNormalizeTactic},
+      {&ops::kMatmul, &kMatmulTactic},
+      {&ops::kConv, &kConvTactic},
+      {&ops::kPool, &kPoolTactic},
+      {&ops::kAttention, &kAttentionTactic},
+      {&ops::kNms, &kNmsTactic},
+      {&kPartialArgsort, &kArgsortTactic},
+      {&kSeparableConv, &kSeparableConvTactic},
       {&kWiden, &kWidenTactic},
   };
   for (const auto& [op, tactic] : kTactics) {
