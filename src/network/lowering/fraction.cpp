@@ -21,6 +21,14 @@ Fraction reduced(const Dim& numerator, const Dim& denominator) {
   return {numerator, denominator};
 }
 
+/// Whether an f32 holds this multiple of sizes exactly, for sizes of up to a quarter of a million.
+bool fits_f32(const Dim& dim) {
+  return std::ranges::all_of(dim.terms(), [](const Term& term) {
+    const auto factor = static_cast<u64>(std::abs(term.coefficient));
+    return factor >> std::countr_zero(factor) < 64;
+  });
+}
+
 Dim floor_of(const Fraction& x) { return x.numerator / x.denominator; }
 Dim ceiling_of(const Fraction& x) { return ceil_div(x.numerator, x.denominator); }
 
@@ -84,7 +92,9 @@ std::optional<Fraction> apply_binary(ScalarOp op, const Fraction& a, const Fract
   }
   if (!exact) return std::nullopt;
   switch (op) {
-    case ScalarOp::Mul: return reduced(a.numerator * b.numerator, common);
+    case ScalarOp::Mul:
+      if (dtype == DType::F32 && !fits_f32(a.numerator * b.numerator)) return std::nullopt;
+      return reduced(a.numerator * b.numerator, common);
     case ScalarOp::Div:
     case ScalarOp::Rem: {
       const std::optional<Fraction> ratio = quotient(a, b, sizes);
