@@ -42,9 +42,17 @@ ANSWERED = [
 ]
 
 
-def run_all(name, device):
+def make_sizes_dynamic(model):
+    for port in model.graph.input:
+        for dim in port.type.tensor_type.shape.dim:
+            dim.dim_param = "?"
+
+
+def run_all(name, device, dynamic=False):
     folder = NODE_TESTS / f"test_{name}"
     model = onnx.load(folder / "model.onnx")
+    if dynamic:
+        make_sizes_dynamic(model)
     prepared = kiln.backend.prepare(model, device.upper(), level=0)
     return [(list(prepared.run(inputs)), wanted) for inputs, wanted in data_sets(folder, model)]
 
@@ -57,6 +65,12 @@ def test_enough_are_answered():
 def test_answer(name, device):
     for got, wanted in run_all(name, device):
         assert_same(got, wanted, rtol=1e-3, atol=1e-7)  # the tolerances of ONNX's runner
+
+
+@pytest.mark.parametrize("name", ANSWERED)
+def test_answer_with_dynamic_sizes(name):
+    for got, wanted in run_all(name, "cpu", dynamic=True):
+        assert_same(got, wanted, rtol=1e-3, atol=1e-7)
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if refusal_of(name)])

@@ -13,11 +13,18 @@ Value repeat_heads(Builder& b, Value x, const Dim& heads) {
   return b.reshape(b.broadcast_to(b.unsqueeze(x, 2), shared), {x.dim(0), heads, x.dim(2), x.dim(3)});
 }
 
-/// A mask may be shorter than the keys, and then hides the rest.
-void apply_mask(Builder& b, Attention& attention, Value mask) {
+/// The layer's `scale`, or else one over the root of the head size.
+double scale_of(const Call& c, Value q) {
+  const double given = c.real("scale", 0);
+  return given != 0 ? given : 1 / std::sqrt(c.frame().static_size(q.dim(3), "the size of a head"));
+}
+
+/// A mask may be shorter than the keys, and then hides the rest. Dynamic lengths are taken to be equal unless
+/// the keys are a padded cache, since padding by an unknown amount would slow every other model down.
+void apply_mask(Builder& b, Attention& attention, Value mask, bool is_padded_cache) {
   const bool is_flags = mask.dtype() == DType::Bool;
   const Dim keys = attention.k.dim(2);
-  if (mask.dim(-1).is_static() && keys.is_static() && mask.dim(-1) != 1) {
+  if (mask.dim(-1) != 1 && (is_padded_cache || (mask.dim(-1).is_static() && keys.is_static()))) {
     mask = b.pad_axis(mask, -1, 0, keys - mask.dim(-1), b.scalar(is_flags ? 0 : -kInfinity, mask.dtype()));
   }
   if (is_flags) return attention.mask(b, mask);
@@ -31,15 +38,14 @@ Results attend(Builder& b, const Call& c) {
   };
   Attention attention{heads_of(0, "q_num_heads"), heads_of(1, "kv_num_heads"), heads_of(2, "kv_num_heads")};
   attention.prepend(b, c.optional(4), c.optional(5));
-  if (c.has(3)) apply_mask(b, attention, c[3]);
+  if (c.has(3)) apply_mask(b, attention, c[3], c.has(6));
   if (c.flag("is_causal")) attention.mask(b, attention.is_causal(b, c.has(4) ? c[4].dim(2) : 0));
   if (c.has(6)) attention.mask(b, attention.is_within(b, c[6]));
 
   const auto unpacked = [&](Value y) { return packed ? merge_heads(b, y) : y; };
-  const double cap = c.real("softcap", 0);
-  if (cap == 0 && !c.wants(3))
-    return {unpacked(attention.emit(b, attention.scale(c))), attention.k, attention.v};
-  const std::vector<Value> steps = attention.emit_steps(b, attention.scale(c), cap);
+  if (c.real("softcap", 0) == 0 && !c.wants(3))
+    return {unpacked(attention.emit(b, c)), attention.k, attention.v};
+  const std::vector<Value> steps = attention.emit_steps(b, c);
   const i64 shown = c.integer("qk_matmul_output_mode", 0);
   require(shown >= 0 && shown <= 3, "qk_matmul_output_mode is {}", shown);
   return {unpacked(steps.back()), attention.k, attention.v, b.cast(steps[shown], c[0].dtype())};
@@ -68,7 +74,7 @@ Results linear_attention(Builder& outer, const Call& c) {
   };
   std::vector<Value> inputs{heads_of(0, c.integer("q_num_heads")), heads_of(1, heads), heads_of(2, heads)};
   if (gated) inputs.push_back(heads_of(4, heads));
-  if (delta) inputs.push_back(heads_of(5, c[5].dim(-1) == 1 ? 1 : heads));
+  if (delta) inputs.push_back(heads_of(5, c.frame().static_size(c[5].dim(-1), "the number of update rates")));
   const Value q = inputs[0];
   const Shape shape{q.dim(0), heads, q.dim(3), inputs[2].dim(3)};
   const Value initial =
@@ -86,7 +92,7 @@ Results linear_attention(Builder& outer, const Call& c) {
     return std::vector{state, b.squeeze(b.sum(b.mul(repeat_heads(b, state, q.dim(1)), now(0, 3)), {2}), 2)};
   };
   const std::vector<Value> results = counted_loop(outer, q.dim(2), {initial}, inputs, step);
-  const Value y = outer.mul(merge_heads(outer, move_axis(outer, results[1], 0, 2)), Attention{q}.scale(c));
+  const Value y = outer.mul(merge_heads(outer, move_axis(outer, results[1], 0, 2)), scale_of(c, q));
   return {outer.cast(y, c[0].dtype()), outer.cast(results[0], c[c.has(3) ? 3 : 0].dtype())};
 }
 
@@ -95,7 +101,7 @@ const Family kAttention(
     {
         {"Attention", attend, 7,
          "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision",
-         "A mask shorter than the keys needs both lengths static."},
+         "A mask shorter than the keys needs `nonpad_kv_seqlen` or static lengths."},
         {"LinearAttention", linear_attention, 6, "chunk_size kv_num_heads q_num_heads scale update_rule",
          "Runs token by token."},
         {"RotaryEmbedding", rotary_embedding, 4, "interleaved num_heads rotary_embedding_dim"},
@@ -133,21 +139,22 @@ Value Attention::is_within(Builder& b, Value lengths) const {
   return b.less(b.iota({k.dim(2)}, 0), along_axis(b, b.cast(lengths, DType::I64), 0, 4));
 }
 
-double Attention::scale(const Call& call) const {
-  const double given = call.real("scale", 0);
-  return given != 0 ? given : 1 / std::sqrt(call.frame().static_size(q.dim(3), "the size of a head"));
-}
-
-Value Attention::emit(Builder& b, double scale) const {
-  std::vector<Value> operands{q, b.assume_shape(k, {q.dim(0), k.dim(1), k.dim(2), q.dim(3)}),
+Value Attention::emit(Builder& b, const Call& call) const {
+  Shape queries = q.shape();
+  if (!proves_multiple(q.dim(1), k.dim(1))) {
+    queries[1] = round_up(q.dim(1), call.frame().static_size(k.dim(1), "the number of key heads"));
+  }
+  std::vector<Value> operands{b.assume_shape(q, queries),
+                              b.assume_shape(k, {q.dim(0), k.dim(1), k.dim(2), q.dim(3)}),
                               b.assume_shape(b.cast(v, q.dtype()), {q.dim(0), k.dim(1), k.dim(2), v.dim(3)})};
-  if (bias) operands.push_back(b.broadcast_to(bias, {q.dim(0), q.dim(1), q.dim(2), k.dim(2)}));
-  return b.emit(ops::kAttention, operands, {{"scale", scale}}).result();
+  if (bias) operands.push_back(b.broadcast_to(bias, {q.dim(0), queries[1], q.dim(2), k.dim(2)}));
+  return b.emit(ops::kAttention, operands, {{"scale", scale_of(call, q)}}).result();
 }
 
-std::vector<Value> Attention::emit_steps(Builder& b, double scale, double cap) const {
+std::vector<Value> Attention::emit_steps(Builder& b, const Call& call) const {
+  const double cap = call.real("softcap", 0);
   const Value keys = b.transpose(repeat_heads(b, k, q.dim(1)), {0, 1, 3, 2});
-  const Value scores = b.mul(b.matmul(q, keys, compute_type(q.dtype())), scale);
+  const Value scores = b.mul(b.matmul(q, keys, compute_type(q.dtype())), scale_of(call, q));
   const Value capped = cap > 0 ? b.mul(b.tanh(b.div(scores, cap)), cap) : scores;
   const Value biased = plus_optional(b, capped, bias);
   const Value weights = b.softmax(biased, 3);
@@ -157,8 +164,8 @@ std::vector<Value> Attention::emit_steps(Builder& b, double scale, double cap) c
 
 Value rotate(Builder& b, Value x, Value cosines, Value sines, bool interleaved) {
   const Dim half = cosines.dim(-1);
-  require(cosines.rank() == 3 && proves_less_equal(half * 2, x.dim(3)), "angles {} do not fit heads {}",
-          cosines.shape(), x.shape());
+  require(cosines.rank() == 3, "angles {} do not fit heads {}", cosines.shape(), x.shape());
+  b.check(is_less_equal(half * 2, x.dim(3)), "{} pairs do not fit a head of size {}", {half, x.dim(3)});
   const Value first = b.slice_axis(x, 3, 0, half, interleaved ? 2 : 1);
   const Value second = b.slice_axis(x, 3, interleaved ? 1 : half, half, interleaved ? 2 : 1);
   cosines = b.unsqueeze(cosines, 1);

@@ -24,11 +24,10 @@ struct Attention {
   /// Whether each key comes before its batch entry's length.
   Value is_within(Builder& b, Value lengths) const;
 
-  /// The layer's `scale`, or else one over the root of the head size.
-  double scale(const Call& call) const;
-  Value emit(Builder& b, double scale) const;
-  /// The same step by step: the scaled scores, those capped, those biased, the weights and the result.
-  std::vector<Value> emit_steps(Builder& b, double scale, double cap) const;
+  Value emit(Builder& b, const Call& call) const;
+  /// The same step by step, with the layer's `softcap`: the scaled scores, those capped, those biased, the
+  /// weights and the result.
+  std::vector<Value> emit_steps(Builder& b, const Call& call) const;
 };
 
 /// Rotates pairs among the first 2 * r elements of x[batch, heads, length, size] by angles [batch, length,

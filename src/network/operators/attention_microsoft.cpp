@@ -27,7 +27,7 @@ Value finish(Builder& b, const Call& c, Attention& attention, Value mask, Value 
   if (c.flag("unidirectional"))
     attention.mask(b, attention.is_causal(b, attention.k.dim(2) - attention.q.dim(2)));
   if (bias) attention.add_bias(b, bias);
-  return merge_heads(b, attention.emit(b, attention.scale(c)));
+  return merge_heads(b, attention.emit(b, c));
 }
 
 Results attend_to_projections(Builder& b, const Call& c, Value projected, Value mask, Value past,
@@ -116,9 +116,7 @@ Results grouped_query_attention(Builder& b, const Call& c) {
   const Value age = b.sub(b.unsqueeze(b.unsqueeze(positions, 1), 3), b.iota({attention.k.dim(2)}, 0));
   const i64 window = c.integer("local_window_size", -1);
   attention.mask(b, window > 0 ? b.bit_and(b.less_equal(0, age), b.less(age, window)) : b.less_equal(0, age));
-  const double cap = c.real("softcap", 0);
-  const Value y = cap == 0 ? attention.emit(b, attention.scale(c))
-                           : attention.emit_steps(b, attention.scale(c), cap).back();
+  const Value y = c.real("softcap", 0) == 0 ? attention.emit(b, c) : attention.emit_steps(b, c).back();
   return {merge_heads(b, y), attention.k, attention.v};
 }
 

@@ -10,7 +10,8 @@ Value scaled_op(Builder& b, const OpDef& op, Value x, Value scale, Value zero, A
 
 /// A scale or zero point for the whole of input 0, for each place along an axis, or for each block of one.
 Value lined_up(Builder& b, const Call& c, Value parameter) {
-  if (!parameter || parameter.size() == 1) return parameter ? b.reshape(parameter, {}) : parameter;
+  if (!parameter) return parameter;
+  if (parameter.size() == 1 || c[1].size() == 1) return b.reshape(parameter, {});
   const int axis = c.axis(c[0].rank(), 1);
   const i64 block = c.integer("block_size", 0);
   if (block <= 0) return along_axis(b, parameter, axis, c[0].rank());

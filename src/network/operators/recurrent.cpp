@@ -55,12 +55,13 @@ std::vector<Attrs> settings_of(const Call& c, const std::string& cell, int direc
 /// Everything that does not depend on the state is computed for all steps at once.
 std::vector<Value> run_direction(Builder& b, const Call& c, Value x, int direction, const Attrs& attrs) {
   const auto own = [&](Input input) { return pick(b, c[input], 0, direction); };
-  const Value recurrence = own(kRecurrence);
-  const Dim width = recurrence.dim(0);
-  const Dim hidden = recurrence.dim(1);
+  const Dim hidden = c[kRecurrence].dim(2);
+  const Dim width = hidden * (attrs.text("cell") == "lstm" ? 4 : attrs.text("cell") == "gru" ? 3 : 1);
+  const Value recurrence = b.assume_shape(own(kRecurrence), {width, hidden});
+  const Value weights = b.assume_shape(own(kWeights), {width, c[kWeights].dim(2)});
   const bool linear_first = attrs.flag("linear_before_reset");
 
-  Value projected = b.matmul(x, b.transpose(own(kWeights), {1, 0}));
+  Value projected = b.matmul(x, b.transpose(weights, {1, 0}));
   Value reset_bias = b.full({hidden}, 0, x.dtype());
   if (c.has(kBias)) {
     std::vector<Value> biases = split(b, own(kBias), 0, {width, width});
