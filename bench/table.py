@@ -59,7 +59,7 @@ def row(result: Result) -> str:
             result.peer or "-",
             number(result.ratio, ".2f"),
             number(result.goal_ms, "g"),
-            number(result.error, ".3%"),
+            "-" if result.error is None else f"{100 * result.error:.2g}%",
             number(result.layers, "d"),
             number(result.build_seconds, ".1f") + ("*" if result.shared_cores else ""),
             "ok" if result.passed else result.failure or "WRONG",
