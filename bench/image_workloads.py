@@ -39,7 +39,7 @@ class FlowBlock(nn.Module):
             nn.LeakyReLU(0.2),
         )
         self.body = nn.ModuleList(conv3(width, width) for _ in range(8))
-        self.gains = nn.Parameter(torch.rand(8, 1, width, 1, 1))
+        self.gains = nn.Parameter(torch.rand(8, width, 1, 1))
         self.up = nn.Sequential(nn.ConvTranspose2d(width, 24, 4, 2, 1), nn.PixelShuffle(2))
 
     def forward(self, x: Tensor, flow: Tensor | None) -> tuple[Tensor, Tensor]:

@@ -106,7 +106,8 @@ def to_module(path: Path, example: Tensor) -> nn.Module:
 
     def argument(value: Any) -> Any:
         if isinstance(value, Tensor) and value not in nodes:
-            root.register_buffer(f"constant{len(nodes)}", value)
+            # Only rank 4 can be made channels-last, and PyTorch tries that on rank 5 too.
+            root.register_buffer(f"constant{len(nodes)}", value.squeeze(0) if value.dim() == 5 else value)
             nodes[value] = graph.get_attr(f"constant{len(nodes)}")
         return nodes[value] if isinstance(value, Tensor) else value
 

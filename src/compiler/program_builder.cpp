@@ -174,17 +174,52 @@ class ProgramBuilder {
         source.index.push_back(*known);
         continue;
       }
-      const std::string name = fmt::format("#at{}", lookups_++);
-      source.index.push_back(extent.bounds().high > 1 ? Dim::index(name, extent) : Dim::symbol(name, {0, 1}));
-      add({.kind = Kind::Lookup,
-           .dtype = DType::I64,
-           .args = {index},
-           .expression = extent,
-           .conditions = element.conditions,
-           .symbol = source.index.back()});
+      source.index.push_back(look_up(index, extent, element.conditions));
       require_inside(source.conditions, 0, extent);  // nothing can be read from an empty axis
     }
     return read(data, source);
+  }
+
+  /// A symbol for the position that instruction `index` gives.
+  Dim look_up(int index, const Dim& extent, Shape conditions) {
+    // A Lookup clamps anyway, and where the index is sure to be inside there is nothing to report.
+    const std::optional<int> unclamped = without_clamp(index, extent);
+    if (unclamped || is_table_inside(program_.code[index], extent)) {
+      if (extent.bounds().low > 0) conditions.clear();
+      conditions.push_back(extent.bounds().low > 0 ? -1 : -extent);
+    }
+    const std::vector<int> args{unclamped.value_or(index)};
+    for (const Instruction& known : program_.code) {
+      if (known.kind == Kind::Lookup && known.args == args && known.expression == extent &&
+          known.conditions == conditions) {
+        return known.symbol;
+      }
+    }
+    const std::string name = fmt::format("#at{}", lookups_++);
+    Dim symbol = extent.bounds().high > 1 ? Dim::index(name, extent) : Dim::symbol(name, {0, 1});
+    add({.kind = Kind::Lookup,
+         .dtype = DType::I64,
+         .args = args,
+         .expression = extent,
+         .conditions = conditions,
+         .symbol = symbol});
+    return symbol;
+  }
+
+  /// x, if the instruction gives min(max(x, 0), extent - 1).
+  std::optional<int> without_clamp(int index, const Dim& extent) const {
+    const Instruction& upper = program_.code[index];
+    if (upper.op != ScalarOp::Min || as_dims_[upper.args[1]] != extent - 1) return std::nullopt;
+    const Instruction& lower = program_.code[upper.args[0]];
+    return lower.op == ScalarOp::Max && as_dims_[lower.args[1]] == Dim(0) ? std::optional(lower.args[0])
+                                                                          : std::nullopt;
+  }
+
+  bool is_table_inside(const Instruction& load, const Dim& extent) const {
+    if (load.kind != Kind::Load || placement_.buffers()[load.buffer].role != Buffer::Role::Constant)
+      return false;
+    return std::ranges::all_of(placement_.buffers()[load.buffer].constant.elements<i64>(),
+                               [&](i64 position) { return position >= 0 && position < extent.bounds().low; });
   }
 
   int choose(const Shape& conditions, int yes, int no) {

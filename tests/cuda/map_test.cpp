@@ -94,6 +94,15 @@ const std::vector<Case> kViews{
     {"input %x: f32[9] input %j: u8[9] input %i: u8[n] output gather(%x, cast(gather(%j, cast(%i, "
      "dtype=i64)), dtype=i64))",
      "map", kLengths},
+    // A warp of planes, of few channels and of many, and a concat that is stored channels-last.
+    {"input %x: f16[3, 9] input %at: f32[1, n] output gather(%x, iota(shape=[3, n], axis=0), "
+     "broadcast(min(max(cast(mul(%at, 12), dtype=i64), 0), 8), shape=[3, n]))",
+     "pixel map", kLengths},
+    {"input %x: f32[40, 9] input %i: u8[1, n] output gather(%x, iota(shape=[40, n], axis=0), "
+     "broadcast(cast(%i, dtype=i64), shape=[40, n]))",
+     "pixel map", kLengths},
+    {"input %x: f16[3, n] input %y: f16[9, n] output transpose(concat(%x, neg(%y), axis=0), perm=[1, 0])",
+     "pixel map", kLengths},
     {"input %x: f16[1, 1100] input %y: f16[1100, 1] output max(%x, %y)", "map"},
 };
 KILN_CUDA_TABLE(CudaViews, kViews)

@@ -202,8 +202,14 @@ class ProgramPrinter {
       case Kind::Index: return expressions_.integer(plan_.in_lane(i.expression));
       case Kind::Inside: return expressions_.conditions(plan_.in_lane(i.conditions, false));
       case Kind::Anchor: return "widen(anchor[lane])";
-      case Kind::Lookup:
-        return fmt::format("clamp_index<Index>(v{}, {})", i.args[0], expressions_.index(i.expression));
+      case Kind::Lookup: {
+        // A float goes straight to the index type, which is much cheaper than by way of 64 bits.
+        const Instruction& index = program_.code[i.args[0]];
+        const bool from_float =
+            index.op == ScalarOp::Cast && compute_type(program_.code[index.args[0]].dtype) == DType::F32;
+        return fmt::format("clamp_index<Index>(v{}, {})", from_float ? index.args[0] : i.args[0],
+                           expressions_.index(i.expression));
+      }
       case Kind::Load: {
         const std::string wanted = expressions_.conditions(plan_.in_lane(i.conditions, true));
         return fmt::format("widen(load_if<1>({}, {})[0])", wanted,
@@ -222,6 +228,7 @@ class ProgramPrinter {
 
   void print_index_check(int lookup) {
     const Instruction& i = program_.code[lookup];
+    if (i.conditions == Shape{-1}) return;
     const std::string extent = expressions_.index(i.expression);
     const std::string wanted = expressions_.conditions(plan_.in_lane(i.conditions, true));
     line("if (u64(v{}) >= u64({}) && {}) {}.report_bad_index();", i.args[0], extent, wanted,

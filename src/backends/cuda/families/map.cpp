@@ -55,10 +55,101 @@ std::optional<Transposition> find_transposition(const Problem& problem) {
   return Transposition{source.regrouped({batch, rows, columns}), sink.regrouped({batch, rows, columns})};
 }
 
+bool has(const Program& program, Kind kind) {
+  return std::ranges::count(program.code, kind, &Instruction::kind) > 0;
+}
+
+/// The time of a map that reaches that share of the bandwidth, and runs that share of its program for each
+/// element.
+double estimate(const Problem& problem, double bandwidth_share, double instruction_share = 1) {
+  const Program& program = problem.region.epilogue;
+  const double instructions = instruction_share * static_cast<double>(program.code.size());
+  return problem.estimate(bandwidth_share) +
+         problem.region.flops(problem.typical) * instructions / problem.target.f32_flops;
+}
+
+/// Whether each lane of a vector would fetch from a place of its own. Neighbouring threads are then better
+/// off with neighbouring elements.
+bool gathers_along(const Program& program, i64 axis) {
+  const std::vector<bool> varies = program.varies_along(static_cast<int>(axis));
+  for (std::size_t i = 0; i < varies.size(); ++i) {
+    if (varies[i] && program.code[i].kind == Kind::Lookup) return true;
+  }
+  return false;
+}
+
 std::vector<Proposal> flat_map(const Problem& problem) {
   return propose_variants(problem, true, [&](CallBuilder& builder) {
-    builder.proposal = {"map", problem.estimate(0.8)};
+    builder.proposal = {"map", estimate(problem, 0.8)};
     add_map_call(builder, problem, problem.region.epilogue);
+  });
+}
+
+/// A short axis on which the program branches, or along which much of it stays the same, or which only one
+/// side of a copy has innermost.
+struct PixelAxis {
+  i64 axis, channels;
+  double instruction_share;
+};
+
+std::optional<PixelAxis> find_pixel_axis(const Problem& problem) {
+  constexpr i64 kMostChannels = 32;
+  constexpr i64 kSlabChannels = 8;
+  constexpr double kMostInstructions = 3000;
+  const Program& program = problem.region.epilogue;
+  const std::optional<int> load = largest_load(problem, program);
+  if (program.shape.size() < 2) return std::nullopt;
+  const i64 stored_fastest = program.memory_order(problem.typical).back();
+  const i64 read_fastest =
+      load ? Program{program.shape, program.index, {program.code[*load]}}.memory_order(problem.typical).back()
+           : stored_fastest;
+
+  std::optional<PixelAxis> best;
+  for (int axis = 0; axis < program.shape.size(); ++axis) {
+    if (!program.shape[axis].is_static() || program.shape[axis].value() < 2) continue;
+    const i64 extent = program.shape[axis].value();
+    const bool whole = extent <= kMostChannels;
+    if (!whole && (extent % kSlabChannels != 0 || axis == stored_fastest || !has(program, Kind::Lookup)))
+      continue;
+    const std::vector<bool> varies = program.varies_along(axis);
+    double varying = 0;
+    double branches = 0;
+    for (std::size_t i = 0; i < varies.size(); ++i) {
+      varying += varies[i] ? 1 : 0;
+      branches += whole && varies[i] && program.code[i].kind == Kind::Inside ? 1 : 0;
+    }
+    const i64 channels = whole ? extent : kSlabChannels;
+    const auto all = static_cast<double>(varies.size());
+    const double each = varying / std::max(branches, 1.0) + (all - varying) / static_cast<double>(channels);
+    const bool turns = read_fastest != stored_fastest && (axis == read_fastest || axis == stored_fastest);
+    const bool helps = turns || branches > 1 || (has(program, Kind::Lookup) && !gathers_along(program, axis));
+    if (helps && each * static_cast<double>(channels) <= kMostInstructions &&
+        (!best || each / all < best->instruction_share)) {
+      best = {axis, channels, each / all};
+    }
+  }
+  return best;
+}
+
+std::vector<Proposal> pixel_map(const Problem& problem) {
+  const std::optional<PixelAxis> found = find_pixel_axis(problem);
+  if (!found) return {};
+  const Program& epilogue = problem.region.epilogue;
+  Extents others = epilogue.memory_order(problem.typical);
+  std::erase(others, found->axis);
+  const Program flat = epilogue.regrouped({others, {found->axis}});
+  const Program program =
+      flat.reindexed({flat.shape[1] / found->channels, flat.shape[0], found->channels},
+                     [&](const Shape& i) { return Shape{i[1], i[0] * found->channels + i[2]}; });
+  return propose_variants(problem, false, [&](CallBuilder& builder) {
+    builder.proposal = {"pixel map", estimate(problem, 0.7, found->instruction_share)};
+    const int width = power_of_two_for(found->channels, 1, full_width(program, 2));
+    KernelCall& call =
+        builder.add_call("map.cuh", "pixel_map", {{"kThreads", kThreads}, {"kChannels", found->channels}},
+                         {builder.print(program, 2, width)});
+    call.arguments.push_back(builder.index(program.shape[1]));
+    call.grid = {ceil_div(program.shape[1], kThreads), program.shape[0], 1};
+    call.threads = kThreads;
   });
 }
 
@@ -77,7 +168,7 @@ std::vector<Proposal> transposing_map(const Problem& problem) {
 
   return propose_variants(problem, false, [&](CallBuilder& builder) {
     const bool thin = std::min(typical[1], typical[2]) < 8;
-    builder.proposal = {"transposing map", problem.estimate(thin ? 0.7 : 0.85)};
+    builder.proposal = {"transposing map", estimate(problem, thin ? 0.65 : 0.85)};
     const int read_width = builder.useful_width(source, 1, std::min(rows, full_width(source, 1)));
     const int write_width = builder.useful_width(sink, 2, std::min(columns, full_width(sink, 2)));
     KernelCall& call = builder.add_call(
@@ -92,13 +183,15 @@ std::vector<Proposal> transposing_map(const Problem& problem) {
   });
 }
 
-const FamilyRegistration kMaps({.tactics = {flat_map, transposing_map}});
+const FamilyRegistration kMaps({.tactics = {flat_map, pixel_map, transposing_map}});
 
 }  // namespace
 
 void add_map_call(CallBuilder& builder, const Problem& problem, const Program& program) {
-  const Program flat = program.regrouped({program.memory_order(problem.typical)});
-  const int width = builder.useful_width(flat, 0, full_width(flat, 0));
+  const Extents order = program.memory_order(problem.typical);
+  const Program flat = program.regrouped({order});
+  const int widest = !order.empty() && gathers_along(program, order.back()) ? 2 : kBufferAlignment;
+  const int width = builder.useful_width(flat, 0, std::min(widest, full_width(flat, 0)));
   const ProgramCode code = builder.print(flat, 0, width);
   // More vectors to a thread only while every SM stays full.
   const i64 resident_threads = i64{problem.target.sm_count} * problem.target.threads_per_sm;

@@ -25,6 +25,25 @@ __global__ void __launch_bounds__(S::kThreads)
   }
 }
 
+/// Runs a program over [slab, pixel, channel] in which a thread takes all S::kChannels channels of one pixel.
+/// They are constants, so the compiler drops the parts of a concat that a channel is not in, and computes
+/// once what channels share, such as where a warp samples.
+template <class S, class P>
+__global__ void __launch_bounds__(S::kThreads)
+    pixel_map(const typename P::Args args, const typename P::Index pixels) {
+  using Index = typename P::Index;
+  constexpr int kVectors = ceil_div(S::kChannels, P::kWidth);
+  const Index pixel = Index(blockIdx.x) * S::kThreads + int(threadIdx.x);
+  take_turn();
+  if (pixel >= pixels) return;
+
+  typename P::Loaded loaded[kVectors];
+  KILN_UNROLL
+  for (int v = 0; v < kVectors; ++v) loaded[v] = P::fetch(args, blockIdx.y, pixel, v * P::kWidth);
+  KILN_UNROLL
+  for (int v = 0; v < kVectors; ++v) P::finish(args, loaded[v], blockIdx.y, pixel, v * P::kWidth);
+}
+
 template <class Index>
 struct TransposeSizes {
   Index rows, columns;

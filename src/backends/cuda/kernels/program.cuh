@@ -79,6 +79,13 @@ KILN_INLINE Index clamp_index(i64 index, Index extent) {
   return Index(greatest<i64>(least<i64>(index, extent - 1), 0));
 }
 
+template <class Index>
+KILN_INLINE Index clamp_index(float index, Index extent) {
+  // Both saturate, and give 0 for NaN.
+  const Index whole = kSame<Index, i32> ? Index(__float2int_rz(index)) : Index(convert<i64>(index));
+  return greatest<Index>(least<Index>(whole, extent - 1), 0);
+}
+
 // math::min and math::max, in one instruction where there is one.
 
 template <class T>
