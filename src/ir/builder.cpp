@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cctype>
 #include <numeric>
+#include <unordered_set>
 #include <utility>
 
 #include "base/hash.h"
@@ -110,8 +111,10 @@ Dim Builder::new_symbol(std::string_view hint, Bounds bounds) {
 }
 
 void Builder::reserve_symbols(const Graph& graph) {
+  std::unordered_set<Dim> seen;
   for (const auto& node : graph.nodes()) {
     for_each_dim(*node, [&](const Dim& dim) {
+      if (dim.is_static() || !seen.insert(dim).second) return;
       for (const Dim& symbol : dim.symbols()) symbol_names().emplace(symbol.as_symbol()->name, 0);
     });
   }

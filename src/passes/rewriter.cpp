@@ -15,13 +15,12 @@ constexpr int kMostStepsPerNode = 16;
 /// Keeps a long chain that collapses into one node from taking quadratic time.
 constexpr std::size_t kMostOrigins = 64;
 
-std::vector<std::vector<int>> count_readers(const Graph& graph) {
-  std::vector<std::vector<int>> readers;
+ValueTable<int> count_readers(const Graph& graph) {
+  ValueTable<int> readers;
   for (const auto& node : graph.nodes()) {
-    readers.emplace_back(node->types.size());
-    for (const Value input : node->inputs) ++readers[input.node->id][input.index];
+    for (const Value input : node->inputs) ++readers.of(graph, *input.node)[input.index];
   }
-  for (const auto& [name, value] : graph.outputs()) ++readers[value.node->id][value.index];
+  for (const auto& [name, value] : graph.outputs()) ++readers.of(graph, *value.node)[value.index];
   return readers;
 }
 
@@ -73,18 +72,16 @@ Rewriter::Rewriter(Graph& graph, Rewriter* outer, const std::vector<Rule>& rules
 }
 
 bool Rewriter::run(const Graph& old) {
-  const std::vector<std::vector<int>> readers = count_readers(old);
+  ValueTable<int> readers = count_readers(old);
   for (const auto& node : old.nodes()) {
     original_ = node.get();
     const Node* copied = translate(*node, results_);
-    results_.push_back(copied ? apply_rules(*copied, readers[node->id]) : std::vector<Value>());
+    if (!copied) continue;
+    const std::vector<Value> values = apply_rules(*copied, readers.of(old, *node));
+    std::ranges::copy(values, results_.of(old, *node).begin());
   }
   for (const auto& [name, value] : old.outputs()) output(name, rewritten(value));
   return changed_;
-}
-
-Value Rewriter::rewritten(Value old) const {
-  return old.node->id < results_.size() ? results_[old.node->id][old.index] : Value();
 }
 
 // Copying nodes.
@@ -125,7 +122,7 @@ const Node* Rewriter::translate(const Node& old, const Results& known) {
   if (old.is(ops::kCheck) && proves_less_equal(1, attrs.dim("condition"))) return nullptr;
   std::vector<Value> inputs;
   inputs.reserve(old.inputs.size());
-  for (const Value input : old.inputs) inputs.push_back(known[input.node->id][input.index]);
+  for (const Value input : old.inputs) inputs.push_back(known[input]);
   const Scope scope(*this, old);
   const std::size_t count = graph().nodes().size();
   const Node& node = emit(*old.op, std::move(inputs), std::move(attrs));
@@ -157,15 +154,14 @@ std::vector<Value> Rewriter::inline_graph(const Graph& graph, const std::vector<
   auto argument = arguments.begin();
   for (const auto& node : graph.nodes()) {
     if (node->is(ops::kInput)) {
-      known.push_back({restate_shape(*argument++, substituted(node->types[0].shape))});
-    } else {
-      const Node* copied = translate(*node, known);
-      known.push_back(copied ? restated(*node, copied->results()) : std::vector<Value>());
+      known.of(graph, *node)[0] = restate_shape(*argument++, substituted(node->types[0].shape));
+    } else if (const Node* copied = translate(*node, known)) {
+      std::ranges::copy(restated(*node, copied->results()), known.of(graph, *node).begin());
     }
   }
   symbols_ = outer_symbols;
   std::vector<Value> outputs;
-  for (const auto& [name, value] : graph.outputs()) outputs.push_back(known[value.node->id][value.index]);
+  for (const auto& [name, value] : graph.outputs()) outputs.push_back(known[value]);
   return outputs;
 }
 
@@ -189,7 +185,7 @@ std::optional<std::vector<Value>> Rewriter::first_answer(const Node& node) {
   return std::nullopt;
 }
 
-std::vector<Value> Rewriter::apply_rules(const Node& node, const std::vector<int>& readers) {
+std::vector<Value> Rewriter::apply_rules(const Node& node, std::span<const int> readers) {
   const auto hold = [&](const std::vector<Value>& values, int sign) {
     std::vector<const Node*> affected;
     for (std::size_t i = 0; i < values.size(); ++i) {
@@ -223,17 +219,10 @@ std::vector<Value> Rewriter::apply_rules(const Node& node, const std::vector<int
 
 // Bookkeeping.
 
-int Rewriter::uses(Value value) const {
-  const std::size_t id = value.node->id;
-  return id < uses_.size() && !uses_[id].empty() ? uses_[id][value.index] : 0;
-}
-
 std::vector<const Node*> Rewriter::add_uses(Value value, int count) {
-  uses_.resize(graph().nodes().size());
   std::vector<const Node*> affected;
   const auto add = [&](Value used, int amount) {
-    std::vector<int>& counts = uses_[used.node->id];
-    counts.resize(used.node->types.size());
+    const std::span<int> counts = uses_.of(graph(), *used.node);
     const int before = std::reduce(counts.begin(), counts.end());
     counts[used.index] += amount;
     if ((before == 0) != (before + amount == 0)) affected.push_back(used.node);

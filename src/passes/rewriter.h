@@ -23,6 +23,27 @@ struct Replacement {
   std::optional<std::vector<Value>> values;
 };
 
+/// One T for each value of a graph, in a single array.
+template <class T>
+class ValueTable {
+ public:
+  /// The entries of the node's results. The table grows to hold those of all nodes up to it.
+  std::span<T> of(const Graph& graph, const Node& node) {
+    while (starts_.size() <= node.id + 1)
+      starts_.push_back(starts_.back() + graph.nodes()[starts_.size() - 1]->types.size());
+    entries_.resize(starts_.back());
+    return std::span(entries_).subspan(starts_[node.id], node.types.size());
+  }
+  /// T() for a value that the table does not hold yet.
+  T operator[](Value value) const {
+    return value.node->id + 1 < starts_.size() ? entries_[starts_[value.node->id] + value.index] : T();
+  }
+
+ private:
+  std::vector<std::size_t> starts_{0};
+  std::vector<T> entries_;
+};
+
 class Rewriter;
 
 /// The node is in the new graph, and its operands have been rewritten already. Nodes that the rule adds take
@@ -45,14 +66,14 @@ void for_each_graph(const Graph& graph, const std::function<void(const Graph&)>&
 class Rewriter : public Builder {
  public:
   /// How many operands and outputs read the value, counting nodes that are not yet rewritten.
-  int uses(Value value) const;
+  int uses(Value value) const { return uses_[value]; }
   /// Whether the value depends on no input and no symbol.
   bool is_constant(Value value);
 
   /// The node of the old graph that is being rewritten: the key to an analysis made beforehand.
   const Node& original() const { return *original_; }
   /// What a value of the old graph has become; null if its node comes later.
-  Value rewritten(Value old) const;
+  Value rewritten(Value old) const { return results_[old]; }
 
   /// Replaces `symbol` in all later nodes, and in the types that the rule's answer must have.
   void define_symbol(const Dim& symbol, const Dim& value);
@@ -63,7 +84,7 @@ class Rewriter : public Builder {
 
  private:
   friend class Sweep;
-  using Results = std::vector<std::vector<Value>>;
+  using Results = ValueTable<Value>;
 
   Rewriter(Graph& graph, Rewriter* outer, const std::vector<Rule>& rules, bool repeat);
 
@@ -76,7 +97,7 @@ class Rewriter : public Builder {
   const Node* translate(const Node& old, const Results& known);
   std::vector<Value> restated(const Node& old, std::vector<Value> values);
   std::optional<std::vector<Value>> first_answer(const Node& node);
-  std::vector<Value> apply_rules(const Node& node, const std::vector<int>& readers);
+  std::vector<Value> apply_rules(const Node& node, std::span<const int> readers);
   /// Gives the nodes that thereby gained their first reader or lost their last.
   std::vector<const Node*> add_uses(Value value, int count);
   void pass_on_origins(const std::vector<const Node*>& dead, const std::vector<const Node*>& heirs);
@@ -85,8 +106,8 @@ class Rewriter : public Builder {
   bool repeat_;
   bool changed_ = false;
   const Node* original_ = nullptr;
-  Results results_;                       ///< by old node
-  std::vector<std::vector<int>> uses_;    ///< by new node and result
+  Results results_;                       ///< by old value
+  ValueTable<int> uses_;                  ///< by new value
   std::vector<bool> constant_;            ///< by new node
   std::unordered_map<u64, Dim> symbols_;  ///< replacements, by the symbol's hash
 };

@@ -16,8 +16,7 @@ Graph simplify(const Graph& graph) {
   const Rules canonical = joined({constant_rules(), view_rules(), arithmetic_rules()});
   // Recognition comes before scales move into weights, where it could no longer see them.
   const Graph recognised = rewrite(graph, joined({canonical, activation_rules(), attention_rules()}));
-  const Graph folded = rewrite(recognised, joined({canonical, product_rules()}));
-  return rewrite(merge_products(folded), canonical);
+  return merge_products(rewrite(recognised, joined({canonical, product_rules()})));
 }
 
 }  // namespace kiln::passes

@@ -101,7 +101,7 @@ Value merged_product(Rewriter& rw, const Group& group) {
 
 }  // namespace
 
-Graph merge_products(const Graph& graph) {
+Graph merge_products(Graph graph) {
   std::vector<Group> groups;
   for_each_graph(graph, [&](const Graph& each) { Finder(each).find(groups); });
   std::unordered_map<const Node*, std::pair<const Group*, i64>> places;  // with the first column
@@ -118,7 +118,10 @@ Graph merge_products(const Graph& graph) {
     const auto [group, column] = found->second;
     return rw.slice_axis(merged_product(rw, *group), 1, column, node.result().dim(1));
   };
-  return rewrite_once(graph, {slice_merged});
+  if (places.empty()) return graph;
+  Rules rules = view_rules();
+  rules.insert(rules.begin(), slice_merged);
+  return rewrite_once(graph, rules);
 }
 
 }  // namespace kiln::passes

@@ -22,6 +22,6 @@ Rules attention_rules();
 Rules product_rules();
 
 /// Turns products of one input with several weights into slices of one product.
-Graph merge_products(const Graph& graph);
+Graph merge_products(Graph graph);
 
 }  // namespace kiln::passes
