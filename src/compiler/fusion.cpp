@@ -114,7 +114,8 @@ class Fuser {
       reads += routes_[route].reads;
     }
     const bool read_once = readings.empty() || (readings.size() == 1 && !repeats(readings[0]));
-    if (read_once || is_simple_view(node)) return true;
+    const bool widens = node.is(ops::kCast) && bits_of(node.types[0].dtype) > bits_of(node.inputs[0].dtype());
+    if (read_once || widens || is_simple_view(node)) return true;
     if (cost.ends_epilogue) return false;
     if (readings.size() > kMostReadings ||
         static_cast<double>(readings.size() - kernels.size()) * cost.nodes > kMostRepeatedNodes) {

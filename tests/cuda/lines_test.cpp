@@ -41,6 +41,11 @@ const std::vector<Case> kRescalings{
     {"input %x: f32[m, n] output softmax(mul(%x, 30), axis=1)", "rescale", kMatrices},
     {"input %x: f32[m, n] output log(softmax(%x, axis=0))", "rescale", kMatrices},
     {"input %x: f16[5, 197] output softmax(mul(%x, 8), axis=1)", "rescale", {{}}, kHalfTolerance},
+    {"input %x: f16[2, 12, m, 5] output normalize(reshape(%x, shape=[2, 3, 20*m]), axes=[2], epsilon=1e-5, "
+     "center=1)",
+     "reduce",
+     {{{"m", 1}}, {{"m", 40}}},
+     kHalfTolerance},
     {"input %x: f64[2, 3, 50] output softmax(%x, axis=1)", "rescale", {{}}, {0, 1e-13}},
     {"input %x: f32[2, 70000] output softmax(mul(%x, 9), axis=1)", "rescale in parts", {{}}, {0, 1e-4}},
     {"input %x: f16[m, 768] input %w: f16[768] input %w2: f16[768]"
