@@ -24,6 +24,8 @@ constexpr auto kConsecutive = [] {
   return offsets;
 }();
 
+constexpr i64 kBytesAhead = 4096;
+
 struct Prefetch {
   const char* next;
   i64 step;  ///< in bytes, for each step in depth
@@ -41,6 +43,7 @@ void multiply_rows(const PanelProduct& product, const Output& output, i64 first_
     for (int v = 0; v < kVectors; ++v) sums[r][v] = hn::Zero(kFloats);
   }
 
+  if (left.streams) prefetch = {reinterpret_cast<const char*>(rows[0]) + kBytesAhead, kRows * sizeof(f32)};
   const f32* panel = product.panel;
   const i64* offset = left.depth_offsets ? left.depth_offsets : kConsecutive.data();
   for (const i64* end = offset + product.depth; offset != end; ++offset, panel += kVectors * kLanes) {

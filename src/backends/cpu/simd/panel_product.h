@@ -19,6 +19,8 @@ struct LeftMatrix {
   i64 pitch = 0;
   const i64* row_offsets = nullptr;
   const i64* depth_offsets = nullptr;
+  /// Its rows follow one another and come from memory, while the right operand is in cache.
+  bool streams = false;
 };
 
 /// left[rows, depth] * panel[depth, columns]

@@ -11,6 +11,8 @@ namespace kiln::cpu::simd::HWY_NAMESPACE {
 namespace {
 
 constexpr int kPixels = 8;
+/// There is too little arithmetic to hide a write that misses the cache, so results are fetched ahead.
+constexpr i64 kFloatsAhead = 1024;
 
 /// One vector of channels of up to kPixels results. Where the number of taps and the stride are constants
 /// (not 0), each input is loaded once for all the results that see it.
@@ -22,6 +24,9 @@ HWY_INLINE void combine_block(const TapRun& run, const Output& output, i64 pixel
 #pragma GCC unroll 8
   for (auto& total : totals) total[0] = padding;
   const i64 first = run.first + pixel * run.stride;
+#pragma GCC unroll 8
+  for (int p = 0; p < kPixels; ++p)
+    __builtin_prefetch(output.data + (pixel + p) * output.pitch + channel + kFloatsAhead, 0, 2);
 
   for (const TapLine& line : run.lines) {
     const auto weight = [&](i64 tap) HWY_ATTR KILN_ALWAYS_INLINE {

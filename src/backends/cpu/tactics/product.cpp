@@ -62,6 +62,8 @@ TiledProduct::TiledProduct(i64 rows, RightOperand right, const f32* packed, Boun
   row_tiles_ =
       ceil_div(rows, cached ? std::clamp(cached_rows, kLeastTileRows, kMostTileRows) : kMostTileRows);
 
+  streams_ = cached && row_tiles_ > kTilesPerThread;
+
   const i64 threads = threads_for(cycles_);
   for (i64 tiles = 0; (tiles = right_.batches * row_tiles_ * column_tiles_) < threads * kTilesPerThread;) {
     const bool even =

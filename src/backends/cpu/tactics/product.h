@@ -49,6 +49,7 @@ class TiledProduct {
   const f32* packed_;
   BoundEpilogue epilogue_;
   double cycles_;
+  bool streams_ = false;
   i64 row_tiles_ = 1, column_tiles_ = 1;
 };
 
@@ -71,6 +72,7 @@ void TiledProduct::run(const Call& call, const Source& source, const f32* left_d
       const Range rows = share(rows_, row_tiles_, row_tile);
       const Range range = share(panels.count(), column_tiles_, column_tile);
       if (tile == tiles.begin || column_tile == 0) left = reader.read(batch, rows);
+      left.streams = streams_;
       const bool side_by_side = epilogue_.rows() == rows_;
       const Range result_rows = rows + (side_by_side ? 0 : batch * rows_);
       const Range columns = panels.columns_of(range) + (side_by_side ? batch * panels.columns() : 0);

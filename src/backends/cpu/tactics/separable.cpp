@@ -102,8 +102,10 @@ class SeparableKernel : public HostKernel {
     output.bias = bias;
     for_each_piece({0, across.size}, kPixelsTogether, [&](Range pixels) {
       output.data = place + pixels.begin * output.pitch;
-      panels_.multiply({source + pixels.begin * across.input_stride, across.input_stride}, pixels.size(),
-                       pointwise_.elements<f32>().data(), output);
+      panels_.multiply({.data = source + pixels.begin * across.input_stride,
+                        .pitch = across.input_stride,
+                        .streams = true},
+                       pixels.size(), pointwise_.elements<f32>().data(), output);
       if (activation_) activation_(output.data, output.data, nullptr, nullptr, pixels.size() * output.pitch);
     });
   }
