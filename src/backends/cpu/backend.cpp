@@ -15,9 +15,9 @@
 namespace kiln::cpu {
 namespace {
 
-// A typical core, for estimates.
+// The ceilings of a typical core.
 constexpr double kCyclesPerSecond = 3.5e9;
-constexpr double kBytesPerSecond = 25e9;
+constexpr double kBytesPerSecond = 32 * kCyclesPerSecond;  // from the second cache
 
 struct Settings {
   int threads = std::min(thread_count(), available_cores());

@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <algorithm>
+#include <chrono>
 #include <exception>
 
 namespace kiln::cpu {
@@ -11,6 +12,35 @@ namespace {
 
 /// Handing work to a spinning thread and waiting for it costs a few thousand cycles.
 constexpr double kCyclesPerThread = 12'000;
+
+using Clock = std::chrono::steady_clock;
+using namespace std::chrono_literals;
+
+/// Whether the pool has lately been worth using. On a busy machine a thread that is not running holds up
+/// every kernel for milliseconds, and the caller is far quicker alone.
+class PoolLedger {
+ public:
+  bool is_resting(Clock::time_point now) const { return now < rest_until_; }
+
+  /// `saved` is negative where the caller would have been quicker alone.
+  void record(Clock::duration saved, Clock::time_point now) {
+    balance_ = std::min<Clock::duration>(balance_ + saved, kMostCredit);
+    if (balance_ > -kMostDebt) return;
+    rest_until_ = now + std::min<Clock::duration>(-balance_ * kRestPerLoss, kLongestRest);
+    balance_ = {};
+  }
+
+ private:
+  static constexpr auto kMostCredit = 30ms;
+  static constexpr auto kMostDebt = 2ms;
+  static constexpr auto kLongestRest = 1s;
+  /// So trying again wastes about a twentieth of the time.
+  static constexpr int kRestPerLoss = 20;
+
+  Clock::duration balance_{};
+  Clock::time_point rest_until_;
+};
+thread_local PoolLedger ledger;
 
 // A forked child has none of the pool's threads, and would wait for them for ever. So the pool ends before a
 // fork, and each process starts its own when it next needs one.
@@ -39,18 +69,31 @@ Range share(i64 count, i64 parts, i64 part) {
 void run_on_threads(i64 count, int threads, void (*call)(const void*, Range), const void* body) {
   if (count == 0) return;
   if (count == 1 || threads == 1) return call(body, {0, count});
+  const i64 parts = std::min<i64>(count, threads);
+  const Clock::time_point start = Clock::now();
+  if (ledger.is_resting(start)) {
+    for (i64 part = 0; part < parts; ++part) call(body, share(count, parts, part));
+    return;
+  }
+
   std::exception_ptr failure;
+  Clock::duration own_part{};
   // The whole team starts even if some of it has nothing to do: libgomp ends the threads that a team omits.
 #pragma omp parallel
   {
-    const i64 parts = std::min<i64>({count, threads, omp_get_num_threads()});
+    const int thread = omp_get_thread_num();
+    const Clock::time_point began = thread == 0 ? Clock::now() : start;
     try {
-      if (omp_get_thread_num() < parts) call(body, share(count, parts, omp_get_thread_num()));
+      for (i64 part = thread; part < parts; part += omp_get_num_threads())
+        call(body, share(count, parts, part));
     } catch (...) {
 #pragma omp critical
       failure = std::current_exception();
     }
+    if (thread == 0) own_part = Clock::now() - began;
   }
+  const Clock::time_point end = Clock::now();
+  ledger.record(own_part * parts - (end - start), end);
   if (failure) std::rethrow_exception(failure);
 }
 

@@ -40,7 +40,7 @@ Range share(i64 count, i64 parts, i64 part);
 
 void run_on_threads(i64 count, int threads, void (*call)(const void* body, Range), const void* body);
 
-/// Calls body(range) once on each thread that takes part, with ranges that cover 0..count-1.
+/// Calls body(range) for ranges that cover 0..count-1, one for each thread that is worth waking.
 template <class Body>
 void parallel_for(i64 count, double cycles, const Body& body) {
   const auto call = [](const void* erased, Range range) { (*static_cast<const Body*>(erased))(range); };
