@@ -117,8 +117,8 @@ def print_profile(engine: kiln.Engine, inputs: Inputs) -> None:
         (tactic, flops, size), count = key, len(groups[key])
         rate = count / totals[key] / 1e9
         print(
-            f"    {totals[key] * 1e3:8.3f} ms {count:3}x {tactic:15} {flops * rate:5.0f} GFLOP/s {size * rate:4.0f} GB/s"
-            f"  {','.join(groups[key][0].layer.origins)[:70]}"
+            f"    {totals[key] * 1e3:8.3f} ms {count:3}x {tactic:15} {flops * rate:5.0f} GFLOP/s"
+            f" {size * rate:4.0f} GB/s  {','.join(groups[key][0].layer.origins)[:70]}"
         )
 
 

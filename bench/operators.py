@@ -20,7 +20,11 @@ def single_node(op: str, *operands: Operand, outputs: int = 1, **attributes: Any
     named = {f"x{i}": operand for i, operand in enumerate(operands)}
     results = [f"y{i}" for i in range(outputs)]
     graph = helper.make_graph(
-        [helper.make_node(op, ["" if x is None else name for name, x in named.items()], results, **attributes)],
+        [
+            helper.make_node(
+                op, ["" if x is None else name for name, x in named.items()], results, **attributes
+            )
+        ],
         op,
         [
             helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, x)
@@ -69,12 +73,18 @@ def models(n: int) -> Iterator[tuple[str, onnx.ModelProto]]:
     yield "max-pool", single_node("MaxPool", image, kernel_shape=[3, 3], strides=[2, 2])
     yield "conv-transpose", single_node("ConvTranspose", image, floats(16, 16, 4, 4), strides=[2, 2])
     for mode in ("nearest", "linear", "cubic"):
-        yield f"resize-{mode}", single_node("Resize", image, None, np.array([1, 1, 2, 2], np.float32), mode=mode)
+        yield (
+            f"resize-{mode}",
+            single_node("Resize", image, None, np.array([1, 1, 2, 2], np.float32), mode=mode),
+        )
     yield "grid-sample", single_node("GridSample", image, (1, n // 4, n // 4, 2))
     yield "einsum", single_node("Einsum", (4, n // 4, 64), (4, n // 4, 64), equation="bik,bjk->bij")
     corners = floats(1, 4 * n, 2, low=0, high=1)
     boxes = np.concatenate([corners, corners + floats(1, 4 * n, 2, low=0.05, high=0.3)], axis=2)
-    yield "nms", single_node("NonMaxSuppression", boxes, (1, 8, 4 * n), np.array([100]), np.array([0.5], np.float32))
+    yield (
+        "nms",
+        single_node("NonMaxSuppression", boxes, (1, 8, 4 * n), np.array([100]), np.array([0.5], np.float32)),
+    )
     for op, gates in (("LSTM", 4), ("GRU", 3)):
         hidden = n // 4
         weights = (floats(1, gates * hidden, hidden) for _ in range(2))
