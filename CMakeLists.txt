@@ -29,8 +29,7 @@ endif()
 
 # All but the tests.
 add_custom_target(product)
-foreach(part kiln_command trtexec_command kiln_python kiln_onnx kiln_cpu kiln_cuda)
-  if(TARGET ${part})
-    add_dependencies(product ${part})
-  endif()
-endforeach()
+add_dependencies(product kiln_command trtexec_command kiln_onnx kiln_cpu kiln_cuda)
+if(KILN_BUILD_PYTHON)
+  add_dependencies(product kiln_python)
+endif()

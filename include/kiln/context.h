@@ -43,7 +43,8 @@ class Context {
   void set_output_allocator(std::string_view name, std::function<DeviceTensor(const Extents&)> allocate);
   /// Accepts only the shapes of that profile; -1, the default, accepts those of any.
   void select_profile(int profile);
-  /// Orders later work on a CUDA stream of the caller's.
+  /// Orders later work on a CUDA stream of the caller's; null is the default stream. Until then the
+  /// context has a stream of its own.
   void use_stream(void* stream);
 
   /// Starts a run. It waits only where the host must see a value, such as a size that depends on data.

@@ -74,7 +74,12 @@ void Context::set_output_allocator(std::string_view name,
 }
 
 void Context::select_profile(int profile) { context_->select_profile(profile); }
-void Context::use_stream(void* stream) { context_->use_stream(stream); }
+
+void Context::use_stream(void* stream) {
+  // To the runtime, null is the context's own stream. CUDA's other name for its default stream is 1.
+  context_->use_stream(stream ? stream : reinterpret_cast<void*>(1));
+}
+
 void Context::enqueue() { context_->enqueue(); }
 void Context::wait() { context_->wait(); }
 

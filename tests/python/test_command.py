@@ -69,6 +69,7 @@ def test_bench_makes_up_valid_inputs(cli):
     assert set(np.load("y.npy")) == {10, 11, 12, 13, 14}
     cli(bench + " --random ids=1:2 --random mask=2")
     assert set(np.load("y.npy")) == {22, 24}
+    assert "index" in cli(bench + " --random ids=5", status=1).stderr
 
 
 def test_sequences_go_element_by_element(cli):

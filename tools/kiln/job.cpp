@@ -40,8 +40,9 @@ Job Job::prepare(const Options& options, MissingInputs missing,
   // An engine that is kept must not be limited to the shapes of the samples.
   const Engine engine = model.engine(options.repair ? Inputs{} : inputs);
   for (const auto& [name, shape] : random.shapes) engine.input(name);  // throws for an unknown name
+  const std::size_t given = inputs.size();
   if (missing == MissingInputs::MakeUp) tools::add_random_inputs(inputs, engine, random);
-  return {model, engine, inputs, output_files};
+  return {model, engine, inputs, output_files, inputs.size() > given};
 }
 
 Context Job::loaded_context() const {
@@ -50,11 +51,15 @@ Context Job::loaded_context() const {
   return context;
 }
 
-Context Job::warm_context() const {
+Context Job::warm_context() const try {
   Context context = loaded_context();
   context.enqueue();
   context.wait();
   return context;
+} catch (const Error& error) {
+  if (!has_made_up_inputs || !error.remedy().empty()) throw;
+  throw Error(error.cause(),
+              "kiln made up inputs that may not suit the model; give --shape, --random or --input");
 }
 
 }  // namespace kiln::command

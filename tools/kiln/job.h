@@ -13,6 +13,7 @@ struct Job {
   Engine engine;
   Inputs inputs;
   std::vector<tools::TensorFile> output_files;
+  bool has_made_up_inputs = false;
 
   enum class MissingInputs : std::uint8_t { Refuse, MakeUp };
   /// `also_written` are other files that the command will write.
