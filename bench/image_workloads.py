@@ -4,6 +4,7 @@ They follow published architectures, with seeded weights. `temporalfix` is a tra
 the folder that KILN_SHARED names.
 """
 
+import itertools
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -73,7 +74,7 @@ class Flow(nn.Module):
 
 
 def unpadded(*widths: int) -> list[nn.Module]:
-    pairs = zip(widths, widths[1:], strict=False)
+    pairs = itertools.pairwise(widths)
     return [layer for pair in pairs for layer in (nn.Conv2d(*pair, 3), nn.LeakyReLU(0.1))]
 
 
