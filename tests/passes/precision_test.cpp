@@ -130,6 +130,16 @@ TEST(Precision, WidensTheStatisticsOfAHalfModel) {
   EXPECT_TRUE(interpreter_agrees(exact, passes::assign_precision(graph, {}), {}, kHalfTolerance));
 }
 
+TEST(Precision, WidensTheGridOfAHalfModel) {
+  const Graph graph = parse_graph(R"(
+      input %x: f16[1, 1, 4, 4096] input %base: f16[1, 4, 4096, 2] input %flow: f16[1, 4, 4096, 2]
+      output grid_sample(%x, add(%base, div(%flow, 2048)), mode=linear, padding=zeros, coordinates=edges))");
+  const Graph typed = passes::assign_precision(graph, {});
+  const Node& sample = *typed.outputs()[0].value.node;
+  EXPECT_EQ(sample.inputs[0].dtype(), DType::F16);
+  EXPECT_EQ(sample.inputs[1].dtype(), DType::F32);
+}
+
 TEST(Precision, FollowsAMaskIntoABranch) {
   const Graph graph = model(R"(
       input %c: bool[]

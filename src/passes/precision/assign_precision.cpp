@@ -169,9 +169,9 @@ class Retyper {
     const DType dtype = working_type(node, declared);
     std::vector<Value> operands;
     for (int i = 0; const Value x : node.inputs) {
-      const bool follows = x.dtype() == declared && !has_own_type(node, i);
-      operands.push_back(converted(b, node, x, follows ? dtype : x.dtype()));
-      ++i;
+      DType wanted = x.dtype() == declared ? dtype : x.dtype();
+      if (has_own_type(node, i++)) wanted = std::max(x.dtype(), moved_.at(x).dtype());
+      operands.push_back(converted(b, node, x, wanted));
     }
     Attrs attrs = node.attrs;
     if (attrs.has("dtype") && attrs.dtype("dtype") == declared && is_chosen_by_kiln(declared)) {
