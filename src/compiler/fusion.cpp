@@ -55,13 +55,27 @@ class Fuser {
     } else if (is_anchor(node)) {
       visit_anchor(node);
     } else if (boundaries_.needs.contains(&node)) {
-      placement_.satisfy(node);
+      if (!is_computed_by_its_anchor(node)) placement_.satisfy(node);
       visit_inline(node);
     } else if (boundaries_.in_place_concats.contains(&node)) {
       placement_.place_parts(node);
     } else {
       visit_inline(node);
     }
+  }
+
+  bool is_computed_by_its_anchor(const Node& copy) const {
+    constexpr double kMostOperations = 48;
+    const std::vector<OperandNeed>& needs = boundaries_.needs.at(&copy);
+    if (needs.size() != 1 || !needs[0].may_compute) return false;
+    const Value base = placement_.base_of(copy.inputs[0]);
+    if (const Home* home = placement_.home(base)) return !placement_.accepts(copy, base, home->array);
+    const NodeCost& cost = costs_[base.node->id];
+    if (cost.ends_epilogue || base.node->op->op_class == OpClass::Control ||
+        boundaries_.in_place_concats.contains(base.node)) {
+      return false;
+    }
+    return is_converted_source(*base.node) || (cost.users == 1 && cost.operations <= kMostOperations);
   }
 
   void visit_anchor(const Node& anchor) {

@@ -76,12 +76,11 @@ double rough_size(const Shape& shape) {
 
 std::vector<NodeCost> node_costs(const Graph& graph) {
   const std::vector<int> meets = meeting_points(graph);
-  std::vector<double> users(graph.nodes().size());
+  std::vector<NodeCost> costs(graph.nodes().size());
   for (const auto& node : graph.nodes()) {
-    for (const Value input : node->inputs) ++users[input.node->id];
+    for (const Value input : node->inputs) ++costs[input.node->id].users;
   }
 
-  std::vector<NodeCost> costs(graph.nodes().size());
   for (const auto& node : graph.nodes()) {
     NodeCost& cost = costs[node->id];
     cost.ends_epilogue |= is_anchor(*node);
@@ -89,7 +88,7 @@ std::vector<NodeCost> node_costs(const Graph& graph) {
     if (cost.ends_epilogue || node->op->op_class == OpClass::Source || node->op->op_class == OpClass::Control)
       continue;
 
-    cost = {.operations = own_operations(*node), .nodes = 1};
+    cost = {.users = cost.users, .operations = own_operations(*node), .nodes = 1};
     const double size = rough_size(node->types[0].shape);
     for (const Value input : node->inputs) {
       const NodeCost& before = costs[input.node->id];
@@ -98,9 +97,9 @@ std::vector<NodeCost> node_costs(const Graph& graph) {
       const bool stored = before.ends_epilogue || input.node->op->op_class == OpClass::Control ||
                           input.made_by(ops::kInput) || (input.made_by(ops::kConstant) && input_size > 1);
       cost.bytes += share_read * (stored ? input_size * static_cast<double>(bytes_of(input.dtype()))
-                                         : before.bytes / users[input.node->id]);
-      cost.operations += before.operations / users[input.node->id];
-      cost.nodes += before.nodes / users[input.node->id];
+                                         : before.bytes / before.users);
+      cost.operations += before.operations / before.users;
+      cost.nodes += before.nodes / before.users;
     }
     // Integer arithmetic on positions becomes part of an address.
     if (cost.bytes == 0 && node->types[0].dtype == DType::I64 && !node->is(ops::kCast))

@@ -18,6 +18,7 @@ struct NodeCost {
   /// All that becomes of some anchor's result passes through it, by elementwise ops and invertible views.
   /// That anchor's epilogue can store it anywhere, with no kernel of its own.
   bool ends_epilogue = false;
+  int users = 0;
   double operations = 0;  ///< for one element
   double bytes = 0;       ///< read for all elements
   double nodes = 0;       ///< in the program for one element

@@ -71,18 +71,24 @@ void Placement::store(Value value) {
   if (!home(value)) allocate(value, {orders_.of(value)});
 }
 
+Value Placement::base_of(Value view) const {
+  while (!home(view) && is_simple_view(*view.node)) view = view.node->inputs[0];
+  return view;
+}
+
+bool Placement::accepts(const Node& copy, Value base, const Strided& base_array) const {
+  const std::optional<Strided> array = view_as_array(copy.inputs[0], base, base_array);
+  return array && std::ranges::all_of(boundaries_.needs.at(&copy), [&](const OperandNeed& need) {
+           return need.accepts && need.accepts(*array);
+         });
+}
+
 void Placement::satisfy(const Node& copy) {
   const Value operand = copy.inputs[0];
-  const std::vector<OperandNeed>& needs = boundaries_.needs.at(&copy);
-  const Layout wanted{needs[0].order, needs[0].pitch_multiple};
-  Value base = operand;
-  while (!home(base) && is_simple_view(*base.node)) base = base.node->inputs[0];
-
-  const auto acceptable = [&](const Strided& base_array) {
-    const std::optional<Strided> array = view_as_array(operand, base, base_array);
-    return array && std::ranges::all_of(
-                        needs, [&](const OperandNeed& need) { return need.accepts && need.accepts(*array); });
-  };
+  const OperandNeed& need = boundaries_.needs.at(&copy).front();
+  const Layout wanted{need.order, need.pitch_multiple};
+  const Value base = base_of(operand);
+  const auto acceptable = [&](const Strided& base_array) { return accepts(copy, base, base_array); };
   find_in_place(base);
   if (is_rigid(base)) store(base);
   if (!home(base)) {

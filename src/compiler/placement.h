@@ -24,6 +24,11 @@ class Placement {
   const std::vector<Buffer>& buffers() const { return buffers_; }
   const Home* home(Value value) const;
 
+  /// What lies behind the simple views, without homes of their own, that make `view`.
+  Value base_of(Value view) const;
+  /// Whether the users of `copy` can read it as a view of its base, if that lies in `base_array`.
+  bool accepts(const Node& copy, Value base, const Strided& base_array) const;
+
   /// Gives `value` a home if it has none.
   void store(Value value);
   /// Meets the needs of a copy before an anchor: with a view of a stored value if one will do, else by

@@ -18,6 +18,9 @@ struct OperandNeed {
   /// rounded up to a multiple. The elements that this adds hold anything, NaN included.
   Extents order;
   i64 pitch_multiple = 1;
+  /// Waives all that where storing the operand would take a kernel of its own, and little work makes it: the
+  /// anchor then gets it as any program.
+  bool may_compute = false;
 
   /// In memory, with exactly the strides that `order` gives a value of that shape.
   static OperandNeed dense(const Shape& shape, Extents order);

@@ -57,9 +57,9 @@ bool worth_storing(const Node& node, i64 stored) {
                        is_float(node.inputs.back().dtype());
     return table || size <= stored || (size <= kTiny && !is_float(node.types[0].dtype));
   }
-  // Tactics pad weights to whole tiles, which can multiply the size of a small one.
-  const bool pads = node.is(ops::kPad) || node.is(ops::kConcat);
-  return size <= kTiny || size / (pads ? 256 : 4) < stored;
+  // Tactics pad weights to whole tiles and multiply filters together, which can make a small one much larger.
+  const i64 most_growth = node.is(ops::kPad) || node.is(ops::kConcat) ? 256 : node.is(ops::kMatmul) ? 64 : 4;
+  return size <= kTiny || size / most_growth < stored;
 }
 
 std::vector<Tensor> evaluate_constant(const Node& node, const KnownResults& known) {

@@ -57,6 +57,24 @@ const std::vector<Case> kTiledConvs{
     {"input %x: f16[n, 3, h, w]  input %w: f16[64, 3, 7, 7]" +
          channels_last("conv(%x, %w, " + window("f16", "3, 3", "3, 3", "1, 1", "2, 2") + ")"),
      "strip", kPictures, kHalfTolerance},
+    // Inputs that are computed on the way in: padded by repeating the edge, and gated.
+    {"input %in: f16[n, h, w, 72]  input %w: f16[40, 72, 3, 3]  %x = transpose(%in, perm=[0, 3, 1, 2])"
+     "  %rows = iota(shape=[n, 72, h+1, w], axis=2)"
+     "  %padded = gather(%x, iota(shape=[n, 72, h+1, w], axis=0), iota(shape=[n, 72, h+1, w], axis=1),"
+     "                   max(sub(%rows, 1), 0), iota(shape=[n, 72, h+1, w], axis=3))" +
+         channels_last("conv(%padded, %w, " + window("f16") + ")"),
+     "strip", kSmall, kHalfTolerance},
+    {"input %in: f16[n, h, w, 192]  input %gate: f16[n, 192, 1, 1]  input %w: f16[64, 192, 3, 3]"
+     "  %x = mul(transpose(%in, perm=[0, 3, 1, 2]), %gate)" +
+         channels_last("conv(%x, %w, " + window("f16") + ")"),
+     "map, strip", kMany, kHalfTolerance},
+    // A depthwise layer that merges with the pointwise one after it.
+    {"input %x: f16[n, 24, h, w]  input %w0: f16[24, 1, 3, 3]  input %wb: f16[1, 24, 1, 1]  input %w1: "
+     "f16[40, 24, 1, 1]"
+     "  %y = add(conv(%x, %w0, groups=24, dtype=f16, before=[1, 1], after=[1, 1], dilations=[1, 1], "
+     "strides=[1, 1]), %wb)" +
+         channels_last("conv(%y, %w1, " + window("f16", "0, 0", "0, 0") + ")"),
+     "strip", kPictures, kHalfTolerance},
     // A last layer, with a pixel shuffle.
     {"input %x: f16[n, 64, h, w]  input %w: f16[12, 64, 3, 3]  %y = conv(%x, %w, " + window("f16") +
          ")  output reshape(transpose(reshape(%y, shape=[n, 3, 2, 2, h, w]), perm=[0, 1, 4, 2, 5, 3]), "

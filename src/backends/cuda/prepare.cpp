@@ -1,5 +1,6 @@
 #include "backends/cuda/prepare.h"
 
+#include "backends/cuda/families/merged_convs.h"
 #include "backends/cuda/family.h"
 #include "passes/passes.h"
 
@@ -28,7 +29,8 @@ Graph apply_family_rules(const Graph& graph, const Target& target) {
 }  // namespace
 
 Graph prepare(const Graph& graph, const Target& target) {
-  const Graph rewritten = apply_family_rules(expand_untaken(graph, target), target);
+  const Graph merged = passes::rewrite_once(graph, {merge_pointwise_conv(target)});
+  const Graph rewritten = apply_family_rules(expand_untaken(merged, target), target);
   return passes::fold_weights(expand_untaken(rewritten, target));
 }
 

@@ -1,40 +1,41 @@
 // The family of convolutions that run on tensor cores. Their activations are channels-last.
-#include <algorithm>
-
 #include "backends/cuda/families/conv_rules.h"
 #include "backends/cuda/families/plain_product.h"
 #include "backends/cuda/families/tiled_conv.h"
+#include "backends/cuda/families/workspace_arrays.h"
 #include "backends/cuda/libraries/library_tactic.h"
 #include "backends/cuda/products/tactics.h"
-#include "compiler/boundaries.h"
 #include "ir/ops.h"
 
 namespace kiln::cuda {
 namespace {
 
-/// Whether a few views and elementwise ops make `value` from the graph's inputs.
-bool is_near_inputs(Value value, int& budget) {
-  const Node& node = *value.node;
-  if (--budget < 0 || is_anchor(node) || node.op->op_class == OpClass::Control) return false;
-  return std::ranges::all_of(node.inputs, [&](Value input) { return is_near_inputs(input, budget); });
-}
-
-/// A first layer reads the caller's picture where it lies, and converts it on the way to shared memory.
-bool computes_its_input(const Node& conv, const Target& target) {
-  constexpr i64 kMostChannels = 16;
-  int budget = 48;
+/// The tiled kernels read each pixel once for all taps, so they can afford to convert, pad or gate it on the
+/// way. A first layer reads the caller's picture where it lies.
+bool may_compute_input(const Node& conv, const Target& target) {
+  constexpr i64 kFewChannels = 16;
   const std::optional<TiledConv> tiled = TiledConv::of(conv, target);
-  return tiled && tiled->inputs <= kMostChannels && conv.inputs[1].made_by(ops::kConstant) &&
-         is_near_inputs(conv.inputs[0], budget);
+  return tiled && conv.inputs[1].made_by(ops::kConstant) &&
+         (tiled->tap_rows * tiled->tap_columns > 1 || tiled->inputs <= kFewChannels);
 }
 
 OperandNeed need(const Node& conv, int operand, const Target& target) {
-  if (operand == 0 && computes_its_input(conv, target)) return {};
   const Type& type = conv.inputs[operand].type();
-  const i64 piece = kBufferAlignment / static_cast<i64>(bytes_of(type.dtype));
   const bool packed_by_tactics = operand == 1 && conv.inputs[1].made_by(ops::kConstant);
-  return {true, [=](const Strided& array) { return packed_by_tactics || are_aligned_pixels(array, type); },
-          channels_last(conv), piece};
+  return {
+      .in_memory = true,
+      .accepts = [=](const Strided& array) { return packed_by_tactics || are_aligned_pixels(array, type); },
+      .order = channels_last(conv),
+      .pitch_multiple = kBufferAlignment / static_cast<i64>(bytes_of(type.dtype)),
+      .may_compute = operand == 0 && may_compute_input(conv, target)};
+}
+
+/// Whether computing the input inside the convolution pays is left to the tuner.
+std::vector<Proposal> conv_of_stored_input(const Problem& problem) {
+  if (aligned_pixels(problem.region)) return {};
+  const OperandNeed stored = need(problem.anchor(), 0, problem.target);
+  return with_stored_operand(problem, {stored.order, stored.pitch_multiple},
+                             {strip_conv, patch_conv, wgmma_product, mma_product});
 }
 
 const FamilyRegistration kDenseConv({
@@ -43,7 +44,8 @@ const FamilyRegistration kDenseConv({
     .rules = {strides_to_channels, absorb_upsampling},
     .need = need,
     .result_order = channels_last,
-    .tactics = {plain_conv, strip_conv, patch_conv, wgmma_product, mma_product, few_rows_product, cudnn_conv},
+    .tactics = {plain_conv, strip_conv, patch_conv, wgmma_product, mma_product, few_rows_product, cudnn_conv,
+                conv_of_stored_input},
 });
 
 }  // namespace

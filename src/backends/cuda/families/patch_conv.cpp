@@ -119,7 +119,11 @@ std::string settings_of(const Form& form, const ProgramCode& epilogue, const Pro
 /// The kernel's first argument and what it assumes; with text, if the input comes through its program.
 ProgramCode input_code(const TiledConv& conv, const Region& region) {
   const std::optional<Strided> array = aligned_pixels(region);
-  if (!array) return print_channel_vectors(region.operands[0], region, 16 / conv.element_bytes());
+  if (!array) {
+    ProgramCode code = print_channel_vectors(region.operands[0], region, 16 / conv.element_bytes());
+    code.guard *= is_less(0, product(region.operands[0].shape));
+    return code;
+  }
   const Shape& strides = array->strides;
   return {.arguments = arg::structure({arg::pointer(Address::of(region, *array)), arg::int64(strides[0]),
                                        arg::int64(strides[2]), arg::int32(strides[3])}),

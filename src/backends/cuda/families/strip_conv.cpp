@@ -19,12 +19,18 @@ constexpr i64 kMostBoxExtent = 256;
 
 enum class Filters : u8 { Registers, Resident, Streamed };
 
+/// Of one piece of input, through its program.
+struct InputCost {
+  i64 instructions, registers;
+  i64 shared_registers = 0;  ///< for what all of a thread's pieces have in common
+};
+
 struct Form {
   TiledConv conv;
-  bool computed;    ///< the input comes through its program, not by TMA
-  i64 rows_packed;  ///< output rows that share wgmma's 64 rows
-  i64 slab_bytes;   ///< of each pixel, in one stage
-  i64 pixels;       ///< wgmma's columns
+  std::optional<InputCost> computed;  ///< the input comes through its program, not by TMA
+  i64 rows_packed;                    ///< output rows that share wgmma's 64 rows
+  i64 slab_bytes;                     ///< of each pixel, in one stage
+  i64 pixels;                         ///< wgmma's columns
   Filters filters;
   i64 patch_stages = 0, filter_stages = 0;
 
@@ -45,8 +51,19 @@ struct Form {
   i64 barriers_at() const { return staging_at() + 2 * kStagingBytes; }
   i64 shared_bytes() const { return barriers_at() + kBarrierBytes; }
 
-  i64 loader_registers() const { return computed ? 104 : filters == Filters::Registers ? 24 : 40; }
-  i64 consumer_registers() const { return (504 - loader_registers()) / 2; }
+  i64 loaders() const { return computed ? 2 : 1; }
+  i64 loader_registers() const { return computed ? 88 : filters == Filters::Registers ? 24 : 40; }
+  i64 consumer_registers() const { return computed ? 168 : (504 - loader_registers()) / 2; }
+  /// The pieces of a slab that one loading thread computes.
+  i64 computed_pieces() const {
+    const i64 threads = filters == Filters::Streamed ? kWarpgroup * 3 / 4 : kWarpgroup;
+    return ceil_div(
+        patch_width() * patch_height() * std::min(slab_bytes, round_up(conv.pixel_bytes(), 16)) / 16,
+        threads);
+  }
+  i64 loaded_registers() const {
+    return computed ? computed_pieces() * computed->registers + computed->shared_registers : 0;
+  }
   /// What the sums and held filters leave for the epilogue.
   i64 spare_registers() const {
     return consumer_registers() - pixels / 2 - (filters == Filters::Registers ? 4 * steps() : 0);
@@ -61,6 +78,7 @@ struct Form {
 /// Deals shared memory out to the two rings. False if the form cannot run.
 bool fit(Form& form, const Target& target) {
   constexpr i64 kLeastSpareRegisters = 32;
+  constexpr i64 kMostLoadedRegisters = 56;
   constexpr i64 kMostStages = 8;
   constexpr i64 kMostResidentPieces = kBarrierBytes / 16 - kMostStages;
   const bool streamed = form.filters == Filters::Streamed;
@@ -68,18 +86,19 @@ bool fit(Form& form, const Target& target) {
   form.filter_stages = streamed ? 3 : form.filters == Filters::Resident ? form.slabs() * form.tap_rows() : 0;
   if (form.shared_bytes() > target.shared_bytes_per_block || form.spare_registers() < kLeastSpareRegisters ||
       std::max(form.patch_height(), form.patch_width()) > kMostBoxExtent || form.blocks(target) == 0 ||
-      form.filter_stages > kMostResidentPieces || (form.computed && (streamed || form.slabs() > 1))) {
+      form.filter_stages > kMostResidentPieces || form.loaded_registers() > kMostLoadedRegisters) {
     return false;
   }
   // Patches come from device memory and filters from the cache, so the patches run further ahead.
-  const auto grow = [&](i64& stages, i64 bytes) {
-    const bool room = stages < kMostStages && form.shared_bytes() + bytes <= target.shared_bytes_per_block;
-    stages += room ? 1 : 0;
+  const auto grow = [&](i64& stages, i64 step, i64 bytes) {
+    const bool room =
+        stages < kMostStages && form.shared_bytes() + step * bytes <= target.shared_bytes_per_block;
+    stages += room ? step : 0;
     return room;
   };
   for (bool grew = true; grew;) {
-    grew = grow(form.patch_stages, form.patch_pitch());
-    grew |= streamed && grow(form.filter_stages, form.filter_bytes());
+    grew = grow(form.patch_stages, form.loaders(), form.patch_pitch());
+    grew |= streamed && grow(form.filter_stages, 1, form.filter_bytes());
   }
   return true;
 }
@@ -102,8 +121,11 @@ double estimate_seconds(const Form& form, const Problem& problem) {
       form.slabs() * form.patch_width() * form.patch_height() * std::max<i64>(form.slab_bytes, 64);
   const double loads =
       real(patch_bytes + (form.filters == Filters::Streamed ? filter_bytes : 0)) / kCacheBytesPerCycle;
-  const double waits = kLoadLatency * real(form.slabs()) / real(form.patch_stages - 1);
-  const double epilogue = real(form.pixels) * (form.computed ? 12 : 8) + 300;
+  const double slab_wait =
+      form.computed ? (kLoadLatency + 3 * real(form.computed_pieces() * form.computed->instructions)) / 2
+                    : kLoadLatency / real(form.patch_stages - 1);
+  const double waits = slab_wait * real(form.slabs());
+  const double epilogue = real(form.pixels) * 8 + 300;
   // The card is limited by power, so work that hides under the products still costs some time.
   const double strip =
       std::max({products, loads, waits, (products + epilogue) / 2}) + 0.1 * (loads + waits) + kStripOverhead;
@@ -172,6 +194,25 @@ struct Programs {
   std::optional<ProgramCode> input;
 };
 
+std::optional<InputCost> input_cost(const Programs& programs, const Region& region) {
+  if (!programs.input) return std::nullopt;
+  const Program& input = region.operands[0];
+  const std::vector<bool> varies = input.varies_along(3);
+  const i64 lanes = std::min<i64>(16 / static_cast<i64>(bytes_of(region.anchor->inputs[0].dtype())),
+                                  input.shape[1].value());
+  const bool vectors = reads_along_channels(region);
+  InputCost cost{30, 0};
+  for (std::size_t i = 0; i < varies.size(); ++i) {
+    const bool load = input.code[i].kind == Instruction::Kind::Load;
+    if (varies[i]) cost.instructions += lanes * (load && !vectors ? 4 : 1);
+    if (!load) continue;
+    const i64 registers = vectors ? lanes * static_cast<i64>(bytes_of(input.code[i].dtype)) / 4 : lanes;
+    (varies[i] ? cost.registers : cost.shared_registers) +=
+        input.code[i].expression.uses(input.index[1]) ? registers : 1;
+  }
+  return cost;
+}
+
 std::string settings_of(const Form& form, const Programs& programs, const Region& region) {
   const i64 piece_registers = ceil_div(programs.late.loaded_bytes, 4);
   const i64 batch = piece_registers <= 4 ? 4 : piece_registers <= 12 ? 2 : 1;
@@ -219,11 +260,11 @@ Proposal propose(const Form& form, const Programs& programs, const Problem& prob
                                 form.conv.tiles(form.height(), kStripWidth, form.channel_blocks()),
                                 programs.early.arguments, programs.late.arguments, arg::fault_word()},
                   .grid = {min(form.tiles(), form.blocks(problem.target)), 1, 1},
-                  .threads = 3 * kWarpgroup,
+                  .threads = static_cast<int>((2 + form.loaders()) * kWarpgroup),
                   .shared_bytes = form.shared_bytes()};
   if (programs.input) call.types.push_back(programs.input->text);
   const Dim input_guard =
-      programs.input ? programs.input->guard : is_less(0, region.anchor->inputs[0].size());
+      is_less(0, region.anchor->inputs[0].size()) * (programs.input ? programs.input->guard : 1);
   return {.name = fmt::format("strip-{}-n{}-slab{}-rows{}", kFilterNames.at(static_cast<int>(form.filters)),
                               form.pixels, form.slab_bytes, form.rows_packed),
           .estimated_seconds = estimate_seconds(form, problem),
@@ -234,12 +275,15 @@ Proposal propose(const Form& form, const Programs& programs, const Problem& prob
 
 /// The model cannot tell close forms apart, so it offers the tuner ones that differ: for each way of packing
 /// rows, the best with a short strip and with a tall one, and the best with filters in registers.
-std::vector<Form> best_forms(const TiledConv& conv, bool computed, const Problem& problem) {
+std::vector<Form> best_forms(const TiledConv& conv, std::optional<InputCost> computed,
+                             const Problem& problem) {
+  // No instruction may need more registers than each thread has at launch, which is fewer with two loaders.
+  const i64 most_pixels = computed ? 192 : 256;
   std::map<std::pair<i64, int>, std::pair<double, Form>> best_of_kind;
   for (i64 rows_packed = 1; rows_packed <= (conv.row_dilation == 1 ? 8 : 1); rows_packed *= 2) {
     for (const i64 slab_bytes : {128, 64, 32}) {
       for (const Filters filters : {Filters::Registers, Filters::Resident, Filters::Streamed}) {
-        for (i64 pixels = 32; pixels <= 256; pixels += 16) {
+        for (i64 pixels = 32; pixels <= most_pixels; pixels += 16) {
           Form form{conv, computed, rows_packed, slab_bytes, pixels, filters};
           if (!fit(form, problem.target)) continue;
           const std::pair entry{estimate_seconds(form, problem), form};
@@ -271,7 +315,7 @@ std::vector<Proposal> strip_conv(const Problem& problem) {
     programs.input = print_channel_vectors(region.operands[0], region, 16 / conv->element_bytes());
 
   std::vector<Proposal> proposals;
-  for (const Form& form : best_forms(*conv, programs.input.has_value(), problem)) {
+  for (const Form& form : best_forms(*conv, input_cost(programs, region), problem)) {
     proposals.push_back(propose(form, programs, problem));
   }
   return proposals;

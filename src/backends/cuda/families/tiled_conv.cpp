@@ -66,6 +66,7 @@ std::vector<Setting> TiledConv::settings(const Region& region) const {
           {"kTapColumns", tap_columns},
           {"kRowDilation", row_dilation},
           {"kColumnDilation", column_dilation},
+          {"kReadsAlongChannels", reads_along_channels(region)},
           {"kChecksInput", input.code[input.result].narrowed}};
 }
 
@@ -85,6 +86,17 @@ bool are_aligned_pixels(const Strided& array, const Type& type) {
 std::optional<Strided> aligned_pixels(const Region& region) {
   const std::optional<Strided> array = region.operands[0].as_array();
   return array && are_aligned_pixels(*array, region.anchor->inputs[0].type()) ? array : std::nullopt;
+}
+
+bool reads_along_channels(const Region& region) {
+  const Program& input = region.operands[0];
+  const std::vector<bool> varies = input.varies_along(3);
+  for (std::size_t i = 0; i < varies.size(); ++i) {
+    const Instruction& load = input.code[i];
+    if (!varies[i] || load.kind != Instruction::Kind::Load || !load.expression.uses(input.index[1])) continue;
+    return !(load.expression - input.index[1]).uses(input.index[1]);
+  }
+  return false;
 }
 
 ProgramCode print_channel_vectors(const Program& program, const Region& region, i64 width) {

@@ -42,6 +42,9 @@ struct TiledConv {
 std::optional<Strided> aligned_pixels(const Region& region);
 bool are_aligned_pixels(const Strided& array, const Type& type);
 
+/// Whether the input's program loads neighbouring channels from neighbouring places, as opposed to planes.
+bool reads_along_channels(const Region& region);
+
 /// For a program over [image, channel, y, x], in vectors of channels.
 ProgramCode print_channel_vectors(const Program& program, const Region& region, i64 width);
 

@@ -28,51 +28,63 @@ struct ConvTiles {
   }
 };
 
-/// The first kThreads threads of a block read one slab of a tile's patch through the program `Input`, over
-/// [image, channel, y, x], in pieces of 16 bytes. Neighbouring lanes take neighbouring pixels.
+/// A team of kThreads reads one slab of a tile's patch through the program `Input`, over [image, channel, y,
+/// x], in pieces of 16 bytes. Neighbouring lanes take whichever of channels and pixels are neighbours in
+/// memory.
 template <class C, class Input, int kThreads>
 struct PatchReader {
   using Element = typename C::Element;
   static constexpr int kPixels = C::kPatchWidth * C::kPatchHeight;
-  static constexpr int kRounds = ceil_div(kPixels, kThreads);
   static constexpr int kPieces = C::kSlabBytes / 16;
+  static constexpr int kLanePieces = C::kReadsAlongChannels ? kPieces : 1;
+  static constexpr int kRoundPixels = kThreads / kLanePieces;
+  static constexpr int kRounds = ceil_div(kPixels, kRoundPixels);
 
   const typename Input::Args& args;
   const ConvTiles& tiles;
   ConvTile tile;
   int slab;
-  typename Input::Loaded loaded[kRounds][kPieces];
+  u32 member = threadIdx.x;
+  typename Input::Loaded loaded[kRounds][kPieces / kLanePieces];
 
-  /// Calls visit(round, pixel, piece, channel, y, x, inside) for each of this thread's pieces.
+  /// Calls visit(loaded, pixel, piece, channel, y, x) for each of this thread's pieces, even those past the
+  /// patch.
   template <class Visitor>
   KILN_INLINE void for_each_piece(Visitor visit) {
     KILN_UNROLL
     for (int round = 0; round < kRounds; ++round) {
-      const u32 pixel = round * kThreads + threadIdx.x;
-      if ((round + 1) * kThreads > kPixels && pixel >= kPixels) continue;
+      const u32 pixel = round * kRoundPixels + member / kLanePieces;
       const int y = tile.y - tiles.top + pixel / C::kPatchWidth;
       const int x = tile.x - tiles.left + pixel % C::kPatchWidth;
-      const bool inside = u32(y) < u32(tiles.input_height) && u32(x) < u32(tiles.input_width);
       KILN_UNROLL
-      for (int piece = 0; piece < kPieces; ++piece) {
-        const int channel = ((C::kSlabs == 1 ? 0 : slab) * kPieces + piece) * Input::kWidth;
-        visit(round, pixel, piece, channel, y, x, inside && channel < C::kInputChannels);
+      for (int i = 0; i < kPieces / kLanePieces; ++i) {
+        const int piece = i + member % kLanePieces;
+        visit(loaded[round][i], pixel, piece, ((C::kSlabs == 1 ? 0 : slab) * kPieces + piece) * Input::kWidth,
+              y, x);
       }
     }
   }
 
+  /// Loads at clamped places need no branch, so the compiler merges those that depend only on the channel.
   KILN_INLINE void fetch() {
-    for_each_piece([&](int round, int, int piece, int channel, int y, int x, bool inside) {
-      if (inside) loaded[round][piece] = Input::fetch(args, tile.image, channel, y, x);
+    constexpr int kLastPiece = (C::kInputChannels - 1) / Input::kWidth * Input::kWidth;
+    for_each_piece([&](auto& into, int, int, int channel, int y, int x) {
+      into = Input::fetch(args, tile.image, least(channel, kLastPiece),
+                          greatest(least(y, tiles.input_height - 1), 0),
+                          greatest(least(x, tiles.input_width - 1), 0));
     });
   }
 
   /// Calls put(pixel, piece, elements), with zeros for padding.
   template <class Put>
   KILN_INLINE void deliver(const FaultWord& fault, Put put) {
-    for_each_piece([&](int round, int pixel, int piece, int channel, int y, int x, bool inside) {
+    for_each_piece([&](const auto& from, int pixel, int piece, int channel, int y, int x) {
+      if (pixel >= kPixels) return;
       float values[Input::kWidth] = {};
-      if (inside) Input::value(args, loaded[round][piece], tile.image, channel, y, x, values);
+      if (u32(y) < u32(tiles.input_height) && u32(x) < u32(tiles.input_width) &&
+          channel < C::kInputChannels) {
+        Input::value(args, from, tile.image, channel, y, x, values);
+      }
       KILN_UNROLL
       for (int i = 0; i < Input::kWidth; ++i) {
         if (C::kInputChannels % Input::kWidth != 0 && channel + i >= C::kInputChannels) values[i] = 0;

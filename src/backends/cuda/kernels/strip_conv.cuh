@@ -49,6 +49,7 @@ KILN_INLINE void load_filters(StripMemory<C> memory, const u8* filters, const Co
 /// Loads patches of a channels-last array by TMA, which supplies the padding.
 template <class C>
 struct CopiedPatches {
+  static constexpr int kWarpgroups = 1;
   static constexpr int kArrivals = 1;
   const TensorMap& input;
 
@@ -70,19 +71,30 @@ struct CopiedPatches {
   }
 };
 
-/// Computes patches of one slab through a program, which may convert, pad and rearrange a network's input.
+/// Computes patches through a program, which may convert, pad, gate or rearrange the input. Two warpgroups
+/// take alternate slabs, so that one computes while the other waits for memory. The ring has an even number
+/// of stages, and each has its own. If filters stream, the last warp of each stands aside, and one of those
+/// streams them.
 template <class C, class Input>
 struct ComputedPatches {
-  static constexpr int kArrivals = kWarpgroupSize;
+  static constexpr int kWarpgroups = 2;
+  static constexpr int kArrivals = kWarpgroupSize - (C::kFiltersStream ? kWarpSize : 0);
   const typename Input::Args& args;
   const FaultWord& fault;
 
   KILN_INLINE void load(StripMemory<C> memory, const u8* filters, const ConvTiles& tiles) const {
-    static_assert(C::kSlabs == 1 && !C::kFiltersStream);
-    if (threadIdx.x == 0) load_filters(memory, filters, tiles);
+    static_assert(C::kPatchStages % kWarpgroups == 0);
+    const int team = threadIdx.x / kWarpgroupSize;
+    const u32 member = threadIdx.x % kWarpgroupSize;
+    if (threadIdx.x == kWarpgroupSize - 1) load_filters(memory, filters, tiles);
     take_turn();
-    for (int tile = blockIdx.x; tile < tiles.count; tile += gridDim.x, memory.patches.advance()) {
-      PatchReader<C, Input, kWarpgroupSize> reader{args, tiles, tiles.locate<C>(tile), 0};
+    if (member >= kArrivals) return;
+    memory.patches.skip(team);
+    for (u32 turn = team;; turn += kWarpgroups, memory.patches.skip(kWarpgroups)) {
+      const int tile = blockIdx.x + turn / C::kSlabs * gridDim.x;
+      if (tile >= tiles.count) return;
+      PatchReader<C, Input, kArrivals> reader{args, tiles, tiles.locate<C>(tile), int(turn % C::kSlabs),
+                                              member};
       reader.fetch();
       memory.patches.wait_until_emptied();
       reader.deliver(fault, [&](int pixel, int piece, const auto& elements) {
@@ -189,7 +201,7 @@ KILN_INLINE void run_strips(const Patches& patches, const u8* filters, const Con
   }
   __syncthreads();
 
-  const int consumer = warpgroup_index() - 1;
+  const int consumer = warpgroup_index() - Patches::kWarpgroups;
   if (consumer < 0) {
     lower_registers_to<C::kLoaderRegisters>();
     patches.load(memory, filters, tiles);
@@ -232,7 +244,7 @@ __global__ void __launch_bounds__(3 * kWarpgroupSize, 1)
 }
 
 template <class C, class Early, class Late, class Input>
-__global__ void __launch_bounds__(3 * kWarpgroupSize, 1)
+__global__ void __launch_bounds__(4 * kWarpgroupSize, 1)
     strip_conv_computed(const __grid_constant__ typename Input::Args input, const u8* filters,
                         const __grid_constant__ ConvTiles tiles,
                         const __grid_constant__ typename Early::Args early,

@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "backends/cuda/device/entry_point.h"
-#include "compiler/layout.h"
+#include "backends/cuda/families/tiled_conv.h"
 #include "ir/ops.h"
 #include "reference/copy.h"
 
@@ -152,10 +152,13 @@ std::vector<Proposal> cudnn_conv(const Problem& problem) {
   const Extents order = channels_last(conv);
   const i64 largest =
       std::max(problem.typical_value(conv.inputs[0].size()), problem.typical_value(conv.result().size()));
+  const auto is_dense = [&](int operand, const Strided& array) {
+    return OperandNeed::dense(conv.inputs[operand].shape(), order).accepts(array) &&
+           proves_multiple(array.offset, 8);
+  };
+  const bool repacks = FilterReader::can_read(region) && is_static(conv.inputs[1].shape());
   if (order.size() < 4 || order.size() > 5 || window.before != window.after || largest >= i64{1} << 31 ||
-      !OperandNeed::dense(conv.inputs[0].shape(), order).accepts(x) || !proves_multiple(x.offset, 8) ||
-      !region.buffers[w.buffer].is_constant() || !is_static(w.strides) || !w.offset.is_static() ||
-      !is_static(conv.inputs[1].shape())) {
+      !is_dense(0, x) || !(repacks || is_dense(1, w))) {
     return {};
   }
 
@@ -168,13 +171,14 @@ std::vector<Proposal> cudnn_conv(const Problem& problem) {
                 sizes_of(conv.inputs[0].shape()), sizes_of(conv.inputs[1].shape()),
                 sizes_of(conv.types[0].shape), sizes_of(window.before), sizes_of(to_shape(window.strides)),
                 sizes_of(to_shape(window.dilations)), static_cast<int>(conv.attrs.integer("groups"))});
-  LibraryCall call{.addresses = {Address::of(region, x), Address::packed(0)},
-                   .enqueue = [convolution](auto addresses, const Bindings&,
-                                            void* stream) { convolution->enqueue(addresses, stream); },
-                   .installed = [] { return cudnn_library() != nullptr; },
-                   .prepare = [convolution] { convolution->prepare(); }};
+  LibraryCall call{
+      .addresses = {Address::of(region, x), repacks ? Address::packed(0) : Address::of(region, w)},
+      .enqueue = [convolution](auto addresses, const Bindings&,
+                               void* stream) { convolution->enqueue(addresses, stream); },
+      .installed = [] { return cudnn_library() != nullptr; },
+      .prepare = [convolution] { convolution->prepare(); }};
   std::vector<Proposal> proposals = propose_library_call(problem, "cudnn", std::move(call), order);
-  proposals.front().packed = {filter_with_channels_last};
+  if (repacks) proposals.front().packed = {filter_with_channels_last};
   return proposals;
 }
 

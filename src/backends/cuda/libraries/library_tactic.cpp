@@ -4,7 +4,7 @@
 
 #include "backends/cuda/families/map.h"
 #include "backends/cuda/families/programs.h"
-#include "compiler/layout.h"
+#include "backends/cuda/families/workspace_arrays.h"
 
 namespace kiln::cuda {
 namespace {
@@ -40,17 +40,6 @@ Program reading_result(const Program& epilogue, const Strided& array) {
     moved_to.push_back(value);
   }
   return program;
-}
-
-void move_to_workspace(KernelCall& call, int buffer, const Address& place) {
-  for (Argument& argument : call.arguments) {
-    for (Argument::Field& field : argument.fields) {
-      auto* address = std::get_if<Address>(&field.value);
-      if (address && address->space == Address::Space::Buffer && address->index == buffer) {
-        *address = Address::workspace(place.byte_offset + address->byte_offset);
-      }
-    }
-  }
 }
 
 Dim has_typical_sizes(const Problem& problem) {
@@ -90,24 +79,20 @@ std::vector<Proposal> propose_library_call(const Problem& problem, std::string n
   constexpr double kLibraryOverhead = 4e-6;
   const Value result = problem.anchor().result();
   const Dim result_bytes = result.size() * bytes_of(result.dtype());
-  const Address result_place = Address::workspace(kLibraryScratchBytes);
-  call.addresses.insert(call.addresses.end(), {Address::workspace(), result_place});
-
-  // To the map, the result is one more buffer.
   Region extended = problem.region;
-  Strided array = Layout{order}.place(result.shape());
-  array.buffer = static_cast<int>(extended.buffers.size());
-  extended.buffers.push_back({.dtype = result.dtype(), .size = result.size(), .read = true});
+  const Strided array = add_scratch_array(extended, result.type(), {order});
+  call.addresses.insert(call.addresses.end(), {Address::workspace(), Address::of(extended, array)});
+
   const Problem map_problem{extended, problem.typical, problem.target};
   CallBuilder builder(map_problem, CallBuilder::Variant::Aligned);
   add_map_call(builder, map_problem, reading_result(extended.epilogue, array));
 
   Proposal proposal = std::move(builder.proposal);
-  move_to_workspace(std::get<KernelCall>(proposal.calls.back()), array.buffer, result_place);
   proposal.calls.insert(proposal.calls.begin(), std::move(call));
   proposal.name = std::move(name);
   proposal.guard *= has_typical_sizes(problem);
-  proposal.workspace_bytes = result_place.byte_offset + result_bytes;
+  proposal.workspace_bytes = kLibraryScratchBytes;
+  move_to_workspace(proposal, extended, array);
   proposal.estimated_seconds =
       problem.estimate(0.8, kShareOfPeak * problem.target.narrow_flops) + kLibraryOverhead +
       2 * static_cast<double>(problem.typical_value(result_bytes)) / problem.target.bytes_per_second;

@@ -1,0 +1,106 @@
+#include "backends/cuda/families/workspace_arrays.h"
+
+#include <algorithm>
+
+#include "backends/cuda/families/map.h"
+#include "backends/cuda/families/programs.h"
+
+namespace kiln::cuda {
+namespace {
+
+using Kind = Instruction::Kind;
+
+void for_each_address(Proposal& proposal, const std::function<void(Address&)>& visit) {
+  for (auto& call : proposal.calls) {
+    if (auto* library = std::get_if<LibraryCall>(&call)) {
+      std::ranges::for_each(library->addresses, std::cref(visit));
+      continue;
+    }
+    for (Argument& argument : std::get<KernelCall>(call).arguments) {
+      for (Argument::Field& field : argument.fields) {
+        if (auto* address = std::get_if<Address>(&field.value)) visit(*address);
+        if (auto* map = std::get_if<TensorMap>(&field.value)) visit(map->address);
+      }
+    }
+  }
+}
+
+Program storing(Program program, const Strided& array) {
+  const Instruction value = program.code[program.result];
+  add_instruction(program, {.kind = Kind::Store,
+                            .dtype = value.dtype,
+                            .args = {program.result},
+                            .expression = offset_at(array, program.index),
+                            .buffer = array.buffer,
+                            .narrowed = value.narrowed});
+  program.result = -1;
+  return program;
+}
+
+/// The first of the fastest that can run at the typical sizes.
+std::optional<Proposal> best_map(const Problem& problem) {
+  std::optional<Proposal> best;
+  for (const Tactic tactic : family_of(nullptr, problem.target)->tactics) {
+    for (Proposal& map : tactic(problem)) {
+      const bool better = !best || map.estimated_seconds < best->estimated_seconds;
+      if (better && problem.typical_value(map.guard) != 0) best = std::move(map);
+    }
+  }
+  return best;
+}
+
+}  // namespace
+
+Strided add_scratch_array(Region& region, const Type& type, const Layout& layout) {
+  Strided array = layout.place(type.shape);
+  array.buffer = static_cast<int>(region.buffers.size());
+  region.buffers.push_back(
+      {.dtype = type.dtype, .size = layout.size(type.shape), .read = true, .written = true});
+  return array;
+}
+
+void move_to_workspace(Proposal& proposal, const Region& region, const Strided& array) {
+  constexpr i64 kAlignment = 256;
+  const RegionBuffer& buffer = region.buffers[array.buffer];
+  const Dim start = round_up(proposal.workspace_bytes, kAlignment);
+  proposal.workspace_bytes = start + buffer.size * bytes_of(buffer.dtype);
+  for_each_address(proposal, [&](Address& address) {
+    if (address.space == Address::Space::Buffer && address.index == array.buffer) {
+      address = Address::workspace(start + address.byte_offset);
+    }
+  });
+}
+
+Program loading(const Region& region, const Strided& array, const Shape& shape) {
+  Program program = Program::over(shape);
+  program.result = add_instruction(program, {.kind = Kind::Load,
+                                             .dtype = region.buffers[array.buffer].dtype,
+                                             .expression = offset_at(array, program.index),
+                                             .buffer = array.buffer});
+  return program;
+}
+
+std::vector<Proposal> with_stored_operand(const Problem& problem, const Layout& layout,
+                                          const std::vector<Tactic>& tactics) {
+  const Program& operand = problem.region.operands[0];
+  Region rest = problem.region;
+  const Strided array = add_scratch_array(rest, problem.anchor().inputs[0].type(), layout);
+  rest.operands[0] = loading(rest, array, operand.shape);
+  const Region first{.buffers = rest.buffers, .epilogue = storing(operand, array)};
+  const std::optional<Proposal> map = best_map({first, problem.typical, problem.target});
+
+  std::vector<Proposal> proposals;
+  for (const Tactic tactic : map ? tactics : std::vector<Tactic>()) {
+    for (Proposal& proposal : tactic({rest, problem.typical, problem.target})) {
+      proposal.name = "map, " + proposal.name;
+      proposal.estimated_seconds += map->estimated_seconds;
+      proposal.guard *= map->guard;
+      proposal.calls.insert(proposal.calls.begin(), map->calls.begin(), map->calls.end());
+      move_to_workspace(proposal, rest, array);
+      proposals.push_back(std::move(proposal));
+    }
+  }
+  return proposals;
+}
+
+}  // namespace kiln::cuda
