@@ -14,6 +14,11 @@ struct Box {
   f32 low[2], high[2];
 
   f32 area() const { return (high[0] - low[0]) * (high[1] - low[1]); }
+  /// Most pairs are, and this is much quicker to tell than that their overlap is 0.
+  bool is_apart_from(const Box& other) const {
+    return std::max({low[0] - other.high[0], other.low[0] - high[0], low[1] - other.high[1],
+                     other.low[1] - high[1]}) > 0;
+  }
   f32 overlap_with(const Box& other) const {
     f32 shared = 1;
     for (int axis = 0; axis < 2; ++axis) {
@@ -42,10 +47,11 @@ void suppress(i64* places, std::span<const Box> boxes, f32* scores, const bool* 
   i64 kept = 0;  // they take the front of `order`
   for (i64 i = 0; i < count && kept < limit; ++i) {
     const i64 box = candidates[order[i]];
-    if (std::any_of(order, order + kept,
-                    [&](i64 better) { return overlap < boxes[box].overlap_with(boxes[better]); })) {
-      continue;
-    }
+    const auto covers = [&](i64 better) {
+      if (overlap >= 0 && boxes[box].is_apart_from(boxes[better])) return false;
+      return overlap < boxes[box].overlap_with(boxes[better]);
+    };
+    if (std::any_of(order, order + kept, covers)) continue;
     places[box] = kept;
     order[kept++] = box;
   }

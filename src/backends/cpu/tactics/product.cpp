@@ -6,8 +6,8 @@ namespace {
 constexpr i64 kMostTileRows = 240;
 constexpr i64 kLeastTileRows = 24;
 constexpr i64 kMostTileColumns = 256;
-/// A right operand of this many floats stays in the second cache. Tiles then gain nothing from height, and
-/// are made to fit the first cache for the epilogue's sake.
+/// An operand of this many floats stays in the second cache. If the right one does, tiles gain nothing from
+/// height, and are made to fit the first cache for the epilogue's sake.
 constexpr i64 kCachedOperand = 32 << 10;
 constexpr i64 kCachedTile = 4 << 10;
 /// With so many tiles each, threads finish at about the same time however they divide.
@@ -62,7 +62,7 @@ TiledProduct::TiledProduct(i64 rows, RightOperand right, const f32* packed, Boun
   row_tiles_ =
       ceil_div(rows, cached ? std::clamp(cached_rows, kLeastTileRows, kMostTileRows) : kMostTileRows);
 
-  streams_ = cached && row_tiles_ > kTilesPerThread;
+  streams_ = cached && rows * panels.depth() > kCachedOperand;
 
   const i64 threads = threads_for(cycles_);
   for (i64 tiles = 0; (tiles = right_.batches * row_tiles_ * column_tiles_) < threads * kTilesPerThread;) {
