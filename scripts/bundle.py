@@ -90,7 +90,7 @@ def write_whole(path: Path, data: bytes) -> None:
 
 def main(build: Path, archive: Path, test_programs: list[str]) -> None:
     ours = [build / "bin" / name for name in ("kiln", "trtexec", *test_programs)]
-    ours += [*build.glob("lib/*.so"), *build.glob("python/kiln/*.so")]
+    ours += [*build.glob("lib/*.so"), *build.glob("lib/kiln-*"), *build.glob("python/kiln/*.so")]
     binaries = libraries_of(ours) | {str(path.relative_to(build)): path for path in ours}
     with ThreadPoolExecutor() as pool:
         streams = list(pool.map(lambda name: packed_binary(name, binaries[name], build / "bundle"), binaries))

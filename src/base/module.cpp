@@ -19,6 +19,8 @@ const std::filesystem::path kLibraryFolder = [] {
 
 }  // namespace
 
+const std::filesystem::path& module_folder() { return kLibraryFolder; }
+
 void* module_symbol(std::string_view name, const char* symbol) {
   const std::filesystem::path path = kLibraryFolder / fmt::format("libkiln_{}.so", name);
   void* module = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);

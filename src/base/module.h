@@ -1,8 +1,12 @@
 #pragma once
 
+#include <filesystem>
 #include <string_view>
 
 namespace kiln {
+
+/// The folder of the core library and the modules.
+const std::filesystem::path& module_folder();
 
 /// The address of `symbol` in the module libkiln_<name>.so, which lies beside the core library and stays
 /// loaded.

@@ -7,8 +7,10 @@
 #include <limits>
 #include <numeric>
 #include <random>
+#include <thread>
 
 #include "harness.h"
+#include "kiln/log.h"
 
 namespace kiln::test {
 namespace {
@@ -17,7 +19,8 @@ using testing::HasSubstr;
 
 /// The plain candidate of a graph that is one region.
 struct OneKernel {
-  OneKernel(const Backend& backend, std::string_view text, i64 typical_n = 1) : plan(schedule(backend.prepare(parse_graph(text)), backend)) {
+  OneKernel(const Backend& backend, std::string_view text, i64 typical_n = 1)
+      : plan(schedule(backend.prepare(parse_graph(text)), backend)) {
     Bindings typical;
     typical.set(Dim::symbol("n"), typical_n);
     const Region& region = plan.steps.at(0).region;
@@ -63,7 +66,8 @@ TEST(CudaBackend, NamesWhatIsWrongWithItsOptions) {
 TEST(CudaBackend, SharesCodeBetweenNamesAndSizes) {
   const std::shared_ptr<Backend> backend = open_offline("sm_90a");
   const auto key_of = [&](std::string_view rows, std::string_view columns) {
-    const Graph graph = parse_graph(fmt::format("input %x: f16[{0}, {1}] input %y: f16[{1}] output add(%x, %y)", rows, columns));
+    const Graph graph = parse_graph(
+        fmt::format("input %x: f16[{0}, {1}] input %y: f16[{1}] output add(%x, %y)", rows, columns));
     Bindings typical;
     for (const Dim& symbol : product(graph.inputs()[0].value.shape()).symbols()) typical.set(symbol, 64);
     const Schedule plan = schedule(graph, *backend);
@@ -72,6 +76,25 @@ TEST(CudaBackend, SharesCodeBetweenNamesAndSizes) {
   EXPECT_EQ(key_of("a", "b"), key_of("z", "y"));
   EXPECT_EQ(key_of("100", "768"), key_of("37", "1024"));
   EXPECT_NE(key_of("100", "768"), key_of("100", "767"));
+}
+
+// All but two of the threads hand their work to helper processes.
+TEST(CudaBackend, CompilesTheSameOnManyThreads) {
+  const std::shared_ptr<Backend> backend = open_offline("sm_89");
+  const Schedule plan = schedule(parse_graph("input %x: f32[9] output exp(%x)"), *backend);
+  const CodeSource source = backend->propose(plan.steps.at(0).region, {}).at(0).sources.at(0);
+  const std::string alone = source.compile();
+  const LogLevel level = log_level();
+  set_log_level(LogLevel::Debug);
+  set_log_sink([&](LogLevel, std::string_view message) { ADD_FAILURE() << message; });
+  std::array<std::string, 5> binaries;
+  {
+    std::vector<std::jthread> threads;
+    for (std::string& binary : binaries) threads.emplace_back([&] { binary = source.compile(); });
+  }
+  set_log_sink({});
+  set_log_level(level);
+  EXPECT_EQ(std::ranges::count(binaries, alone), binaries.size());
 }
 
 TEST(CudaDevice, ReportsFaults) {
@@ -92,10 +115,13 @@ TEST(CudaDevice, ReportsFaults) {
       {lookup, {0, 1, 2, 3, 4, 5, 6, 7}, Fault::None},
       {lookup, {0, 1, 2, 8, 4, 5, 6, 7}, Fault::BadIndex},
       {lookup, {0, 1, 2, -1e12, 4, 5, 6, 7}, Fault::BadIndex},
-      {"input %x: f32[8] output scatter(%x, %x, cast(%x, dtype=i64), combine=add)", {0, 1, 2, 1e9, 4, 5, 6, 7}, Fault::BadIndex},
+      {"input %x: f32[8] output scatter(%x, %x, cast(%x, dtype=i64), combine=add)",
+       {0, 1, 2, 1e9, 4, 5, 6, 7},
+       Fault::BadIndex},
   };
   for (const auto& [text, x, fault] : cases) {
-    for (const GpuRun& run : run_every_candidate(*open_gpu(), parse_graph(text), {Tensor::of(DType::F32, {8}, x)})) {
+    for (const GpuRun& run :
+         run_every_candidate(*open_gpu(), parse_graph(text), {Tensor::of(DType::F32, {8}, x)})) {
       EXPECT_EQ(run.fault, fault) << fmt::format("{} on {}", text, x);
     }
   }
@@ -103,7 +129,8 @@ TEST(CudaDevice, ReportsFaults) {
 
 TEST(CudaDevice, SaysHowMuchMemoryWasNeeded) {
   KILN_REQUIRE_GPU();
-  EXPECT_THAT(error_of([] { open_gpu()->allocate((std::size_t{1} << 40) - 1); }), HasSubstr("1048576 MiB are needed"));
+  EXPECT_THAT(error_of([] { open_gpu()->allocate((std::size_t{1} << 40) - 1); }),
+              HasSubstr("1048576 MiB are needed"));
 }
 
 TEST(CudaDevice, CopiesPageableMemory) {
@@ -122,17 +149,22 @@ TEST(CudaDevice, CopiesPageableMemory) {
   }
 }
 
-// Each launch adds two earlier rows of a table into a third, so a missing edge or a stale node changes the sums.
+// Each launch adds two earlier rows of a table into a third, so a missing edge or a stale node changes the
+// sums.
 TEST(CudaBatch, FollowsDependenciesThroughNewSizesAndAddresses) {
   KILN_REQUIRE_GPU();
   constexpr int kRows = 12;
   constexpr i64 kPitch = 1 << 14;
-  for (const Knobs& knobs : {Knobs{}, Knobs{{"streams", "2"}}, Knobs{{"streams", "1"}, {"dependent_launch", "0"}}}) {
+  for (const Knobs& knobs :
+       {Knobs{}, Knobs{{"streams", "2"}}, Knobs{{"streams", "1"}, {"dependent_launch", "0"}}}) {
     const std::shared_ptr<Backend> backend = open_gpu(knobs);
-    const OneKernel add(*backend, "input %a: u32[n] input %b: u32[n] output add(mul(%a, 3), slice(%b, starts=[n-1], steps=[-1], shape=[n]))");
+    const OneKernel add(*backend,
+                        "input %a: u32[n] input %b: u32[n] output add(mul(%a, 3), slice(%b, starts=[n-1], "
+                        "steps=[-1], shape=[n]))");
     const std::unique_ptr<Queue> queue = backend->new_queue();
     const std::unique_ptr<Batch> batch = queue->new_batch();
-    const std::shared_ptr<void> tables[] = {backend->allocate(kRows * kPitch * 4), backend->allocate(kRows * kPitch * 4)};
+    const std::shared_ptr<void> tables[] = {backend->allocate(kRows * kPitch * 4),
+                                            backend->allocate(kRows * kPitch * 4)};
 
     for (int round = 0; round < 24; ++round) {
       const i64 n = round % 3 == 0 ? kPitch : 1 + 41 * round;
@@ -142,18 +174,23 @@ TEST(CudaBatch, FollowsDependenciesThroughNewSizesAndAddresses) {
       const std::vector<u32> initial = wanted;
       queue->copy(table, initial.data(), initial.size() * 4);
 
-      std::mt19937 random(round < 12 ? round / 6 : round);  // some graphs are used again, and more are made than kept
+      std::mt19937 random(round < 12 ? round / 6
+                                     : round);  // some graphs are used again, and more are made than kept
       std::vector<Launch> launches;
       std::vector<std::array<u32, 3>> rows;
       while (launches.size() < 30) {
-        const std::array<u32, 3> row{static_cast<u32>(random() % kRows), static_cast<u32>(random() % kRows), static_cast<u32>(random() % kRows)};
+        const std::array<u32, 3> row{static_cast<u32>(random() % kRows), static_cast<u32>(random() % kRows),
+                                     static_cast<u32>(random() % kRows)};
         if (row[2] == row[0] || row[2] == row[1]) continue;
-        Launch& launch = launches.emplace_back(add.launch({table + row[0] * kPitch, table + row[1] * kPitch, table + row[2] * kPitch}));
+        Launch& launch = launches.emplace_back(
+            add.launch({table + row[0] * kPitch, table + row[1] * kPitch, table + row[2] * kPitch}));
         for (int earlier = 0; earlier < rows.size(); ++earlier) {
-          if (std::ranges::count(row, rows[earlier][2]) + std::ranges::count(rows[earlier], row[2]) > 0) launch.after.push_back(earlier);
+          if (std::ranges::count(row, rows[earlier][2]) + std::ranges::count(rows[earlier], row[2]) > 0)
+            launch.after.push_back(earlier);
         }
         rows.push_back(row);
-        for (i64 i = 0; i < n; ++i) wanted[row[2] * kPitch + i] = 3 * wanted[row[0] * kPitch + i] + wanted[row[1] * kPitch + n - 1 - i];
+        for (i64 i = 0; i < n; ++i)
+          wanted[row[2] * kPitch + i] = 3 * wanted[row[0] * kPitch + i] + wanted[row[1] * kPitch + n - 1 - i];
       }
       batch->bind(launches, with_n(n));
       batch->run();
@@ -192,7 +229,9 @@ TEST(CudaBatch, JoinsTheCallersCapture) {
   call_driver("cuStreamCreate", &stream, 1);
   call_driver("cuStreamBeginCapture_v2", stream, 0);
   queue->use_stream(stream);
-  batch->bind(std::vector{increment.launch({first.get(), second.get()}), increment.launch({second.get(), first.get()}, {0})}, {});
+  batch->bind(std::vector{increment.launch({first.get(), second.get()}),
+                          increment.launch({second.get(), first.get()}, {0})},
+              {});
   batch->run();
   EXPECT_THAT(error_of([&] { queue->wait(); }), HasSubstr("being captured"));
   call_driver("cuStreamEndCapture", stream, &graph);
@@ -217,16 +256,27 @@ TEST(CudaDevice, IndexesBeyond32Bits) {
   constexpr i64 kColumns = 60000;
   const std::shared_ptr<Backend> backend = open_gpu();
   const std::string shape = fmt::format("[n, {}]", kColumns);
-  const OneKernel fill(*backend, fmt::format("input %x: u8[n] output cast(rem(add(mul(iota(shape={0}, axis=0), 7), iota(shape={0}, axis=1)), 251), dtype=u8)", shape), kRows);
-  const OneKernel transpose(*backend, fmt::format("input %x: u8{} output transpose(%x, perm=[1, 0])", shape), kRows);
-  const OneKernel sum(*backend, fmt::format("symbol n: 1..65536 input %x: u8[{}, n] output reduce(cast(%x, dtype=i32), axes=[1], combine=add)", kColumns), kRows);
+  const OneKernel fill(*backend,
+                       fmt::format("input %x: u8[n] output cast(rem(add(mul(iota(shape={0}, axis=0), 7), "
+                                   "iota(shape={0}, axis=1)), 251), dtype=u8)",
+                                   shape),
+                       kRows);
+  const OneKernel transpose(*backend, fmt::format("input %x: u8{} output transpose(%x, perm=[1, 0])", shape),
+                            kRows);
+  const OneKernel sum(
+      *backend,
+      fmt::format(
+          "symbol n: 1..65536 input %x: u8[{}, n] output reduce(cast(%x, dtype=i32), axes=[1], combine=add)",
+          kColumns),
+      kRows);
   const std::shared_ptr<void> first = backend->allocate(kRows * kColumns);
   const std::shared_ptr<void> second = backend->allocate(kRows * kColumns);
   const std::unique_ptr<Queue> queue = backend->new_queue();
   const std::unique_ptr<Batch> batch = queue->new_batch();
-  batch->bind(std::vector{fill.launch({nullptr, first.get()}), transpose.launch({first.get(), second.get()}, {0}),
-                          sum.launch({second.get(), first.get()}, {1})},
-              with_n(kRows));
+  batch->bind(
+      std::vector{fill.launch({nullptr, first.get()}), transpose.launch({first.get(), second.get()}, {0}),
+                  sum.launch({second.get(), first.get()}, {1})},
+      with_n(kRows));
   batch->run();
   std::vector<i32> sums(kColumns);
   queue->copy(sums.data(), first.get(), kColumns * 4);
@@ -234,7 +284,8 @@ TEST(CudaDevice, IndexesBeyond32Bits) {
 
   std::vector<i32> wanted(kColumns);
   for (i64 column = 0; column < kColumns; ++column) {
-    for (i64 row = 0; column < 251 && row < kRows; ++row) wanted[column] += static_cast<i32>((7 * row + column) % 251);
+    for (i64 row = 0; column < 251 && row < kRows; ++row)
+      wanted[column] += static_cast<i32>((7 * row + column) % 251);
     wanted[column] = wanted[column % 251];
   }
   EXPECT_TRUE(sums == wanted);

@@ -103,6 +103,11 @@ const std::vector<Case> kViews{
      "pixel map", kLengths},
     {"input %x: f16[3, n] input %y: f16[9, n] output transpose(concat(%x, neg(%y), axis=0), perm=[1, 0])",
      "pixel map", kLengths},
+    {"input %x: f32[2, 3, m, n] output resize(%x, shape=[2, 3, 2*m, 3*n], numerators=[1, 1, 2, 3], "
+     "denominators=[1, 1, 1, 1],"
+     " mode=linear, coordinates=half_pixel)",
+     "pixel map",
+     {{{"m", 1}, {"n", 1}}, {{"m", 5}, {"n", 7}}, {{"m", 6}, {"n", 8}}}},
     {"input %x: f16[1, 1100] input %y: f16[1100, 1] output max(%x, %y)", "map"},
 };
 KILN_CUDA_TABLE(CudaViews, kViews)

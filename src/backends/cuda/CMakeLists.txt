@@ -11,6 +11,7 @@ add_custom_command(
   VERBATIM)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX /helper/main.cpp$)
 add_library(kiln_cuda MODULE ${sources} ${CMAKE_CURRENT_BINARY_DIR}/embedded_headers.cpp)
 kiln_expose_headers(kiln_cuda backends/cuda)
 target_include_directories(kiln_cuda SYSTEM PRIVATE ${KILN_CUDA_INCLUDE_DIR})
@@ -25,3 +26,9 @@ endforeach()
 target_link_libraries(kiln_cuda PRIVATE kiln_core)
 set_target_properties(kiln_cuda PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_link_options(kiln_cuda PRIVATE LINKER:--no-undefined)
+
+add_executable(kiln_compile_helper helper/main.cpp)
+target_link_libraries(kiln_compile_helper PRIVATE kiln_core)
+set_target_properties(kiln_compile_helper PROPERTIES OUTPUT_NAME kiln-compile-helper
+                                                     RUNTIME_OUTPUT_DIRECTORY ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+add_dependencies(kiln_cuda kiln_compile_helper)

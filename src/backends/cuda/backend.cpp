@@ -12,6 +12,8 @@ namespace {
 
 constexpr int kDefaultStreams = 4;
 constexpr int kMostStreams = 64;
+/// A shorter kernel gains more by overlapping with its neighbours than it loses by a small L1 cache.
+constexpr double kShortSeconds = 10e-6;
 
 int integer_knob(const std::string& name, const std::string& text, int least, int most) {
   int value = 0;
@@ -140,10 +142,11 @@ class CudaBackend : public Backend {
       keys.back() = source.key;
       if (std::ranges::count(keys, source.key) == 1) candidate.sources.push_back(std::move(source));
     }
-    candidate.load = [gpu = gpu_, proposal, keys](const Region& region, const Binaries& binaries) {
+    const bool overlaps = launch_settings_.dependent && proposal->estimated_seconds < kShortSeconds;
+    candidate.load = [gpu = gpu_, proposal, keys, overlaps](const Region& region, const Binaries& binaries) {
       std::vector<std::shared_ptr<const Function>> functions;
       for (const std::string& key : keys)
-        functions.push_back(key.empty() ? nullptr : running_gpu(gpu).load(key, binaries.at(key)));
+        functions.push_back(key.empty() ? nullptr : running_gpu(gpu).load(key, binaries.at(key), overlaps));
       return std::make_shared<const LoadedKernel>(running_gpu(gpu), proposal, std::move(functions), region);
     };
     return candidate;

@@ -17,7 +17,9 @@ Argument int64(Dim value) { return {{{Argument::Integer{std::move(value), 8}}}, 
 Argument index(Dim value, bool wide) { return wide ? int64(std::move(value)) : int32(std::move(value)); }
 Argument float32(float value) { return int32(bit_cast<i32>(value)); }
 Argument float64(double value) { return int64(bit_cast<i64>(value)); }
-Argument divisor(Dim value) { return {{{Argument::Divisor{std::move(value)}}}, 12, 4}; }
+Argument divisor(Dim value, bool wide) {
+  return {{{Argument::Divisor{std::move(value), wide}}}, wide ? 24 : 12, wide ? 8 : 4};
+}
 Argument pointer(Address address) { return {{{std::move(address)}}, 8, 8}; }
 Argument tensor_map(TensorMap map) { return {{{std::move(map)}}, 128, 64}; }
 Argument fault_word() { return {{{Argument::FaultWord{}}}, 16, 8}; }

@@ -59,6 +59,7 @@ struct Argument {
   };
   struct Divisor {
     Dim value;
+    bool wide;
   };
   struct FaultWord {};
   struct Field {
@@ -78,8 +79,8 @@ Argument int64(Dim value);
 Argument index(Dim value, bool wide);
 Argument float32(float value);
 Argument float64(double value);
-/// A device::Divisor, for a value in 0..2^31-1.
-Argument divisor(Dim value);
+/// A device::Divisor, for a value in 0..2^31-1, or else a device::WideDivisor.
+Argument divisor(Dim value, bool wide = false);
 Argument pointer(Address address);
 /// A device::TensorMap, which the kernel must take as `const __grid_constant__`.
 Argument tensor_map(TensorMap map);

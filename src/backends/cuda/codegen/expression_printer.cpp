@@ -35,8 +35,10 @@ std::string ExpressionPrinter::index(const Dim& value) { return exact(value, opt
 
 std::string ExpressionPrinter::integer(const Dim& value) {
   const Atom* atom = value.as_symbol();
-  const bool is_variable = atom && variables_.contains(atom->hash);
-  return sum(value, options_.wide || !(is_variable || always_fits(value)));
+  if (options_.wide || (atom && variables_.contains(atom->hash))) return sum(value, options_.wide);
+  const bool fits = always_fits(value) ||
+                    (options_.typical && magnitude_of(value).evaluate(*options_.typical) < kMaxNarrowIndex);
+  return exact(value, !fits);
 }
 
 std::string ExpressionPrinter::conditions(const Shape& values) {
@@ -143,11 +145,11 @@ std::string ExpressionPrinter::division(const Atom& atom, bool wide) {
   const std::string number = exact(atom.a, wide);
   const bool signed_divisor = !proves_less_equal(0, atom.b);
   std::string divisor;
-  if (wide || signed_divisor || varies_on_device(atom.b) || is_literal(atom.b)) {
+  if (signed_divisor || varies_on_device(atom.b) || is_literal(atom.b)) {
     divisor = exact(atom.b, wide);
   } else {
-    must_fit(atom.b);
-    divisor = member("Divisor", atom.b, arg::divisor(atom.b));
+    if (!wide) must_fit(atom.b);
+    divisor = member(wide ? "WideDivisor" : "Divisor", atom.b, arg::divisor(atom.b, wide));
   }
   const char* prefix = signed_divisor ? "signed_" : proves_less_equal(0, atom.a) ? "" : "floor_";
   return fmt::format("{}{}<{}>({}, {})", prefix, atom.kind == Atom::Kind::Div ? "quotient" : "modulo",

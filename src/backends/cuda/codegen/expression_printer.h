@@ -20,7 +20,7 @@ class ExpressionPrinter {
   std::string address(int buffer, const Dim& offset);
   /// Of the type Index.
   std::string index(const Dim& value);
-  /// Of the type Index if it is sure to fit that, else i64.
+  /// Of the type Index if it fits that at the typical sizes, else i64.
   std::string integer(const Dim& value);
   /// Whether none is negative.
   std::string conditions(const Shape& values);

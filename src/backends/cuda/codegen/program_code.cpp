@@ -52,16 +52,7 @@ class ProgramPrinter {
     print_finish();
     const std::string functions = std::exchange(text_, {});
     print_declarations();
-    ProgramCode code{text_ + functions, expressions_.arguments(), plan_.guard() * expressions_.guard()};
-    for (const int i : loads_) {
-      const VectorAccess& access = plan_.access(i);
-      code.load_width = std::max(code.load_width, access.elements());
-      code.loaded_bytes +=
-          runs_of(i) *
-          std::max<int>(4, access.elements() * static_cast<int>(bytes_of(program_.code[i].dtype)));
-    }
-    for (const int i : stores_) code.store_width = std::max(code.store_width, plan_.access(i).run);
-    return code;
+    return {plan_.use(), text_ + functions, expressions_.arguments(), plan_.guard() * expressions_.guard()};
   }
 
  private:
@@ -199,8 +190,8 @@ class ProgramPrinter {
       return fmt::format("widen({})", stored_form(position));
     switch (i.kind) {
       case Kind::Constant: return constant_expression(i.constant);
-      case Kind::Index: return expressions_.integer(plan_.in_lane(i.expression));
-      case Kind::Inside: return expressions_.conditions(plan_.in_lane(i.conditions, false));
+      case Kind::Index: return expressions_.integer(plan_.expression(position));
+      case Kind::Inside: return expressions_.conditions(plan_.conditions(position, false));
       case Kind::Anchor: return "widen(anchor[lane])";
       case Kind::Lookup: {
         // A float goes straight to the index type, which is much cheaper than by way of 64 bits.
@@ -211,9 +202,9 @@ class ProgramPrinter {
                            expressions_.index(i.expression));
       }
       case Kind::Load: {
-        const std::string wanted = expressions_.conditions(plan_.in_lane(i.conditions, true));
+        const std::string wanted = expressions_.conditions(plan_.conditions(position, true));
         return fmt::format("widen(load_if<1>({}, {})[0])", wanted,
-                           expressions_.address(i.buffer, plan_.in_lane(i.expression)));
+                           expressions_.address(i.buffer, plan_.expression(position)));
       }
       default: return scalar_expression(program_, position, accuracy_[position]);
     }
@@ -230,7 +221,7 @@ class ProgramPrinter {
     const Instruction& i = program_.code[lookup];
     if (i.conditions == Shape{-1}) return;
     const std::string extent = expressions_.index(i.expression);
-    const std::string wanted = expressions_.conditions(plan_.in_lane(i.conditions, true));
+    const std::string wanted = expressions_.conditions(plan_.conditions(lookup, true));
     line("if (u64(v{}) >= u64({}) && {}) {}.report_bad_index();", i.args[0], extent, wanted,
          expressions_.fault_word());
   }
@@ -273,6 +264,10 @@ ProgramCode print_program(const Program& program, const Region& region, const Co
   ensure(!program.shape.empty() && std::has_single_bit<unsigned>(options.width),
          "a program of shape {} has no vectors of {}", program.shape, options.width);
   return ProgramPrinter(program, region, options).print();
+}
+
+VectorUse vector_use(const Program& program, const CodeOptions& options) {
+  return VectorPlan(program, options).use();
 }
 
 std::string device_type(DType dtype) { return std::string(name_of(dtype)); }

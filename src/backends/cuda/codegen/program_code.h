@@ -46,20 +46,27 @@ struct CodeOptions {
   i64 largest_literal = 16;
 };
 
-struct ProgramCode {
+/// What a program makes of a vector.
+struct VectorUse {
+  /// The most lanes that one load, and one store, reaches as consecutive elements; 0 if there is none.
+  int load_width = 0, store_width = 0;
+  int loaded_bytes = 0;  ///< sizeof(Loaded), roughly
+  i64 instructions = 0;  ///< for the whole vector, very roughly
+};
+
+struct ProgramCode : VectorUse {
   std::string text;    ///< the struct's body, for KernelCall::types
   Argument arguments;  ///< its Args
   /// The code is right only where this is nonzero, so it belongs in the proposal's guard.
   Dim guard = 1;
-  /// The most lanes that one load, and one store, reaches as consecutive elements; 0 if there is none.
-  int load_width = 0, store_width = 0;
-  int loaded_bytes = 0;  ///< sizeof(Loaded), roughly
 };
 
 /// 32-bit indices stay below this, which leaves room to round them up to a tile.
 inline constexpr i64 kMaxNarrowIndex = (i64{1} << 31) - (i64{1} << 24);
 
 ProgramCode print_program(const Program& program, const Region& region, const CodeOptions& options);
+/// Quicker than printing.
+VectorUse vector_use(const Program& program, const CodeOptions& options);
 
 /// The type that stores `dtype` in device code.
 std::string device_type(DType dtype);

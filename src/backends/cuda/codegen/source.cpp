@@ -5,7 +5,7 @@
 #include <map>
 
 #include "backends/cuda/codegen/embedded_headers.h"
-#include "backends/cuda/device/nvrtc.h"
+#include "backends/cuda/device/compiler_pool.h"
 #include "base/file.h"
 #include "base/hash.h"
 
@@ -62,13 +62,13 @@ Unit unit_of(const KernelCall& call, const Target& target) {
   return {std::move(text), std::move(kernel), target.compiler_name()};
 }
 
-std::string compile_and_dump(const Unit& unit, const std::string& stem) {
+std::string compile_and_dump(CompilerPool& pool, const Unit& unit, const std::string& stem) {
   const char* folder = std::getenv("KILN_DUMP");
-  if (!folder || *folder == 0) return compile(unit);
+  if (!folder || *folder == 0) return pool.compile(unit);
   std::filesystem::create_directories(folder);
   std::filesystem::path path = std::filesystem::path(folder) / stem;
   write_file(path.replace_extension("cu"), unit.text);
-  std::string binary = compile(unit);
+  std::string binary = pool.compile(unit);
   write_file(path.replace_extension(unit.is_ptx() ? "ptx" : "cubin"), Binary::of(binary).image);
   return binary;
 }
@@ -81,8 +81,9 @@ CodeSource source_of(const KernelCall& call, const Target& target) {
       digest(fmt::format("{} {} {} {}", fmt::join(unit.options(), " "), digest_with_includes(kProgramSupport),
                          digest_with_includes(call.header), unit.text));
   std::string stem = fmt::format("{}-{:.8}", call.function, key);
-  return {std::move(key),
-          [unit = std::move(unit), stem = std::move(stem)] { return compile_and_dump(unit, stem); }};
+  return {std::move(key), [pool = CompilerPool::shared(), unit = std::move(unit), stem = std::move(stem)] {
+            return compile_and_dump(*pool, unit, stem);
+          }};
 }
 
 }  // namespace kiln::cuda

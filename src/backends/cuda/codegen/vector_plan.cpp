@@ -15,6 +15,32 @@ bool mentions(const Instruction& instruction, const Dim& symbol) {
                              [&](const Dim& condition) { return condition.uses(symbol); });
 }
 
+/// Roughly the machine instructions for one value.
+i64 cost_of(const Instruction& i) {
+  using enum ScalarOp;
+  if (i.kind == Kind::Constant || i.kind == Kind::Anchor) return 0;
+  if (i.kind == Kind::Lookup) return 10;
+  if (i.kind == Kind::Index) return 3 * std::ssize(i.expression.terms());
+  switch (i.op) {
+    case Div:
+    case Sqrt:
+    case Rsqrt:
+    case Exp:
+    case Tanh:
+    case Erf:
+    case Sigmoid:
+    case Gelu: return 8;
+    case Rem:
+    case Pow:
+    case Log:
+    case Sin:
+    case Cos:
+    case Tan:
+    case Softplus: return 30;
+    default: return bytes_of(i.dtype) == 8 ? 4 : 1;
+  }
+}
+
 }  // namespace
 
 VectorPlan::VectorPlan(const Program& program, const CodeOptions& options)
@@ -35,21 +61,45 @@ VectorPlan::VectorPlan(const Program& program, const CodeOptions& options)
       lookups_[i].push_back(lookup);
       longest_run = std::min(longest_run, steady_runs_[lookup]);
     }
+    in_lane_.push_back(in_lane(instruction));
     if (instruction.buffer >= 0) accesses_[i] = plan_access(instruction, longest_run);
     steady_runs_.push_back(steady_run(i, longest_run));
     if (instruction.kind == Kind::Lookup) all_lookups.push_back(i);
   }
 }
 
-Dim VectorPlan::in_lane(const Dim& expression) const {
-  return expression.substitute(program_.index[axis_], q_ * options_.width + lane_);
+VectorPlan::InLane VectorPlan::in_lane(const Instruction& instruction) {
+  const auto rewrite = [&](const Dim& value) {
+    const Dim substituted = value.substitute(program_.index[axis_], q_ * options_.width + lane_);
+    return instruction.buffer >= 0 ? substituted
+                                   : without_lane_in_atoms(substituted, lane_, options_.width, assumed_);
+  };
+  InLane result{rewrite(instruction.expression)};
+  for (const Dim& condition : instruction.conditions) result.conditions.push_back(rewrite(condition));
+  return result;
 }
 
-Shape VectorPlan::in_lane(const Shape& conditions, bool with_tail) const {
-  Shape result;
-  for (const Dim& condition : conditions) result.push_back(in_lane(condition));
+Shape VectorPlan::conditions(int instruction, bool with_tail) const {
+  Shape result = in_lane_[instruction].conditions;
   if (with_tail && has_tail_) result.push_back(program_.shape[axis_] - 1 - q_ * options_.width - lane_);
   return result;
+}
+
+VectorUse VectorPlan::use() const {
+  VectorUse use;
+  for (int position = 0; position < program_.code.size(); ++position) {
+    const Instruction& i = program_.code[position];
+    use.instructions += cost_of(i) * options_.width / steady_runs_[position];
+    if (i.buffer < 0) continue;
+    const VectorAccess& access = accesses_[position];
+    const int runs = options_.width / access.run;
+    use.instructions += runs * (3 + std::ssize(access.conditions) + std::ssize(access.offset.terms()));
+    int& widest = i.kind == Kind::Load ? use.load_width : use.store_width;
+    widest = std::max(widest, access.elements());
+    if (i.kind == Kind::Load)
+      use.loaded_bytes += runs * std::max(4, access.elements() * static_cast<int>(bytes_of(i.dtype)));
+  }
+  return use;
 }
 
 Dim VectorPlan::guard() const {
@@ -158,12 +208,9 @@ int VectorPlan::steady_run(int instruction, int longest_run) const {
   const Instruction& i = program_.code[instruction];
   if (i.kind == Kind::Anchor) return 1;
   if (i.kind == Kind::Load) return accesses_[instruction].uniform ? accesses_[instruction].run : 1;
-  if ((i.kind == Kind::Index || i.kind == Kind::Inside) && in_lane(i.expression).uses(lane_)) return 1;
-  if (i.kind == Kind::Inside && std::ranges::any_of(in_lane(i.conditions, false), [&](const Dim& condition) {
-        return condition.uses(lane_);
-      })) {
-    return 1;
-  }
+  const auto uses_lane = [&](const Dim& value) { return value.uses(lane_); };
+  if (i.kind == Kind::Index && uses_lane(expression(instruction))) return 1;
+  if (i.kind == Kind::Inside && std::ranges::any_of(in_lane_[instruction].conditions, uses_lane)) return 1;
   for (const int arg : i.args) longest_run = std::min(longest_run, steady_runs_[arg]);
   return longest_run;
 }

@@ -26,9 +26,10 @@ class VectorPlan {
   /// The index along the axis is width * q() + lane().
   const Dim& q() const { return q_; }
   const Dim& lane() const { return lane_; }
-  Dim in_lane(const Dim& expression) const;
+  /// An instruction's expression and conditions in those terms; for an access, see access().
+  const Dim& expression(int instruction) const { return in_lane_[instruction].expression; }
   /// With the condition that the lane is not past the end, if `with_tail`.
-  Shape in_lane(const Shape& conditions, bool with_tail) const;
+  Shape conditions(int instruction, bool with_tail) const;
   bool has_tail() const { return has_tail_; }
 
   const VectorAccess& access(int instruction) const { return accesses_[instruction]; }
@@ -36,11 +37,18 @@ class VectorPlan {
   const std::vector<int>& lookups_of(int instruction) const { return lookups_[instruction]; }
   /// What was assumed of sizes.
   Dim guard() const;
+  VectorUse use() const;
 
  private:
   /// A size that is assumed to be a multiple.
   using Assumptions = std::vector<std::pair<Dim, int>>;
 
+  struct InLane {
+    Dim expression;
+    Shape conditions;
+  };
+
+  InLane in_lane(const Instruction& instruction);
   bool is_multiple(const Dim& value, int factor, Assumptions& assumed) const;
   Dim without_lane_in_atoms(const Dim& value, const Dim& r, int run, Assumptions& assumed) const;
   bool is_uniform_condition(const Dim& condition, const Dim& r, int run, Assumptions& assumed) const;
@@ -54,6 +62,7 @@ class VectorPlan {
   Dim q_, lane_;
   bool has_tail_ = false;
   Assumptions assumed_;
+  std::vector<InLane> in_lane_;
   std::vector<VectorAccess> accesses_;
   std::vector<std::vector<int>> lookups_;
   std::vector<int>

@@ -3,15 +3,14 @@
 #include <cstdlib>
 #include <vector>
 
+#include "base/module.h"
+
 namespace kiln::cuda {
 
 namespace fs = std::filesystem;
 
-OpenedLibrary open_nvidia_library(const char* file, const char* wheel) {
-  static const char kMarker = 0;
-  Dl_info self{};
-  dladdr(&kMarker, &self);
-  const fs::path own = fs::path(self.dli_fname).parent_path();
+void* open_nvidia_library(const char* file, const char* wheel) {
+  const fs::path& own = module_folder();
   // The empty one leaves the search to the loader.
   std::vector<fs::path> folders{
       own, {}, own / "../nvidia" / wheel / "lib", own / "../../nvidia" / wheel / "lib"};
@@ -20,9 +19,9 @@ OpenedLibrary open_nvidia_library(const char* file, const char* wheel) {
     if (toolkit) folders.insert(folders.end(), {fs::path(toolkit) / "lib64", fs::path(toolkit) / "lib"});
   }
   for (const fs::path& folder : folders) {
-    if (void* handle = dlopen((folder / file).c_str(), RTLD_LAZY | RTLD_LOCAL)) return {handle, folder};
+    if (void* handle = dlopen((folder / file).c_str(), RTLD_LAZY | RTLD_LOCAL)) return handle;
   }
-  return {};
+  return nullptr;
 }
 
 }  // namespace kiln::cuda

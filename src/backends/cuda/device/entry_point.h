@@ -2,8 +2,6 @@
 
 #include <dlfcn.h>
 
-#include <filesystem>
-
 #include "base/error.h"
 
 // CUDA's headers rename many functions by macros, so the name is expanded before it is quoted.
@@ -29,13 +27,8 @@ struct Library {
   }
 };
 
-struct OpenedLibrary {
-  void* handle = nullptr;  ///< null if it is not installed
-  std::filesystem::path folder;
-};
-
 /// Looks beside kiln, where the loader does, in NVIDIA's Python wheel with that folder name, and in a
-/// toolkit.
-OpenedLibrary open_nvidia_library(const char* file, const char* wheel);
+/// toolkit. Null if it is in none of them.
+void* open_nvidia_library(const char* file, const char* wheel);
 
 }  // namespace kiln::cuda

@@ -94,10 +94,11 @@ std::shared_ptr<void> Gpu::upload(const Tensor& tensor) const {
   return memory;
 }
 
-std::shared_ptr<const Function> Gpu::load(const std::string& key, const std::string& compiled) const {
+std::shared_ptr<const Function> Gpu::load(const std::string& key, const std::string& compiled,
+                                          bool most_shared) const {
   {
     const std::lock_guard lock(mutex_);
-    if (std::shared_ptr<const Function> loaded = functions_[key].lock()) return loaded;
+    if (std::shared_ptr<const Function> loaded = functions_[{key, most_shared}].lock()) return loaded;
   }
   const Scope scope(*this);
   const Binary binary = Binary::of(compiled);
@@ -106,13 +107,17 @@ std::shared_ptr<const Function> Gpu::load(const std::string& key, const std::str
   const std::shared_ptr<Function> function = own(new Function{{module, driver().cuModuleUnload}});
   KILN_CUDA(cuModuleGetFunction, &function->handle, module, binary.symbol);
 
+  if (most_shared) {
+    KILN_CUDA(cuFuncSetAttribute, function->handle, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+              CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
+  }
   int static_bytes = 0;
   KILN_CUDA(cuFuncGetAttribute, &static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function->handle);
   KILN_CUDA(cuFuncSetAttribute, function->handle, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
             static_cast<int>(target_.shared_bytes_per_block) - static_bytes);
 
   const std::lock_guard lock(mutex_);
-  functions_[key] = function;
+  functions_[{key, most_shared}] = function;
   return function;
 }
 

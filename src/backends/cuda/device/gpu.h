@@ -39,8 +39,11 @@ class Gpu {
   std::shared_ptr<void> allocate(std::size_t bytes) const;
   /// Returns when the copy is complete.
   std::shared_ptr<void> upload(const Tensor& tensor) const;
-  /// Loads what compile() gave, unless the code of that key is loaded already.
-  std::shared_ptr<const Function> load(const std::string& key, const std::string& compiled) const;
+  /// Loads what compile() gave, unless the code of that key is loaded already. Kernels share an SM only if
+  /// they divide its memory alike between shared memory and L1 cache, so those that are to overlap ask for
+  /// `most_shared`.
+  std::shared_ptr<const Function> load(const std::string& key, const std::string& compiled,
+                                       bool most_shared) const;
 
   /// Shares an object that has to be destroyed in the device's context.
   template <class T>
@@ -56,7 +59,7 @@ class Gpu {
   std::string name_;
   Target target_;
   mutable std::mutex mutex_;
-  mutable std::map<std::string, std::weak_ptr<const Function>> functions_;
+  mutable std::map<std::pair<std::string, bool>, std::weak_ptr<const Function>> functions_;
 };
 
 }  // namespace kiln::cuda

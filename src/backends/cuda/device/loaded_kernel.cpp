@@ -4,23 +4,22 @@
 #include <atomic>
 #include <bit>
 #include <cstring>
-#include <limits>
 
 #include "backends/cuda/device/tensor_map.h"
 
 namespace kiln::cuda {
 namespace {
 
-/// The host's view of device::Divisor: n / value is n * multiplier >> shift for every n below 2^31.
-struct DivisorBits {
-  i32 value = 0;
-  u32 multiplier = 0, shift = 0;
-};
-
-DivisorBits divisor_bits(i64 value) {
-  if (value <= 0 || value > std::numeric_limits<i32>::max()) return {};  // every quotient is 0
-  const u32 shift = 31 + std::bit_width(static_cast<u64>(value - 1));
-  return {static_cast<i32>(value), static_cast<u32>(((u64{1} << shift) + value - 1) / value), shift};
+/// The members of a device::Divisor or WideDivisor. With numbers of N bits, n / value is
+/// n * multiplier >> (N - 1 + log2(value)), where the logarithm is rounded up.
+template <class Bits>
+std::array<Bits, 3> divisor_members(i64 value) {
+  constexpr int kNumberBits = 8 * sizeof(Bits) - 1;
+  if (value <= 0 || static_cast<u64>(value) >> kNumberBits != 0) return {};  // every quotient is 0
+  const int log2 = std::bit_width(static_cast<u64>(value - 1));
+  const auto multiplier = ((static_cast<unsigned __int128>(1) << (kNumberBits + log2)) + value - 1) / value;
+  return {static_cast<Bits>(value), static_cast<Bits>(multiplier),
+          static_cast<Bits>(sizeof(Bits) == 4 ? kNumberBits + log2 : log2)};
 }
 
 template <class T>
@@ -108,7 +107,8 @@ void LoadedKernel::write(const Argument::Field& field, const Launch& launch, con
     const i64 value = integer->value.evaluate(sizes);
     std::memcpy(to, &value, integer->bytes);  // the low bytes
   } else if (const auto* divisor = std::get_if<Argument::Divisor>(&field.value)) {
-    put(to, divisor_bits(divisor->value.evaluate(sizes)));
+    const i64 value = divisor->value.evaluate(sizes);
+    divisor->wide ? put(to, divisor_members<u64>(value)) : put(to, divisor_members<u32>(value));
   } else if (const auto* address = std::get_if<Address>(&field.value)) {
     put(to, resolve(*address, launch, sizes));
   } else if (const auto* map = std::get_if<TensorMap>(&field.value)) {

@@ -2,6 +2,7 @@
 
 #include <nvrtc.h>
 
+#include <filesystem>
 #include <memory>
 
 #include "backends/cuda/codegen/embedded_headers.h"
@@ -16,8 +17,15 @@ constexpr const char* kRemedy =
     "install NVRTC 13 with `pip install nvidia-cuda-nvrtc`, conda's cuda-nvrtc or a CUDA 13 toolkit, and set "
     "CUDA_HOME if it is in an unusual place";
 
+template <class Function>
+std::filesystem::path file_of(Function* function) {
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(function), &library);
+  return library.dli_fname;
+}
+
 Library open_nvrtc() {
-  const auto [handle, folder] = open_nvidia_library(kFileName, "cu13");
+  void* handle = open_nvidia_library(kFileName, "cu13");
   if (!handle)
     throw Error(fmt::format("kernels must be compiled for this GPU, but {} was not found", kFileName),
                 kRemedy);
@@ -27,7 +35,9 @@ Library open_nvrtc() {
   int major = 0;
   int minor = 0;
   nvrtcVersion(&major, &minor);
-  dlopen((folder / fmt::format("libnvrtc-builtins.so.{}.{}", major, minor)).c_str(), RTLD_NOW | RTLD_LOCAL);
+  dlopen(
+      file_of(nvrtcVersion).replace_filename(fmt::format("libnvrtc-builtins.so.{}.{}", major, minor)).c_str(),
+      RTLD_NOW | RTLD_LOCAL);
   return library;
 }
 
@@ -79,6 +89,8 @@ std::vector<std::string> Unit::options() const {
   return {"-arch=" + architecture, "-std=c++20", "-default-device", "-minimal", "-no-cache",
           "-diag-suppress=177,550"};
 }
+
+std::string nvrtc_path() { return file_of(nvrtc().nvrtcGetCUBIN); }
 
 Binary Binary::of(const std::string& compiled) {
   return {compiled.c_str(), std::string_view(compiled).substr(compiled.find('\0') + 1)};

@@ -25,6 +25,9 @@ struct Binary {
   static Binary of(const std::string& compiled);
 };
 
+/// The file that NVRTC is loaded from. Throws an Error with the remedy if there is none.
+std::string nvrtc_path();
+
 /// Thread-safe.
 std::string compile(const Unit& unit);
 

@@ -45,7 +45,7 @@ std::vector<Setting> common_settings(const Node& node) {
 
 ProgramCode bias_code(const Region& region, const CodeOptions& options) {
   if (region.operands.size() > kBias) return print_program(region.operands[kBias], region, options);
-  return {"  struct Args {};\n", arg::structure({})};
+  return {.text = "  struct Args {};\n", .arguments = arg::structure({})};
 }
 
 Argument scale_argument(const Node& node) {

@@ -5,20 +5,33 @@
 
 namespace kiln::cuda {
 
+CodeOptions CallBuilder::options(int axis, int width) const {
+  return {.axis = axis,
+          .width = width,
+          .wide = wide(),
+          .assume_aligned = variant_ == Variant::Aligned,
+          .typical = &problem_.typical,
+          .numbers_elements = numbers_elements_};
+}
+
 ProgramCode CallBuilder::print(const Program& program, int axis, int width) const {
-  return print_program(program, problem_.region,
-                       {.axis = axis,
-                        .width = width,
-                        .wide = wide(),
-                        .assume_aligned = variant_ == Variant::Aligned,
-                        .typical = &problem_.typical,
-                        .numbers_elements = numbers_elements_});
+  return print_program(program, problem_.region, options(axis, width));
 }
 
 int CallBuilder::useful_width(const Program& program, int axis, int width) const {
+  constexpr i64 kLongCode = 400;
   if (width == 1) return 1;
-  const ProgramCode code = print(program, axis, width);
-  return code.store_width > 0 ? code.store_width : code.load_width > 0 ? code.load_width : width;
+  VectorUse use = vector_use(program, options(axis, width));
+  const int widest = use.store_width > 0 ? use.store_width : use.load_width > 0 ? use.load_width : width;
+  if (widest < width) use = vector_use(program, options(axis, width = widest));
+  // Lanes that share little of a long program only multiply its registers and its time to compile.
+  while (width > 1 && use.instructions > kLongCode) {
+    const VectorUse half = vector_use(program, options(axis, width / 2));
+    if (half.instructions > use.instructions * 5 / 8) break;
+    use = half;
+    width /= 2;
+  }
+  return width;
 }
 
 KernelCall& CallBuilder::add_call(std::string header, std::string function,
@@ -59,7 +72,8 @@ std::vector<Proposal> propose_variants(const Problem& problem, bool plain,
     CallBuilder builder(problem, variant);
     build(builder);
     Proposal& proposal = builder.proposal;
-    if (proposal.guard == 0 || (!proposals.empty() && proposals.back().guard == proposal.guard)) continue;
+    // Where the aligned variant may run it is the better one, and elsewhere only one without a guard will.
+    if (proposal.guard == 0 || (variant != Aligned && proposal.guard != 1)) continue;
     proposal.name += suffix;
     proposal.estimated_seconds *= slowdown;
     proposal.plain = plain && proposal.guard == 1;

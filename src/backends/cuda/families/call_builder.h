@@ -19,7 +19,8 @@ class CallBuilder {
   /// For a kernel that never numbers all the elements of a program's shape.
   void limit_only_extents() { numbers_elements_ = false; }
   ProgramCode print(const Program& program, int axis, int width) const;
-  /// The greatest width, up to `width`, at which the program's widest store, or else load, is one access.
+  /// The greatest width, up to `width`, at which the program's widest store, or else load, is one access, and
+  /// its code is not needlessly long.
   int useful_width(const Program& program, int axis, int width) const;
 
   /// Starts a call. The programs follow its settings as template arguments, and their Args are its first
@@ -29,14 +30,14 @@ class CallBuilder {
 
   Argument index(Dim value) const { return arg::index(std::move(value), wide()); }
   /// A device::DivisorOf<Index>.
-  Argument divisor(Dim value) const {
-    return wide() ? arg::int64(std::move(value)) : arg::divisor(std::move(value));
-  }
+  Argument divisor(Dim value) const { return arg::divisor(std::move(value), wide()); }
   void assume(const Dim& condition);
 
   Proposal proposal;
 
  private:
+  CodeOptions options(int axis, int width) const;
+
   const Problem& problem_;
   Variant variant_;
   bool numbers_elements_ = true;

@@ -1,5 +1,6 @@
 // Pooling, and convolution with few channels to a group, over one or two axes.
 #include <algorithm>
+#include <cmath>
 
 #include "backends/cuda/families/call_builder.h"
 #include "backends/cuda/families/programs.h"
@@ -138,7 +139,16 @@ Dim thread_count(const Geometry& geometry, Tile tile) {
   return shape[0] * shape[1] * ceil_div(shape[2], tile.pixels) * ceil_div(geometry.channels, tile.width);
 }
 
-/// The longer of issuing all instructions and of one thread's, which run one after another.
+/// Whether a thread has registers for all that it loads.
+bool fetches_all(const Problem& problem, const Geometry& geometry, Tile tile) {
+  constexpr i64 kMostHeldBytes = 420;
+  const i64 loads = geometry.taps[0] * (columns_of(geometry, tile) + geometry.taps[1]);
+  const i64 bytes =
+      std::max<i64>(4, tile.width * static_cast<i64>(bytes_of(problem.anchor().inputs[0].dtype())));
+  return geometry.group_channels == 1 && loads * bytes <= kMostHeldBytes;
+}
+
+/// Moving the data and issuing all instructions mostly overlap; one thread's own time comes on top.
 double estimate(const Problem& problem, const Geometry& geometry, Tile tile) {
   const auto columns = static_cast<double>(columns_of(geometry, tile));
   const auto taps_x = static_cast<double>(geometry.taps[1]);
@@ -146,9 +156,10 @@ double estimate(const Problem& problem, const Geometry& geometry, Tile tile) {
   const double instructions = 60 + row * static_cast<double>(geometry.taps[0] * geometry.group_channels) +
                               8.0 * tile.pixels * tile.width;
   const auto threads = static_cast<double>(problem.typical_value(thread_count(geometry, tile)));
-  constexpr double kSecondsPerInstruction = 2e-9;
-  return problem.estimate(0.85) +
-         instructions * std::max(threads / (0.35 * problem.target.f32_flops), kSecondsPerInstruction);
+  const double moving = problem.estimate(0.95);
+  const double issuing = instructions * threads / (0.33 * problem.target.f32_flops);
+  const auto round_trips = static_cast<double>(fetches_all(problem, geometry, tile) ? 0 : geometry.taps[0]);
+  return std::hypot(moving, issuing) + 0.3e-9 * instructions + 0.25e-6 * round_trips;
 }
 
 void add_window_call(CallBuilder& builder, const Problem& problem, const Geometry& geometry, Tile tile) {
@@ -163,9 +174,6 @@ void add_window_call(CallBuilder& builder, const Problem& problem, const Geometr
   std::vector<ProgramCode> programs{builder.print(geometry.input, -1, tile.width),
                                     builder.print(geometry.epilogue, -1, tile.width)};
   if (!is_pool) programs.insert(programs.begin() + 1, builder.print(geometry.filter, -1, tile.width));
-  constexpr i64 kMostHeldBytes = 420;
-  const i64 loads = geometry.taps[0] * (columns_of(geometry, tile) + geometry.taps[1]);
-  const bool fetch_all = geometry.group_channels == 1 && loads * programs[0].loaded_bytes <= kMostHeldBytes;
   KernelCall& call = builder.add_call("window.cuh", is_pool ? "pool" : "depthwise",
                                       {{"Index", builder.wide() ? DType::I64 : DType::I32},
                                        {"Value", compute_type(node.inputs[0].dtype())},
@@ -180,7 +188,7 @@ void add_window_call(CallBuilder& builder, const Problem& problem, const Geometr
                                        {"kStrideX", window.strides[1]},
                                        {"kDilationY", window.dilations[0]},
                                        {"kDilationX", window.dilations[1]},
-                                       {"kFetchAll", fetch_all},
+                                       {"kFetchAll", fetches_all(problem, geometry, tile)},
                                        {"kGrouped", geometry.group_channels != 1},
                                        {"kMean", is_pool && node.attrs.text("kind") == "mean"}},
                                       programs);

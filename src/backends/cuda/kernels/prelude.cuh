@@ -78,6 +78,15 @@ KILN_INLINE i32 operator/(i32 number, const Divisor& by) {
 }
 KILN_INLINE i32 operator%(i32 number, const Divisor& by) { return number - number / by * by.value; }
 
+/// The same for numbers in 0..2^63-1.
+struct WideDivisor {
+  i64 value;
+  u64 multiplier, shift;
+};
+KILN_INLINE i64 operator/(i64 number, const WideDivisor& by) {
+  return i64(__umul64hi(2 * u64(number), by.multiplier) >> u32(by.shift));
+}
+
 struct alignas(64) TensorMap {
   u64 opaque[16];
 };

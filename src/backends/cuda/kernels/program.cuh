@@ -11,16 +11,17 @@ namespace kiln::device {
 
 /// What a kernel takes to divide its indices by.
 template <class Index>
-using DivisorOf = Choose<kSame<Index, i32>, Divisor, i64>;
+using DivisorOf = Choose<kSame<Index, i32>, Divisor, WideDivisor>;
 
 KILN_INLINE i32 value_of(const Divisor& divisor) { return divisor.value; }
+KILN_INLINE i64 value_of(const WideDivisor& divisor) { return divisor.value; }
 KILN_INLINE i32 value_of(i32 divisor) { return divisor; }
 KILN_INLINE i64 value_of(i64 divisor) { return divisor; }
 
 /// Neither is negative.
 template <class Index, class By>
 KILN_INLINE Index quotient(Index number, const By& by) {
-  if constexpr (kSame<By, Divisor>) {
+  if constexpr (kSame<By, DivisorOf<Index>>) {
     return number / by;
   } else {
     using Bits = Unsigned<sizeof(Index)>;

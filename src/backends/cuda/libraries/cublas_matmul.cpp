@@ -13,7 +13,7 @@ namespace kiln::cuda {
 namespace {
 
 void* cublas_library() {
-  static void* const kHandle = open_nvidia_library("libcublasLt.so.13", "cu13").handle;
+  static void* const kHandle = open_nvidia_library("libcublasLt.so.13", "cu13");
   return kHandle;
 }
 

@@ -17,7 +17,7 @@ namespace kiln::cuda {
 namespace {
 
 void* cudnn_library() {
-  static void* const kHandle = open_nvidia_library("libcudnn.so.9", "cudnn").handle;
+  static void* const kHandle = open_nvidia_library("libcudnn.so.9", "cudnn");
   return kHandle;
 }
 
