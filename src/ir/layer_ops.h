@@ -16,7 +16,8 @@ extern const OpDef kResize;
 /// (x[n, c, space...], grid[n, places..., axes] of any float type) {mode, padding, coordinates}: x at the
 /// grid's points, which list the last axis first. `mode` is "nearest", "linear" or "cubic"; `padding` is
 /// "zeros", "border" or "reflection". By `coordinates`, -1 and 1 are the outer "edges" of x or the "centers"
-/// of its outer pixels, or the points count "pixels". The grid must not be narrowed.
+/// of its outer pixels, or the points count "pixels". The grid must not be narrowed. With the flag
+/// {per_channel}, the definition works out positions anew for each channel.
 extern const OpDef kGridSample;
 /// (x) {axis, k, largest}: the k best values in order, and their i64 positions. Ties go to the lower
 /// position.

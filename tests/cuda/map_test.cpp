@@ -54,6 +54,10 @@ const std::vector<Case> kArithmetic{
     {"input %x: i8[99] output cast(mul(%x, 3), dtype=i4) output bitcast(bitcast(cast(%x, dtype=i16), "
      "dtype=f16), dtype=u16)",
      "map"},
+    {"input %x: f32[99] %y = div(mul(%x, 1e10), sqrt(%x)) output cast(%y, dtype=i32) output cast(%y, "
+     "dtype=u32) output cast(%y, dtype=u64)"
+     " output cast(mul(%x, 1e5), dtype=u16)",
+     "map"},
     {"input %x: f32[] output add(%x, 1)", "map"},
     {"input %x: f32[m, n] output add(mul(iota(shape=[m, n], axis=0), 5000000000), iota(shape=[m, n], "
      "axis=1))",
@@ -108,6 +112,10 @@ const std::vector<Case> kViews{
      " mode=linear, coordinates=half_pixel)",
      "pixel map",
      {{{"m", 1}, {"n", 1}}, {{"m", 5}, {"n", 7}}, {{"m", 6}, {"n", 8}}}},
+    {"input %x: f32[2, 5, 6, 7] input %g: f32[2, m, n, 2] output grid_sample(%x, mul(%g, 1.2), mode=linear, "
+     "padding=zeros, coordinates=edges)",
+     "pixel map",
+     {{{"m", 1}, {"n", 1}}, {{"m", 9}, {"n", 8}}}},
     {"input %x: f16[1, 1100] input %y: f16[1100, 1] output max(%x, %y)", "map"},
 };
 KILN_CUDA_TABLE(CudaViews, kViews)

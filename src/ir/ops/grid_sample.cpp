@@ -66,7 +66,8 @@ std::vector<Value> define_grid_sample(Builder& b, const Node& node) {
   const DType wide = x.dtype() == DType::F64 ? DType::F64 : compute_type(grid.dtype());
   std::vector<std::vector<Tap>> axes{{{b.iota(type.shape, 0)}}, {{b.iota(type.shape, 1)}}};
   for (int axis = 2; axis < x.rank(); ++axis) {
-    const Value point = b.unsqueeze(b.squeeze(b.slice_axis(grid, -1, x.rank() - 1 - axis, 1), -1), 1);
+    Value point = b.unsqueeze(b.squeeze(b.slice_axis(grid, -1, x.rank() - 1 - axis, 1), -1), 1);
+    if (node.attrs.flag("per_channel")) point = b.broadcast_to(point, type.shape);
     axes.push_back(taps_at(b, node.attrs, b.cast(point, wide), x.dim(axis)));
   }
   return {b.cast(weighted_sum(b, x, axes), type.dtype)};

@@ -28,7 +28,8 @@ class ProgramPrinter {
         plan_(program, options),
         expressions_(region, options),
         accuracy_(needed_accuracy(program)),
-        after_anchor_(program.depends_on_anchor()) {
+        after_anchor_(program.depends_on_anchor()),
+        only_looked_up_(only_looked_up(program)) {
     for (int axis = 0; axis < program.shape.size(); ++axis) {
       expressions_.name(program.index[axis], fmt::format("i{}", axis));
       expressions_.must_fit(program.shape[axis]);
@@ -121,6 +122,8 @@ class ProgramPrinter {
       line("{} out{}[kWidth];",
            only_moves(i) ? device_type(program_.code[i].dtype) : value_type(program_.code[i].dtype), i);
     }
+    const bool looks_up = std::ranges::count(program_.code, Kind::Lookup, &Instruction::kind) > 0;
+    if (looks_up) line("bool bad_index = false;");
     line("KILN_UNROLL for (int lane = 0; lane < kWidth; ++lane) {{");
     for (int i = 0; i < program_.code.size(); ++i) {
       print_value(i);
@@ -129,6 +132,7 @@ class ProgramPrinter {
     if (program_.result >= 0) line("result[lane] = v{};", program_.result);
     line("}}");
     for (const int i : stores_) print_store(i);
+    if (looks_up) line("if (bad_index) {}.report_bad_index();", expressions_.fault_word());
     line("}}");
   }
 
@@ -193,14 +197,8 @@ class ProgramPrinter {
       case Kind::Index: return expressions_.integer(plan_.expression(position));
       case Kind::Inside: return expressions_.conditions(plan_.conditions(position, false));
       case Kind::Anchor: return "widen(anchor[lane])";
-      case Kind::Lookup: {
-        // A float goes straight to the index type, which is much cheaper than by way of 64 bits.
-        const Instruction& index = program_.code[i.args[0]];
-        const bool from_float =
-            index.op == ScalarOp::Cast && compute_type(program_.code[index.args[0]].dtype) == DType::F32;
-        return fmt::format("clamp_index<Index>(v{}, {})", from_float ? index.args[0] : i.args[0],
-                           expressions_.index(i.expression));
-      }
+      case Kind::Lookup:
+        return fmt::format("clamp_index<Index>(v{}, {})", i.args[0], expressions_.index(i.expression));
       case Kind::Load: {
         const std::string wanted = expressions_.conditions(plan_.conditions(position, true));
         return fmt::format("widen(load_if<1>({}, {})[0])", wanted,
@@ -213,6 +211,8 @@ class ProgramPrinter {
   void print_value(int position) {
     const Instruction& i = program_.code[position];
     if (i.kind == Kind::Store) return line("out{}[lane] = {};", position, value_to_store(position));
+    if (only_looked_up_[position] && !options_.wide)
+      return line("const i32 v{} = {};", position, saturated_expression(i));
     line("const {} v{} = {};", i.kind == Kind::Lookup ? "Index" : value_type(i.dtype), position,
          expression_of(position));
   }
@@ -222,8 +222,7 @@ class ProgramPrinter {
     if (i.conditions == Shape{-1}) return;
     const std::string extent = expressions_.index(i.expression);
     const std::string wanted = expressions_.conditions(plan_.conditions(lookup, true));
-    line("if (u64(v{}) >= u64({}) && {}) {}.report_bad_index();", i.args[0], extent, wanted,
-         expressions_.fault_word());
+    line("bad_index |= !is_below<decltype(v{0} + Index())>(v{0}, {1}) & {2};", i.args[0], extent, wanted);
   }
 
   void print_store(int store) {
@@ -251,7 +250,7 @@ class ProgramPrinter {
   VectorPlan plan_;
   ExpressionPrinter expressions_;
   std::vector<Accuracy> accuracy_;
-  std::vector<bool> after_anchor_;
+  std::vector<bool> after_anchor_, only_looked_up_;
   std::vector<int> loads_, stores_;  ///< the Loads are those of fetch()
   std::string indices_;              ///< as parameters
   std::string text_;

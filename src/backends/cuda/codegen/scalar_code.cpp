@@ -54,6 +54,10 @@ Accuracy accuracy_of_arguments(const Program& program, const Instruction& i, Acc
   }
 }
 
+bool is_cast_of_f32(const Program& program, const Instruction& i) {
+  return i.op == ScalarOp::Cast && compute_type(program.code[i.args[0]].dtype) == DType::F32;
+}
+
 bool is_only_a_factor(const Program& program, int instruction) {
   return instruction != program.result && std::ranges::all_of(program.code, [&](const Instruction& user) {
            return user.op == ScalarOp::Mul || std::ranges::count(user.args, instruction) == 0;
@@ -103,6 +107,9 @@ std::vector<Accuracy> needed_accuracy(const Program& program) {
 std::string scalar_expression(const Program& program, int instruction, Accuracy accuracy) {
   const Instruction& i = program.code[instruction];
   if (i.op == ScalarOp::Cast) {
+    if (is_cast_of_f32(program, i) && is_integer(i.dtype) && compute_type(i.dtype) == i.dtype) {
+      return fmt::format("to_integer<{}>(v{})", device_type(i.dtype), i.args[0]);
+    }
     const DType rounded_to = i.narrowed && is_float(i.dtype) ? compute_type(i.dtype) : i.dtype;
     return fmt::format("widen(convert<{}>(v{}))", device_type(rounded_to), i.args[0]);
   }
@@ -110,6 +117,24 @@ std::string scalar_expression(const Program& program, int instruction, Accuracy 
     if (const std::optional<int> x = silu_argument(program, i)) return fmt::format("fast::silu(v{})", *x);
   }
   return fmt::format("{}(v{})", function_name(program, instruction, accuracy), fmt::join(i.args, ", v"));
+}
+
+std::vector<bool> only_looked_up(const Program& program) {
+  std::vector<bool> only(program.code.size(), true);
+  for (int position = static_cast<int>(program.code.size()); position-- > 0;) {
+    const Instruction& i = program.code[position];
+    const bool saturates = i.op == ScalarOp::Min || i.op == ScalarOp::Max || is_cast_of_f32(program, i);
+    only[position] = only[position] && saturates && i.dtype == DType::I64 && position != program.result;
+    if (only[position] || i.kind == Kind::Lookup) continue;
+    for (const int arg : i.args) only[arg] = false;
+  }
+  return only;
+}
+
+std::string saturated_expression(const Instruction& instruction) {
+  if (instruction.op == ScalarOp::Cast) return fmt::format("to_integer<i32>(v{})", instruction.args[0]);
+  return fmt::format("{}imum(saturated(v{}), saturated(v{}))", op_of(instruction.op).name,
+                     instruction.args[0], instruction.args[1]);
 }
 
 std::string constant_expression(const Tensor& scalar) {

@@ -19,6 +19,13 @@ std::vector<Accuracy> needed_accuracy(const Program& program);
 
 /// The expression of a Scalar instruction other than a bitcast.
 std::string scalar_expression(const Program& program, int instruction, Accuracy accuracy);
+
+/// By instruction: whether it is a cast of a float, a min or a max whose i64 value only ends in Lookups.
+/// Those clamp it anyway, so it may saturate at 32 bits.
+std::vector<bool> only_looked_up(const Program& program);
+/// The i32 expression of such an instruction.
+std::string saturated_expression(const Instruction& instruction);
+
 std::string constant_expression(const Tensor& scalar);
 
 constexpr bool is_half(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }

@@ -75,16 +75,28 @@ KILN_INLINE bool is_below(Index index, Index extent) {
 }
 
 /// The nearest index in 0..extent-1.
-template <class Index>
-KILN_INLINE Index clamp_index(i64 index, Index extent) {
-  return Index(greatest<i64>(least<i64>(index, extent - 1), 0));
+template <class Index, class T>
+KILN_INLINE Index clamp_index(T index, Index extent) {
+  using Both = decltype(index + extent);
+  return Index(greatest<Both>(least<Both>(index, extent - 1), 0));
 }
 
-template <class Index>
-KILN_INLINE Index clamp_index(float index, Index extent) {
-  // Both saturate, and give 0 for NaN.
-  const Index whole = kSame<Index, i32> ? Index(__float2int_rz(index)) : Index(convert<i64>(index));
-  return greatest<Index>(least<Index>(whole, extent - 1), 0);
+KILN_INLINE i32 saturated(i32 value) { return value; }
+KILN_INLINE i32 saturated(i64 value) {
+  return i32(greatest<i64>(least<i64>(value, 0x7fffffff), -0x80000000L));
+}
+
+/// convert<T>() to an integer type, without its branches: the hardware saturates.
+template <class T>
+KILN_INLINE T to_integer(float value) {
+  if constexpr (sizeof(T) == 8) {
+    return value != value ? 0 : kIsSigned<T> ? T(__float2ll_rz(value)) : T(__float2ull_rz(value));
+  } else if constexpr (sizeof(T) == 4) {
+    return kIsSigned<T> ? T(__float2int_rz(value)) : T(__float2uint_rz(value));
+  } else {
+    constexpr int kLowest = kIsSigned<T> ? -(1 << (8 * sizeof(T) - 1)) : 0;
+    return T(greatest(least<int>(__float2int_rz(value), T(~kLowest)), kLowest));
+  }
 }
 
 // math::min and math::max, in one instruction where there is one.
