@@ -93,7 +93,17 @@ const Candidate* Contest::find(std::string_view name) const {
   return found != ranking_.end() && (*found)->installed() ? *found : nullptr;
 }
 
-void Contest::set_effort(Effort effort) { effort_ = effort; }
+void Contest::set_effort(Effort effort) {
+  // A long launch runs near one of the device's ceilings, where the cost model is good and its favourites are
+  // alike.
+  constexpr double kLongSeconds = 60e-6;
+  constexpr int kLeastCandidates = 4;
+  if (effort.candidates > kLeastCandidates && ranking_.front()->estimated_seconds > kLongSeconds) {
+    effort.candidates = std::max(kLeastCandidates, effort.candidates / 2);
+  }
+  effort_ = effort;
+}
+
 void Contest::favour(const Candidate& candidate) { favourite_ = &candidate; }
 
 std::vector<const Candidate*> Contest::shortlist() const {
