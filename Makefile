@@ -24,6 +24,8 @@ CXX_FILES = $(shell find include src tools python tests examples -name '*.h' -o 
                          -o -name '*.cuh')
 
 export PATH := $(ENV)/bin:$(PATH)
+# ccache tells locales apart, and would compile everything again for another.
+export LC_ALL := C.UTF-8
 export PYTHONPATH := $(CURDIR)/$(BUILD)/python
 
 .PHONY: all demo test test-models lint format bundle clean
@@ -36,10 +38,10 @@ ifndef ENV_IS_LINK
 	@echo ../../../../$(BUILD)/python > $(SITE_PACKAGES)/kiln.pth
 endif
 
+# Of cuBLAS and cuDNN it takes only the headers: the libraries are optional, and 700 MB.
 .env/environment.yml: environment.yml
 	if [ -d .env/conda-meta ]; then action=update; else action=create; fi; \
 	  CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$(CONDA)" env $$action -q -p "$(ENV)" -f $<
-	# Only their headers: the libraries are optional, and 700 MB.
 	"$(CONDA)" create -q -y -p "$(ENV)/nvidia-headers" --no-deps --override-channels -c conda-forge \
 	  libcublas-dev=13.1 libcudnn-dev=9.12
 	cp scripts/own-libstdcxx.pth $(SITE_PACKAGES)
