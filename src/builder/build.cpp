@@ -49,7 +49,7 @@ std::optional<Graph> try_to_lower(const network::Network& network, const GraphSe
       return !output.sequence && !output.optional;
     };
     if (std::ranges::all_of(network.outputs, is_tensor)) return graph;
-    return std::nullopt;
+    throw network::NeedsInputs("an output is a sequence or optional");
   } catch (const network::NeedsInputs& reason) {
     log(LogLevel::Info, "the engine will be specialised at its first run: {}", reason.cause());
     return std::nullopt;

@@ -5,7 +5,9 @@ from itertools import product
 
 import numpy as np
 import pytest
-from onnx_models import Form, floats, forms, noise
+from onnx_models import Form, build, floats, forms, noise, parse
+
+import kiln
 
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
 MATRIX = "float[n,m] x"
@@ -241,3 +243,12 @@ def test_view(form, device):
 @forms(SELECTIONS)
 def test_selection(form, device):
     form.check(device)
+
+
+def test_sizes_as_an_input_with_a_range(device):
+    model = parse("int64[2] s", "t = Add(s, s) y = ConstantOfShape(t)")
+    engine = build(model, device, values={"s": ([3, 1], [3, 9])})
+    assert [engine.run({"s": np.array([3, n])})["y"].shape for n in [1, 9]] == [(6, 2), (6, 18)]
+    for outside in [[3, 10], [4, 1]]:
+        with pytest.raises(kiln.Error, match="range"):
+            engine.run({"s": np.array(outside)})
