@@ -6,8 +6,6 @@
 namespace kiln::test {
 namespace {
 
-using passes::PrecisionOptions;
-
 // %h is an activation, and a product reads %y in the end.
 constexpr std::string_view kPrelude = R"(
   symbol n: 1..8192
