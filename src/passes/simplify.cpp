@@ -16,7 +16,8 @@ Graph simplify(const Graph& graph) {
   const Rules canonical = joined({constant_rules(), view_rules(), arithmetic_rules()});
   // Recognition comes before scales move into weights, where it could no longer see them.
   const Graph recognised = rewrite(graph, joined({canonical, activation_rules(), attention_rules()}));
-  return merge_products(rewrite(recognised, joined({canonical, product_rules()})));
+  return merge_products(
+      compute_only_read_rows(rewrite(recognised, joined({canonical, product_rules()})), canonical));
 }
 
 }  // namespace kiln::passes
