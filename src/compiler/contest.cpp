@@ -24,6 +24,7 @@ constexpr double kHopelessEstimate = 8;
 /// Nor is a candidate timed again once it has been measured as this many times slower.
 constexpr double kCloseTime = 1.4;
 constexpr std::size_t kMostFinalists = 4;
+constexpr std::size_t kMostShortFinalists = 10;
 
 constexpr double kNever = std::numeric_limits<double>::infinity();
 
@@ -159,9 +160,10 @@ void Contest::decide(const CodeStore& code, bool can_load, TestRig* rig) {
   if (entrants.empty()) return;
 
   std::ranges::stable_sort(entrants, {}, &Entrant::seconds);
+  const std::size_t most_finalists = is_short() ? kMostShortFinalists : kMostFinalists;
   for (const Entrant& entrant : entrants) {
     const bool close =
-        entrant.seconds < kCloseTime * entrants.front().seconds && finalists_.size() < kMostFinalists;
+        entrant.seconds < kCloseTime * entrants.front().seconds && finalists_.size() < most_finalists;
     if (finalists_.empty() || close)
       finalists_.push_back({entrant.candidate, entrant.kernel, entrant.seconds});
   }

@@ -43,6 +43,8 @@ class Contest {
   const std::vector<const Candidate*>& ranking() const { return ranking_; }
   /// How many would be measured.
   int shortlist_size() const { return static_cast<int>(shortlist().size()); }
+  /// For a launch this short, how it gets on with its neighbours counts as much as its time alone.
+  bool is_short() const { return ranking_.front()->estimated_seconds < 10e-6; }
   bool needs_device() const;
   std::vector<const Candidate*> entrants() const;
   /// Drops with a warning each entrant that fails. `rig` may be null unless needs_device().

@@ -1,6 +1,7 @@
 #include "compiler/retarget.h"
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 
 #include "compiler/dump.h"
@@ -22,6 +23,36 @@ void guess(const Dim& symbol, TuningSizes& sizes, const Dim& value = kGuessedExt
     bucket.set(symbol, std::clamp(value.evaluate(bucket), bounds.low, bounds.high));
   }
   sizes.guessed.push_back(symbol);
+}
+
+/// Adds sizes between the typical one and each of the others, since what wins at both ends of a wide range
+/// may be several times too slow in its middle.
+void fill_gaps(const Graph& graph, TuningSizes& sizes) {
+  constexpr double kStepRatio = 3.3;
+  constexpr int kMostSteps = 6;
+  Shape extents;
+  for (const Port& input : graph.inputs())
+    std::ranges::copy(input.value.shape(), std::back_inserter(extents));
+  const Shape symbols = symbols_in(extents);
+  const std::vector<Bindings> ends = sizes.buckets;
+  for (const Bindings& end : ends) {
+    const auto ratio = [&](const Dim& size) {
+      return static_cast<double>(max(size, 1).evaluate(end)) /
+             static_cast<double>(max(size, 1).evaluate(ends[0]));
+    };
+    const int steps = std::min(
+        static_cast<int>(std::abs(std::log(ratio(product(symbols)))) / std::log(kStepRatio)), kMostSteps);
+    for (int step = 1; step < steps; ++step, ++sizes.fillers) {
+      Bindings& between = sizes.buckets.emplace_back(ends[0]);
+      for (const Dim& symbol : symbols) {
+        const i64 extent = std::lround(static_cast<double>(symbol.evaluate(ends[0])) *
+                                       std::pow(ratio(symbol), 1.0 * step / steps));
+        // Round sizes are likelier to pass the graph's checks.
+        const i64 round = extent >= 64 ? round_up(extent - 7, i64{16}) : extent;
+        between.set(symbol, std::clamp(round, symbol.bounds().low, symbol.bounds().high));
+      }
+    }
+  }
 }
 
 /// Schedules a graph and those nested in it, and lists their regions for the tuner.
@@ -122,6 +153,7 @@ Retargeted retarget(const Graph& portable, const std::vector<Bindings>& sizes, c
     scheduling.step();
 
     TuningSizes outermost{sizes};
+    fill_gaps(prepared, outermost);
     plan->uses_run_count = uses_run_count(prepared);
     if (plan->uses_run_count) {
       for (Bindings& bucket : outermost.buckets) bucket.set(run_count_symbol(), 0);

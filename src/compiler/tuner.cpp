@@ -27,6 +27,7 @@ constexpr std::array<Effort, kHighestLevel + 1> kEfforts = {{
 
 /// Another size gets a winner of its own if the region's footprint differs by this factor from all before.
 constexpr double kBucketRatio = 3;
+constexpr int kFillerCandidates = 3;
 /// A launch this long fills the device, so what wins it wins larger sizes too.
 constexpr double kSaturatingSeconds = 250e-6;
 
@@ -88,6 +89,13 @@ class Tuner {
     load_winners(parent);
   }
 
+  /// A network that repeats a few layers leaves time to try more for each.
+  bool has_time_to_spare() const {
+    constexpr std::size_t kFewGroups = 20;
+    return groups_.size() <= kFewGroups && jobs_.size() >= 3 * groups_.size() &&
+           settings_.max_candidates == 0 && effort_.rehearsal_seconds > 0;
+  }
+
   void open_contests(const Phase& parent) {
     std::map<std::string, int> positions;
     for (int job = 0; job < jobs_.size(); ++job) {
@@ -133,6 +141,9 @@ class Tuner {
       Contest& contest = *group.contests[slot];
       if (!backend_.info().can_run || !can_measure(job, contest.sizes())) continue;
       Effort effort = effort_;
+      if (slot == 0 && has_time_to_spare() && contest.is_short()) effort.candidates *= 2;
+      if (slot >= fallback - job.sizes->fillers)
+        effort.candidates = std::min(effort.candidates, kFillerCandidates);
       if (slot == fallback) effort.candidates = std::min(effort.candidates, 1);
       contest.set_effort(effort);
       if (contest.needs_device()) choices_.recall(contest);

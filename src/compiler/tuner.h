@@ -20,6 +20,8 @@ struct TuningSizes {
   Shape guessed;
   /// What the graph's checks demand of the other symbols.
   Shape conditions;
+  /// How many of the last buckets only fill the gaps between the others, and get less effort.
+  int fillers = 0;
 };
 
 struct TuningJob {
