@@ -35,3 +35,4 @@ TARGETS = MAIN_TARGETS | {
     for name in ("flow", "gated-unet", "window-attention", "temporalfix")
     for size in ("480p", "4k")
 }
+TARGETS |= {name: Target() for name in ("minilm-b7", "whisper-b3", "gpt2step-b3", "detr-b3", "yolo-b5")}
