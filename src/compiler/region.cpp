@@ -53,7 +53,9 @@ double Region::flops(const Bindings& sizes) const {
   const auto& inputs = anchor->inputs;
   const double results = count_of(anchor->types[0].shape, sizes);
   const auto per_filter = [&] { return count_of(std::span(inputs[1].shape()).subspan(1), sizes); };
-  if (anchor->is(ops::kMatmul)) return 2 * results * count_of({&inputs[0].dim(-1), 1}, sizes);
+  // A back end may have matmuls of its own.
+  if (anchor->op->name.ends_with(ops::kMatmul.name))
+    return 2 * results * count_of({&inputs[0].dim(-1), 1}, sizes);
   if (anchor->is(ops::kConv)) return 2 * results * per_filter();
   if (anchor->is(ops::kConvTranspose)) return 2 * count_of(inputs[0].shape(), sizes) * per_filter();
   if (anchor->is(ops::kAttention)) {

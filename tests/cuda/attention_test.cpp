@@ -6,6 +6,10 @@ namespace {
 const std::vector<Sizes> kOnce{{}};
 
 const std::vector<Case> kAttention{
+    // The last tile of keys is shorter than the others.
+    {"input %q: f16[1, 2, 70, 64] input %k: f16[1, 2, 133, 64] input %v: f16[1, 2, 133, 64] output "
+     "attention(%q, %k, %v, scale=1.0)",
+     "attention-wgmma", kOnce, kHalfTolerance},
     // Straight from a merged projection.
     {"input %x: f16[2, n, 6, 64] %h = transpose(%x, perm=[0, 2, 1, 3])"
      " %q = slice(%h, starts=[0, 0, 0, 0], steps=[1, 1, 1, 1], shape=[2, 2, n, 64])"

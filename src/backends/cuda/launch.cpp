@@ -24,6 +24,8 @@ Argument pointer(Address address) { return {{{std::move(address)}}, 8, 8}; }
 Argument tensor_map(TensorMap map) { return {{{std::move(map)}}, 128, 64}; }
 Argument fault_word() { return {{{Argument::FaultWord{}}}, 16, 8}; }
 
+Argument upcoming_weights() { return {{{Argument::UpcomingWeights{}}}, 16, 8}; }
+
 Argument structure(const std::vector<Argument>& members) {
   Argument whole;
   for (const Argument& member : members) {

@@ -62,8 +62,9 @@ struct Argument {
     bool wide;
   };
   struct FaultWord {};
+  struct UpcomingWeights {};
   struct Field {
-    std::variant<Integer, Divisor, Address, TensorMap, FaultWord> value;
+    std::variant<Integer, Divisor, Address, TensorMap, FaultWord, UpcomingWeights> value;
     int offset = 0;
   };
 
@@ -86,6 +87,8 @@ Argument pointer(Address address);
 Argument tensor_map(TensorMap map);
 /// A device::FaultWord.
 Argument fault_word();
+/// A device::UpcomingWeights.
+Argument upcoming_weights();
 Argument structure(const std::vector<Argument>& members);
 }  // namespace arg
 

@@ -2,6 +2,7 @@
 
 #include "backends/cuda/families/merged_convs.h"
 #include "backends/cuda/family.h"
+#include "backends/cuda/products/fused_ops.h"
 #include "passes/passes.h"
 
 namespace kiln::cuda {
@@ -23,7 +24,11 @@ Graph apply_family_rules(const Graph& graph, const Target& target) {
     }
     return {};
   };
-  return passes::rewrite(graph, {first_answer});
+  const auto sums = [](Rewriter& rw, const Node& node) {
+    const std::optional<Value> answer = merge_shifts(rw, node);
+    return (answer ? answer : merge_summed_convs(rw, node)).value_or(Value());
+  };
+  return passes::rewrite(graph, {first_answer, sums});
 }
 
 }  // namespace

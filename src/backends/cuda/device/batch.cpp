@@ -32,15 +32,19 @@ class GraphBatch : public Batch {
     const bool rebind_all = !same_structure || sizes_ != sizes;
     std::optional<Bindings> kept =
         std::exchange(sizes_, std::nullopt);  // a failure leaves nothing to rely on
-    for (std::size_t position = 0; position < launches.size(); ++position) {
+    Surroundings surroundings{queue_.fault_word()};
+    for (std::size_t position = launches.size(); position-- > 0;) {
+      if (position + 1 < launches.size() && !kernel_of(launches[position + 1]).packed_weights().empty()) {
+        surroundings.upcoming_weights = kernel_of(launches[position + 1]).packed_weights();
+      }
       const Launch& launch = launches[position];
       Launch& last = launches_[position];
       if (!rebind_all && launch.buffers == last.buffers && launch.workspace == last.workspace &&
           launch.id == last.id) {
         continue;
       }
-      bound_[position] = std::make_shared<std::vector<BoundCall>>(
-          kernel_of(launch).bind(launch, sizes, queue_.fault_word()));
+      bound_[position] =
+          std::make_shared<std::vector<BoundCall>>(kernel_of(launch).bind(launch, sizes, surroundings));
       last = launch;
     }
     sizes_ = rebind_all ? sizes : std::move(kept);

@@ -6,6 +6,8 @@
 #include "backends/cuda/device/nvrtc.h"
 #include "compiler/backend.h"
 
+#include "base/hash.h"
+
 namespace kiln::cuda {
 namespace {
 
@@ -86,11 +88,18 @@ std::shared_ptr<void> Gpu::allocate(std::size_t bytes) const {
 }
 
 std::shared_ptr<void> Gpu::upload(const Tensor& tensor) const {
+  const std::string key = digest({static_cast<const char*>(tensor.data()), tensor.bytes()});
+  {
+    const std::lock_guard lock(mutex_);
+    if (std::shared_ptr<void> uploaded = uploads_[key].lock()) return uploaded;
+  }
   std::shared_ptr<void> memory = allocate(tensor.bytes());
   const Scope scope(*this);
   KILN_CUDA(cuMemcpyAsync, as_device_pointer(memory.get()), as_device_pointer(tensor.data()), tensor.bytes(),
             CU_STREAM_PER_THREAD);
   KILN_CUDA(cuStreamSynchronize, CU_STREAM_PER_THREAD);
+  const std::lock_guard lock(mutex_);
+  uploads_[key] = memory;
   return memory;
 }
 

@@ -81,7 +81,12 @@ void BoundCall::update(CUgraphExec graph, CUgraphNode node) const {
 LoadedKernel::LoadedKernel(const Gpu& gpu, std::shared_ptr<const Proposal> proposal,
                            std::vector<std::shared_ptr<const Function>> functions, const Region& region)
     : proposal_(std::move(proposal)), functions_(std::move(functions)), serial_(next_serial()) {
-  for (const auto& pack : proposal_->packed) packed_.push_back(gpu.upload(pack(region)));
+  for (const auto& pack : proposal_->packed) {
+    const Tensor weights = pack(region);
+    packed_.push_back(gpu.upload(weights));
+    if (packed_.size() == 1)
+      packed_weights_ = {static_cast<const std::byte*>(packed_[0].get()), weights.bytes()};
+  }
   for (const RegionBuffer& buffer : region.buffers) needed_.push_back(!buffer.is_constant());
   for (const auto& call : proposal_->calls) {
     if (const auto* library = std::get_if<LibraryCall>(&call); library && library->prepare) {
@@ -102,7 +107,7 @@ void* LoadedKernel::resolve(const Address& address, const Launch& launch, const 
 }
 
 void LoadedKernel::write(const Argument::Field& field, const Launch& launch, const Bindings& sizes,
-                         u32* fault_word, std::byte* to) const {
+                         const Surroundings& surroundings, std::byte* to) const {
   if (const auto* integer = std::get_if<Argument::Integer>(&field.value)) {
     const i64 value = integer->value.evaluate(sizes);
     std::memcpy(to, &value, integer->bytes);  // the low bytes
@@ -113,14 +118,19 @@ void LoadedKernel::write(const Argument::Field& field, const Launch& launch, con
     put(to, resolve(*address, launch, sizes));
   } else if (const auto* map = std::get_if<TensorMap>(&field.value)) {
     put(to, encode(*map, resolve(map->address, launch, sizes), sizes));
+  } else if (std::holds_alternative<Argument::UpcomingWeights>(field.value)) {
+    // More would push out of the cache what is in use.
+    constexpr std::size_t kMostBytes = 8 << 20;
+    put(to, surroundings.upcoming_weights.data());
+    put(to + sizeof(void*), static_cast<i32>(std::min(surroundings.upcoming_weights.size(), kMostBytes)));
   } else {
-    put(to, fault_word);
-    put(to + sizeof(fault_word), launch.id << kFaultBits);
+    put(to, surroundings.fault_word);
+    put(to + sizeof(u32*), launch.id << kFaultBits);
   }
 }
 
 std::vector<BoundCall> LoadedKernel::bind(const Launch& launch, const Bindings& sizes,
-                                          u32* fault_word) const {
+                                          const Surroundings& surroundings) const {
   std::vector<BoundCall> calls;
   for (std::size_t position = 0; position < proposal_->calls.size(); ++position) {
     if (const auto* library = std::get_if<LibraryCall>(&proposal_->calls[position])) {
@@ -145,7 +155,7 @@ std::vector<BoundCall> LoadedKernel::bind(const Launch& launch, const Bindings& 
       bound.argument_offsets.push_back(start);
       bound.arguments.resize(start + argument.bytes);
       for (const Argument::Field& field : argument.fields) {
-        write(field, launch, sizes, fault_word, &bound.arguments[start + field.offset]);
+        write(field, launch, sizes, surroundings, &bound.arguments[start + field.offset]);
       }
     }
     calls.push_back(std::move(bound));

@@ -27,6 +27,13 @@ struct BoundCall {
   void update(CUgraphExec graph, CUgraphNode node) const;
 };
 
+/// What a kernel is told of the batch around it.
+struct Surroundings {
+  u32* fault_word = nullptr;
+  /// In device memory: the next packed weights that a launch will read.
+  std::span<const std::byte> upcoming_weights;
+};
+
 /// A proposal with its code and its packed weights on the device.
 class LoadedKernel : public Kernel {
  public:
@@ -38,16 +45,20 @@ class LoadedKernel : public Kernel {
   /// Unlike the kernel's address, it is never given to another.
   u64 serial() const { return serial_; }
   /// Leaves out calls whose grids are empty.
-  std::vector<BoundCall> bind(const Launch& launch, const Bindings& sizes, u32* fault_word) const;
+  std::vector<BoundCall> bind(const Launch& launch, const Bindings& sizes,
+                              const Surroundings& surroundings) const;
+  /// The first of its packed tensors, in device memory; empty if it has none.
+  std::span<const std::byte> packed_weights() const { return packed_weights_; }
 
  private:
   void* resolve(const Address& address, const Launch& launch, const Bindings& sizes) const;
-  void write(const Argument::Field& field, const Launch& launch, const Bindings& sizes, u32* fault_word,
-             std::byte* to) const;
+  void write(const Argument::Field& field, const Launch& launch, const Bindings& sizes,
+             const Surroundings& surroundings, std::byte* to) const;
 
   std::shared_ptr<const Proposal> proposal_;
   std::vector<std::shared_ptr<const Function>> functions_;
   std::vector<std::shared_ptr<void>> packed_;
+  std::span<const std::byte> packed_weights_;
   std::vector<bool> needed_;
   u64 serial_;
 };

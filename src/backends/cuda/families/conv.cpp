@@ -4,6 +4,7 @@
 #include "backends/cuda/families/tiled_conv.h"
 #include "backends/cuda/families/workspace_arrays.h"
 #include "backends/cuda/libraries/library_tactic.h"
+#include "backends/cuda/products/fused_ops.h"
 #include "backends/cuda/products/tactics.h"
 #include "ir/ops.h"
 
@@ -41,7 +42,7 @@ std::vector<Proposal> conv_of_stored_input(const Problem& problem) {
 const FamilyRegistration kDenseConv({
     .op = &ops::kConv,
     .takes = suits_tensor_cores,
-    .rules = {strides_to_channels, absorb_upsampling},
+    .rules = {take_in_squeeze, take_in_gate, strides_to_channels, absorb_upsampling},
     .need = need,
     .result_order = channels_last,
     .tactics = {plain_conv, strip_conv, patch_conv, wgmma_product, mma_product, few_rows_product, cudnn_conv,

@@ -4,6 +4,8 @@
 
 #include "backends/cuda/families/lines.h"
 #include "backends/cuda/families/programs.h"
+#include "backends/cuda/products/fused_ops.h"
+#include "backends/cuda/products/tactics.h"
 #include "base/dispatch.h"
 #include "compiler/index_map.h"
 #include "ir/builder.h"
@@ -183,9 +185,10 @@ OperandNeed conv_need(const Node& node, int operand, const Target& /*target*/) {
 
 const FamilyRegistration kConvs({.op = &ops::kConv,
                                  .priority = -1,
+                                 .rules = {take_in_squeeze},
                                  .need = conv_need,
                                  .result_order = channels_last,
-                                 .tactics = {plain_conv}});
+                                 .tactics = {plain_conv, few_rows_product}});
 
 }  // namespace
 

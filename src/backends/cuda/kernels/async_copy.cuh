@@ -109,9 +109,4 @@ KILN_INLINE void copy_pixels(u32 to, const TensorMap& map, Barrier done, int cha
       : "memory");
 }
 
-/// Starts bringing contiguous bytes into the L2 cache. Address and size are multiples of 16.
-KILN_INLINE void prefetch_bytes(const void* from, int bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
-}
-
 }  // namespace kiln::device

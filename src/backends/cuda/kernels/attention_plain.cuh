@@ -38,9 +38,7 @@ __global__ void __launch_bounds__(Config::kThreads)
     for_own_elements(Config::kHeadSize, [&](int, i64 at) {
       score += evaluate<Q>(q, batch, head, query, at) * evaluate<K>(k, batch, key_head, key, at);
     });
-    for (int distance = kWarpSize / 2; distance > 0; distance /= 2)
-      score += __shfl_xor_sync(kAllLanes, score, distance);
-    score *= shape.scale;
+    score = sum_over_lanes<kWarpSize>(score) * shape.scale;
     if constexpr (Config::kHasBias) score += float(evaluate<Bias>(bias, batch, head, query, key));
 
     const float old_peak = peak;

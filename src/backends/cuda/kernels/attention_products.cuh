@@ -1,10 +1,9 @@
-// The two products of attention for a warp's 16 queries, by mma.sync or, with the three warps beside it, by
-// wgmma. Keys and values lie in shared memory as panels: swizzled rows of 128 bytes, one for each key.
+// The two products of attention for a warp's 16 queries, by mma.sync. Keys and values lie in shared memory as
+// panels: swizzled rows of 128 bytes, one for each key.
 #pragma once
 
-#include "backends/cuda/kernels/async_copy.cuh"
+#include "backends/cuda/kernels/attention_softmax.cuh"
 #include "backends/cuda/kernels/mma.cuh"
-#include "backends/cuda/kernels/wgmma.cuh"
 
 namespace kiln::device {
 
@@ -17,7 +16,7 @@ struct AttentionTiling : Config {
   static constexpr int kRows = 16 * Config::kQueryWarps;
   static constexpr int kTileKeys = Config::kKeys * Config::kKeyGroups;
   static constexpr int kPanelBytes = kTileKeys * 128;
-  static constexpr int kSlices = Config::kDepth * sizeof(Element) / kProductDepthBytes;
+  static constexpr int kSlices = Config::kDepth * sizeof(Element) / 32;
   static constexpr int kKeyBytes = ceil_div<int>(Config::kDepth * sizeof(Element), 128) * kPanelBytes;
   static constexpr int kStageBytes =
       kKeyBytes + ceil_div<int>(Config::kValueWidth * sizeof(Element), 128) * kPanelBytes;
@@ -30,21 +29,11 @@ struct AttentionTiling : Config {
   static KILN_INLINE u32 place(int key, int byte) {
     return byte / 128 * kPanelBytes + swizzled<128>(key * 128 + byte % 128);
   }
-
-  /// The weights of 16 keys as a left operand, whose layout that of the scores happens to be.
-  static KILN_INLINE void pack_weights(u32 (&operand)[4], const Scores& weights, int first_key) {
-    KILN_UNROLL
-    for (int i = 0; i < 4; ++i) {
-      operand[i] = pack_pair<Element>(weights[first_key / 2 + 2 * i], weights[first_key / 2 + 2 * i + 1]);
-    }
-  }
 };
 
 template <class T>
 struct WarpProducts {
   using Element = typename T::Element;
-
-  static KILN_INLINE void before_barrier() {}
 
   static KILN_INLINE void score(typename T::Scores& scores, const typename T::Queries& queries, u32 keys) {
     const LanePlace lane = LanePlace::right(threadIdx.x % kWarpSize);
@@ -71,7 +60,7 @@ struct WarpProducts {
     KILN_UNROLL
     for (int key = 0; key < T::kKeys; key += 16) {
       u32 a[4];
-      T::pack_weights(a, weights, key);
+      pack_weights<Element>(a, weights + key / 2);
       KILN_UNROLL
       for (int column = 0; column < T::kValueWidth; column += 16) {
         u32 b[4];
@@ -103,44 +92,6 @@ struct WarpProducts {
         multiply_add<float>(outputs + column / 2, a, value(0), value(1));
       }
     }
-  }
-};
-
-template <class T>
-struct WarpgroupProducts {
-  using Element = typename T::Element;
-
-  static KILN_INLINE void before_barrier() { publish_to_async(); }
-
-  static KILN_INLINE void score(typename T::Scores& scores, const typename T::Queries& queries, u32 keys) {
-    const auto tile = TileDescriptor::at<128>(keys);
-    begin_products();
-    KILN_UNROLL
-    for (int slice = 0; slice < T::kSlices; ++slice) {
-      multiply<Element>(scores, queries[slice], tile + (slice / 4 * T::kPanelBytes + slice % 4 * 32),
-                        slice > 0);
-    }
-    commit_products();
-    wait_for_products<0>();
-    pin(scores);
-  }
-
-  static KILN_INLINE void mix(typename T::Outputs& outputs, const typename T::Scores& weights, u32 values) {
-    const auto tile = TileDescriptor::at<128>(values, 1024, T::kPanelBytes);
-    u32 a[T::kKeys / 16][4];
-    KILN_UNROLL
-    for (int i = 0; i < T::kKeys / 16; ++i) {
-      T::pack_weights(a[i], weights, 16 * i);
-      KILN_UNROLL
-      for (u32& word : a[i]) asm volatile("" : "+r"(word));  // ready before the first product starts
-    }
-    pin(outputs);
-    begin_products();
-    KILN_UNROLL
-    for (int i = 0; i < T::kKeys / 16; ++i) multiply<Element, true>(outputs, a[i], tile + i * 16 * 128, true);
-    commit_products();
-    wait_for_products<0>();
-    pin(outputs);
   }
 };
 

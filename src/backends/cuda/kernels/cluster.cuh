@@ -32,6 +32,13 @@ KILN_INLINE void send_to_block(int rank, u32 to, const float* values, Barrier do
       : "memory");
 }
 
+KILN_INLINE void send_to_block(int rank, u32 to, float value, Barrier done) {
+  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %2, [%1];" ::"r"(
+                   in_block(rank, to)),
+               "r"(in_block(rank, done.address)), "f"(value)
+               : "memory");
+}
+
 /// As copy_bytes, to the same place and barrier in both blocks of a cluster of two.
 KILN_INLINE void copy_bytes_to_pair(u32 to, const void* from, int bytes, Barrier done) {
   asm volatile(

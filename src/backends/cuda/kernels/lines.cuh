@@ -194,11 +194,12 @@ __global__ void __launch_bounds__(S::kThreads)
   constexpr bool kFetchEarly = S::kVectors * sizeof(typename E::Loaded) <= 128;
   typename Share::Batch batch{0};
   typename E::Loaded loaded[S::kVectors];
-  if constexpr (!E::kOnlyWeights) take_turn();
+  start_dependents();  // this kernel is too short for the next to fetch its weights during it
+  if constexpr (!E::kOnlyWeights) wait_for_inputs();
   KILN_UNROLL
   for (int v = 0; kFetchEarly && v < S::kVectors; ++v)
     loaded[v] = E::fetch(epilogue, lines.line, lines.readable(batch, v));
-  if constexpr (E::kOnlyWeights) take_turn();
+  if constexpr (E::kOnlyWeights) wait_for_inputs();
 
   batch = lines.template read<X>(x, 0);
   typename Share::Statistics statistics;

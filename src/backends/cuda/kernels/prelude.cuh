@@ -68,6 +68,15 @@ constexpr T greatest(T a, T b) {
   return a > b ? a : b;
 }
 
+/// The sum over kLanes neighbouring lanes, in each of them.
+template <int kLanes>
+KILN_INLINE float sum_over_lanes(float value) {
+  KILN_UNROLL
+  for (int distance = kLanes / 2; distance > 0; distance /= 2)
+    value += __shfl_xor_sync(kAllLanes, value, distance);
+  return value;
+}
+
 /// Divides numbers in 0..2^31-1 with a multiplication and a shift.
 struct Divisor {
   i32 value;

@@ -2,13 +2,16 @@
 // holds its first pieces of it in registers before the kernels before this one have finished.
 #pragma once
 
-#include "backends/cuda/kernels/vector.cuh"
+#include "backends/cuda/kernels/product_tiles.cuh"
+#include "backends/cuda/kernels/row_spread.cuh"
 
 namespace kiln::device {
 
 struct FewRowsShape {
   i32 m, n, depth;
   i32 passes;  ///< over a column, each of kLanes * kPieces pieces
+  float epsilon;
+  UpcomingWeights upcoming;
 };
 
 template <class Config, class Rows, class Epilogue>
@@ -33,12 +36,15 @@ __global__ void __launch_bounds__(Config::kThreads)
       pieces[p] = load<kWidth>(weights + pass * kPassDepth + p * kStride);
   };
   load_pieces(0);
+  if (blockIdx.y == 0) shape.upcoming.prefetch(Config::kThreads);
   take_turn();
   typename Epilogue::Loaded loaded[Config::kRows];
   KILN_UNROLL
   for (int i = 0; i < Config::kRows; ++i) loaded[i] = Epilogue::fetch(args, 0, row(i), column);
 
   float sums[Config::kRows][1] = {};
+  float totals[Config::kRows] = {};
+  float squares[Config::kRows] = {};
   for (int pass = 0; pass < shape.passes; ++pass) {
     if (pass > 0) load_pieces(pass);
     KILN_UNROLL
@@ -52,18 +58,23 @@ __global__ void __launch_bounds__(Config::kThreads)
         float sum = 0;
         KILN_UNROLL
         for (int j = 0; j < kWidth; ++j) {
-          if (!Rows::kHasTail || k + j < shape.depth) sum = fmaf(values[j], widen(pieces[p][j]), sum);
+          if (k + (Rows::kHasTail ? j : 0) >= shape.depth) continue;
+          sum = fmaf(values[j], widen(pieces[p][j]), sum);
+          totals[i] += values[j];
+          squares[i] += values[j] * values[j];
         }
-        if (k < shape.depth) sums[i][0] += sum;
+        sums[i][0] += sum;
       }
     }
   }
 
   KILN_UNROLL
   for (int i = 0; i < Config::kRows; ++i) {
-    KILN_UNROLL
-    for (int distance = Config::kLanes / 2; distance > 0; distance /= 2) {
-      sums[i][0] += __shfl_xor_sync(kAllLanes, sums[i][0], distance);
+    sums[i][0] = sum_over_lanes<Config::kLanes>(sums[i][0]);
+    if constexpr (Config::kNormalized) {
+      sums[i][0] *= normalizing_factor<Config::kCentered>(sum_over_lanes<Config::kLanes>(totals[i]),
+                                                          sum_over_lanes<Config::kLanes>(squares[i]),
+                                                          shape.depth, shape.epsilon);
     }
     if (thread == column * Config::kLanes && blockIdx.y * Config::kRows + i < shape.m) {
       Epilogue::finish(args, loaded[i], 0, row(i), column, sums[i]);

@@ -4,21 +4,11 @@
 
 #include "backends/cuda/kernels/mma.cuh"
 #include "backends/cuda/kernels/piece_copy.cuh"
+#include "backends/cuda/kernels/product_gate.cuh"
 #include "backends/cuda/kernels/product_results.cuh"
+#include "backends/cuda/kernels/row_spread.cuh"
 
 namespace kiln::device {
-
-/// An operand in memory. Strides count elements; a convolution's image is `pitch` from the next.
-struct StridedMatrices {
-  const u8* data;
-  i32 pitch, inner_stride, outer_stride;
-
-  template <class Element>
-  KILN_INLINE const Element* matrix(int batch, const ProductShape& shape) const {
-    return reinterpret_cast<const Element*>(data) + batch % shape.inner_batch * inner_stride +
-           batch / shape.inner_batch * outer_stride;
-  }
-};
 
 /// Deals the pieces of kRows swizzled rows to the threads. Each thread keeps to one column of pieces.
 template <class T, int kRows, int kRowBytes>
@@ -167,14 +157,16 @@ class Panels {
 template <class T>
 struct PackedWeights {
   using Own = Pieces<T, T::kColumns, T::kRowBytes>;
-  const u8* first_step;
+  const u8* packed;
+  const ProductShape& shape;
+  Tile tile;
 
   KILN_INLINE Own start(u32 to, int step) const {
     Own pieces;
     KILN_UNROLL
     for (int i = 0; i < Own::kRounds; ++i) {
       const int byte = (i * T::kThreads + threadIdx.x) * kPieceBytes;
-      if (Own::has(i)) pieces.copies[i].start(to + byte, first_step + step * T::kRightBytes + byte);
+      if (Own::has(i)) pieces.copies[i].start(to + byte, tile.weights<T>(packed, shape, step) + byte);
     }
     return pieces;
   }
@@ -193,7 +185,7 @@ KILN_INLINE auto left_operand(const StridedMatrices& a, const ProductShape& shap
 template <class T>
 KILN_INLINE auto right_operand(const StridedMatrices& b, const ProductShape& shape, const Tile& tile) {
   if constexpr (T::kPacked) {
-    return PackedWeights<T>{tile.weights<T>(b.data, shape)};
+    return PackedWeights<T>{b.data, shape, tile};
   } else if constexpr (T::kTransposed) {
     return Panels<T>(b, shape, tile);
   } else {
@@ -201,9 +193,9 @@ KILN_INLINE auto right_operand(const StridedMatrices& b, const ProductShape& sha
   }
 }
 
-/// Adds one stage's products to a warp's sums.
-template <class T, class Sums>
-KILN_INLINE void multiply_stage(Sums (&sums)[T::kRowBlocks], u32 stage, int warp) {
+/// Adds one stage's products to a warp's sums. Each block of the left operand first goes through `prepare`.
+template <class T, class Sums, class Prepare>
+KILN_INLINE void multiply_stage(Sums (&sums)[T::kRowBlocks], u32 stage, int warp, Prepare prepare) {
   using Element = typename T::Element;
   const LanePlace left = LanePlace::left(threadIdx.x % kWarpSize);
   const LanePlace right = LanePlace::right(threadIdx.x % kWarpSize);
@@ -216,7 +208,7 @@ KILN_INLINE void multiply_stage(Sums (&sums)[T::kRowBlocks], u32 stage, int warp
     for (int i = 0; i < T::kRowBlocks; ++i) {
       load_matrices(a[i], stage + i * T::kBlockPitch * T::kRowBytes +
                               swizzled<T::kRowBytes>(first_row * T::kRowBytes + byte + left.byte));
-      round_operand<Element>(a[i]);
+      prepare(a[i], i, byte);
     }
     KILN_UNROLL
     for (int column = 0; column < T::kWarpColumns; column += 16) {
@@ -241,11 +233,12 @@ KILN_INLINE void multiply_stage(Sums (&sums)[T::kRowBlocks], u32 stage, int warp
 template <class Config, class Epilogue>
 __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
     product_mma(const __grid_constant__ StridedMatrices a, const __grid_constant__ StridedMatrices b,
-                const __grid_constant__ ProductShape shape, const __grid_constant__ Filter filter,
-                const __grid_constant__ typename Epilogue::Args args) {
+                const __grid_constant__ StridedMatrices gates, const __grid_constant__ ProductShape shape,
+                const __grid_constant__ Filter filter, const __grid_constant__ typename Epilogue::Args args) {
   using T = Tiling<Config>;
   using Results = TileResults<T, Epilogue>;
   constexpr int kAhead = T::kStages - 1;
+
   const u32 ring = dynamic_shared_address();
   const u32 scratch = ring + T::kRingBytes;
   const int warp = warp_index();
@@ -262,7 +255,10 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
   if constexpr (!T::kPacked) wait_for_inputs();
   for (int i = 0; i < least(count, kAhead); ++i)
     right.start(ring + i * T::kStageBytes + T::kLeftBytes, first + i).land();
+  shape.upcoming.prefetch(T::kThreads);
   take_turn();
+  const Gate<T> gate{scratch + T::kSplitBytes};
+  if constexpr (T::kGated) gate.start(gates, shape, tile.batch, {first, count}, T::kThreads);
 #pragma unroll 1
   for (int i = 0; i < kAhead; ++i) {
     if (i < count) left.start(ring + i * T::kStageBytes, first + i).land();
@@ -271,6 +267,7 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
   Results results({args, shape, tile}, warp, scratch, part);
 
   WarpSums<typename T::Element, T::kWarpColumns, T::kHalfSums> sums[T::kRowBlocks];
+  TileSpreads<T> spreads;
   u32 stage = ring;
   u32 spent_stage = ring + kAhead * T::kStageBytes;
 #pragma unroll 1
@@ -285,7 +282,11 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
       next_right = right.start(spent_stage + T::kLeftBytes, first + i + kAhead);
     }
     commit_pieces();
-    multiply_stage<T>(sums, stage, warp);
+    multiply_stage<T>(sums, stage, warp, [&, step = i](u32(&matrices)[4], int row_block, int byte) {
+      if constexpr (T::kGated) gate.apply(matrices, step, byte);
+      round_operand<typename T::Element>(matrices);
+      spreads.add(row_block, matrices);
+    });
     if (more) {
       next_left.land();
       next_right.land();
@@ -294,7 +295,7 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
     stage = stage + T::kStageBytes == scratch ? ring : stage + T::kStageBytes;
   }
   if constexpr (T::kSplit > 1) wait_for_cluster();
-  results.finish(sums);
+  results.finish(spreads.normalize(sums, shape.depth, shape.epsilon));
 }
 
 }  // namespace kiln::device

@@ -34,7 +34,7 @@ struct TileRuns {
   static KILN_INLINE void read(float (&values)[kWidth], const Sums& sums, int run) {
     KILN_UNROLL
     for (int i = 0; i < kWidth; ++i) {
-      values[i] = sums[run % kPerColumn / 2][(run / kPerColumn * kWidth + i / 2 * 2 + run % 2) * 2 + i % 2];
+      values[i] = sums(run % kPerColumn / 2, (run / kPerColumn * kWidth + i / 2 * 2 + run % 2) * 2 + i % 2);
     }
   }
 
@@ -107,8 +107,8 @@ class SplitResults {
   /// By one thread, before the cluster's first synchronisation. `scratch` holds a barrier, then the parcels.
   static KILN_INLINE void prepare(u32 scratch, int part) {
     const Barrier received{scratch};
-    received.init(1);
-    received.arrive_expecting(ceil_div(kParcels - part, T::kSplit) * T::kSplit * kParcelBytes);
+    received.init(1 + T::kWarps);
+    received.arrive_expecting(ceil_div(kParcels - part, T::kSplit) * (T::kSplit - 1) * kParcelBytes);
   }
 
   KILN_INLINE SplitResults(const Runs& runs, int warp, u32 scratch, int part)
@@ -130,9 +130,15 @@ class SplitResults {
       const u32 parcel = run * T::kWarps + warp_;
       KILN_UNROLL
       for (int quad = 0; quad < Runs::kWidth / 4; ++quad) {
-        send_to_block(parcel % T::kSplit, place(parcel, part_, quad), values + 4 * quad, received);
+        if (parcel % T::kSplit == part_) {
+          store_shared(place(parcel, part_, quad), pack<float, 4>(values + 4 * quad));
+        } else {
+          send_to_block(parcel % T::kSplit, place(parcel, part_, quad), values + 4 * quad, received);
+        }
       }
     }
+    __syncwarp();
+    if (threadIdx.x % kWarpSize == 0) received.arrive();
     received.wait(0);
     KILN_UNROLL
     for (int i = 0; i < kPerWarp; ++i) {

@@ -2,12 +2,31 @@
 //
 // In a convolution m counts pixels, n filters, the batch groups, and k the channels of each tap in turn. A
 // block moves along k in steps of Config::kRowBytes. Both operands of a step lie in shared memory as swizzled
-// rows of that many bytes, and packed weights lie so in global memory too: [batch, column tile, step, tile].
+// rows of that many bytes, and packed weights lie so in global memory too: [batch, step, column], with the
+// columns rounded up to 32.
 #pragma once
 
 #include "backends/cuda/kernels/shared_memory.cuh"
 
 namespace kiln::device {
+
+/// The packed weights of the next launch that has any. They come from memory while this one works.
+struct UpcomingWeights {
+  const u8* data;
+  i32 bytes;
+
+  /// By the first `threads` threads of each block. TMA would be kept as busy by it as by a copy.
+  KILN_INLINE void prefetch(int threads) const {
+    constexpr int kLineBytes = 64;
+    constexpr int kMostRounds = 10;
+    u32 line = blockIdx.x * threads + threadIdx.x;
+#pragma unroll 1
+    for (int round = 0; round < kMostRounds && line < bytes / kLineBytes;
+         ++round, line += gridDim.x * threads) {
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(data + line * kLineBytes));
+    }
+  }
+};
 
 struct ProductShape {
   i32 m, n;
@@ -18,6 +37,23 @@ struct ProductShape {
   Divisor band_width, row_tiles, bands;
   /// The batch has two axes, each with its own strides.
   Divisor inner_batch;
+  /// -1 takes the tiles backwards, and so starts with the rows that were written last and are still in the
+  /// cache.
+  i32 direction;
+  float epsilon;  ///< see row_spread.cuh
+  UpcomingWeights upcoming;
+};
+
+/// An operand in memory. Strides count elements; a convolution's image is `pitch` from the next.
+struct StridedMatrices {
+  const u8* data;
+  i32 pitch, inner_stride, outer_stride;
+
+  template <class Element>
+  KILN_INLINE const Element* matrix(int batch, const ProductShape& shape) const {
+    return reinterpret_cast<const Element*>(data) + batch % shape.inner_batch * inner_stride +
+           batch / shape.inner_batch * outer_stride;
+  }
 };
 
 /// How a filter slides. A convolution of fewer than three axes uses the last ones.
@@ -89,18 +125,18 @@ struct Tile {
   int batch, row, column_tile;
 
   static KILN_INLINE Tile numbered(int number, const ProductShape& shape, int rows_per_tile) {
+    if (shape.direction < 0) number = shape.tiles - 1 - number;
     const int band_row = number / shape.band_width;
     const int band = band_row / shape.row_tiles;
     return {band / shape.bands, band_row % shape.row_tiles * rows_per_tile,
             band % shape.bands * shape.band_width.value + number % shape.band_width};
   }
 
-  /// The first step of its packed weights.
+  /// Its packed weights for one step.
   template <class T>
-  KILN_INLINE const u8* weights(const u8* packed, const ProductShape& shape) const {
-    const int column_tiles = shape.bands.value * shape.band_width.value;
-    const int position = (T::kSpatialRank > 0 ? batch * column_tiles : 0) + column_tile;
-    return packed + i64{position} * shape.steps * T::kRightBytes;
+  KILN_INLINE const u8* weights(const u8* packed, const ProductShape& shape, int step) const {
+    const i64 slab = (T::kSpatialRank > 0 ? batch * shape.steps : 0) + step;
+    return packed + (slab * (ceil_div(shape.n, 32) * 32) + column_tile * T::kColumns) * T::kRowBytes;
   }
 };
 

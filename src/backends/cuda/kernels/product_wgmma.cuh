@@ -6,7 +6,10 @@
 // or the kSplit blocks that share the depth of one tile.
 #pragma once
 
+#include "backends/cuda/kernels/mma.cuh"
+#include "backends/cuda/kernels/product_gate.cuh"
 #include "backends/cuda/kernels/product_results.cuh"
+#include "backends/cuda/kernels/row_spread.cuh"
 #include "backends/cuda/kernels/wgmma.cuh"
 
 namespace kiln::device {
@@ -31,8 +34,21 @@ struct WgmmaBlock {
   KILN_INLINE int part() const { return T::kPaired ? 0 : rank; }
   KILN_INLINE Ring<T::kStages> ring() const { return {memory + T::kRingBytes}; }
   KILN_INLINE u32 scratch() const { return memory + T::kRingBytes + 256; }
+  KILN_INLINE Gate<T> gate() const { return {scratch() + T::kSplitBytes}; }
   KILN_INLINE u32 left(int stage) const { return memory + stage * T::kStageBytes; }
   KILN_INLINE u32 right(int stage) const { return left(stage) + T::kLeftBytes; }
+
+  static KILN_INLINE NamedBarrier factors_ready() { return {1, kTeamThreads + StageSpreads<T>::kThreads}; }
+
+  /// By each warp that has done with a stage.
+  static KILN_INLINE void release(Barrier emptied) {
+    const int lane = threadIdx.x % kWarpSize;
+    if constexpr (T::kPaired) {
+      if (lane < 2) arrive_in_block(lane, emptied);
+    } else {
+      if (lane == 0) emptied.arrive();
+    }
+  }
 
   KILN_INLINE Tile tile(int number) const {
     Tile tile = Tile::numbered(number, shape, kPair * T::kRows);
@@ -72,7 +88,7 @@ class WgmmaProducer {
   }
 
  private:
-  /// While earlier kernels still run, fills the ring with weights and calls the rest into the L2 cache.
+  /// While earlier kernels still run, fills the ring with weights.
   /// Returns the number of stages that it started.
   KILN_INLINE int start_weights() const {
     const Tile tile = block_.tile(block_.first_tile);
@@ -80,16 +96,11 @@ class WgmmaProducer {
     const int early = least(count, T::kStages);
     Ring<T::kStages> ring = block_.ring();
     for (; ring.stage < early; ++ring.stage) start_stage(ring, tile, first + ring.stage);
-    if constexpr (T::kPacked) {
-      if (tile.row == 0 && early < count) {
-        prefetch_bytes(weights(tile, first + early), (count - early) * T::kRightBytes);
-      }
-    }
     return early;
   }
 
   KILN_INLINE const u8* weights(const Tile& tile, int step) const {
-    return tile.weights<T>(b_, block_.shape) + step * T::kRightBytes;
+    return tile.weights<T>(b_, block_.shape, step);
   }
 
   /// Announces the bytes of both operands, and copies the right one.
@@ -147,31 +158,34 @@ template <class T, class Epilogue>
 class WgmmaTeam {
   using Block = WgmmaBlock<T>;
   using Sums = float[T::kRowBlocks][T::kColumns / 2];
+  static constexpr int kSlices = T::kRowBytes / kProductDepthBytes;
 
  public:
   KILN_INLINE WgmmaTeam(const Block& block, int warp)
       : block_(block), team_(warp / T::kWarps), warp_(warp % T::kWarps), ring_(block.ring()) {}
 
-  KILN_INLINE void run(const typename Epilogue::Args& args) {
+  KILN_INLINE void run(const StridedMatrices& gates, const typename Epilogue::Args& args) {
     const ProductShape& shape = block_.shape;
+    if (team_ == 0) shape.upcoming.prefetch(Block::kTeamThreads);
     take_turn();
     ring_.skip(team_ * block_.steps.count);
     for (int number = block_.first_tile + team_ * block_.tile_stride; number < shape.tiles;
          number += T::kTeams * block_.tile_stride) {
       TileResults<T, Epilogue> results({args, shape, block_.tile(number)}, warp_, block_.scratch(),
                                        block_.part());
+      if constexpr (T::kGated) load_gate(gates, block_.tile(number).batch);
       // A barrier's parity means nothing to a team that is more than a lap ahead, so they go in order.
       if (T::kTeams > 1 && number != block_.first_tile) turn_of(team_).sync();
       Sums sums;
-      const Barrier last = start_products(sums);
+      const Barrier last = T::kGated ? start_gated_products(sums) : start_products(sums);
       if (T::kTeams > 1 && number + block_.tile_stride < shape.tiles) {
         turn_of((team_ + 1) % T::kTeams).arrive();
       }
       wait_for_products<0>();
       KILN_UNROLL
       for (auto& rows : sums) pin(rows);
-      release(last);
-      results.finish(sums);
+      Block::release(last);
+      results.finish(scaled(sums));
       if constexpr (!T::kPersistent) break;
       ring_.skip((T::kTeams - 1) * block_.steps.count);
     }
@@ -187,37 +201,91 @@ class WgmmaTeam {
     for (int step = 0; step < block_.steps.count; ++step) {
       const u32 own_rows = block_.left(ring_.stage) + warp_ / 4 * 64 * T::kRowBytes;
       const auto left = TileDescriptor::at<T::kRowBytes>(own_rows);
-      const auto right = T::kTransposed
-                             ? TileDescriptor::at<128>(block_.right(ring_.stage), 1024, T::kPanelBytes)
-                             : TileDescriptor::at<T::kRowBytes>(block_.right(ring_.stage));
-      constexpr int kRightAdvance = T::kTransposed ? 16 * 128 : kProductDepthBytes;
       ring_.wait_until_filled();
-      begin_products();
-      KILN_UNROLL
-      for (int slice = 0; slice < T::kRowBytes / kProductDepthBytes; ++slice) {
-        KILN_UNROLL
-        for (int rows = 0; rows < T::kRowBlocks; ++rows) {
-          multiply<typename T::Element, T::kTransposed>(
-              sums[rows], left + (rows * T::kBlockPitch * T::kRowBytes + slice * kProductDepthBytes),
-              right + slice * kRightAdvance, step > 0 || slice > 0);
-        }
-      }
-      commit_products();
+      multiply_stage(sums, step, [&](int rows, int slice) {
+        return left + (rows * T::kBlockPitch * T::kRowBytes + slice * kProductDepthBytes);
+      });
       wait_for_products<1>();
-      if (step > 0) release(previous);
+      if (step > 0) Block::release(previous);
+
       previous = ring_.emptied();
       ring_.advance();
     }
     return previous;
   }
 
-  static KILN_INLINE void release(Barrier emptied) {
-    const int lane = threadIdx.x % kWarpSize;
-    if constexpr (T::kPaired) {
-      if (lane < 2) arrive_in_block(lane, emptied);
-    } else {
-      if (lane == 0) emptied.arrive();
+  /// As start_products, with the left operand passing through registers.
+  KILN_INLINE Barrier start_gated_products(Sums& sums) {
+    Barrier previous{};
+#pragma unroll 1
+    for (int step = 0; step < block_.steps.count; ++step) {
+      u32 left[T::kRowBlocks][kSlices][4];
+      ring_.wait_until_filled();
+      wait_for_products<0>();
+      if (step > 0) Block::release(previous);
+      read_left(left);
+      KILN_UNROLL
+      for (int i = 0; i < T::kRowBlocks * kSlices; ++i) {
+        auto& operand = left[i / kSlices][i % kSlices];
+        block_.gate().apply(operand, step, i % kSlices * kProductDepthBytes);
+        round_operand<typename T::Element>(operand);
+        pin(operand);
+      }
+      multiply_stage(sums, step, [&](int rows, int slice) -> auto& { return left[rows][slice]; });
+      previous = ring_.emptied();
+      ring_.advance();
     }
+    return previous;
+  }
+
+  template <class Left>
+  KILN_INLINE void multiply_stage(Sums& sums, int step, Left left) const {
+    const auto right = T::kTransposed
+                           ? TileDescriptor::at<128>(block_.right(ring_.stage), 1024, T::kPanelBytes)
+                           : TileDescriptor::at<T::kRowBytes>(block_.right(ring_.stage));
+    constexpr int kRightAdvance = T::kTransposed ? 16 * 128 : kProductDepthBytes;
+    begin_products();
+    KILN_UNROLL
+    for (int slice = 0; slice < kSlices; ++slice) {
+      KILN_UNROLL
+      for (int rows = 0; rows < T::kRowBlocks; ++rows) {
+        multiply<typename T::Element, T::kTransposed>(sums[rows], left(rows, slice),
+                                                      right + slice * kRightAdvance, step > 0 || slice > 0);
+      }
+    }
+    commit_products();
+  }
+
+  KILN_INLINE void read_left(u32 (&left)[T::kRowBlocks][kSlices][4]) const {
+    const LanePlace lane = LanePlace::left(threadIdx.x % kWarpSize);
+    KILN_UNROLL
+    for (int i = 0; i < T::kRowBlocks * kSlices; ++i) {
+      const int byte = (16 * warp_ + lane.row) * T::kRowBytes + i % kSlices * kProductDepthBytes + lane.byte;
+      load_matrices(left[i / kSlices][i % kSlices], block_.left(ring_.stage) +
+                                                        i / kSlices * T::kBlockPitch * T::kRowBytes +
+                                                        swizzled<T::kRowBytes>(byte));
+    }
+  }
+
+  KILN_INLINE ScaledSums<T, Sums> scaled(const Sums& sums) const {
+    ScaledSums<T, Sums> scaled{sums};
+    if constexpr (T::kNormalized) {
+      Block::factors_ready().sync();
+      KILN_UNROLL
+      for (int i = 0; i < 2 * T::kRowBlocks; ++i) {
+        const int row = i / 2 * T::kBlockPitch + 16 * warp_ + i % 2 * 8 + threadIdx.x % kWarpSize / 4;
+        scaled.factors[i / 2][i % 2] = load_shared<float>(block_.scratch() + 4 * row);
+      }
+    }
+    return scaled;
+  }
+
+  /// For a block that takes one tile.
+  KILN_INLINE void load_gate(const StridedMatrices& gates, int batch) const {
+    block_.gate().start(gates, block_.shape, batch, block_.steps, Block::kTeamThreads);
+    commit_pieces();
+    wait_for_pieces<0>();
+    NamedBarrier{1, Block::kTeamThreads}.sync();
   }
 
   const Block& block_;
@@ -225,22 +293,43 @@ class WgmmaTeam {
   Ring<T::kStages> ring_;
 };
 
-/// The producer comes after the teams. If kTeamRegisters is not 0 it has a warpgroup, whose registers they
-/// take.
+/// For normalised rows, in a block that takes one tile.
+template <class T>
+KILN_INLINE void measure_rows(const WgmmaBlock<T>& block) {
+  take_turn();
+  StageSpreads<T> spreads(threadIdx.x - block.kTeamThreads);
+  Ring<T::kStages> ring = block.ring();
+#pragma unroll 1
+  for (int step = 0; step < block.steps.count; ++step, ring.advance()) {
+    ring.wait_until_filled();
+    spreads.add(block.left(ring.stage));
+    __syncwarp();
+    block.release(ring.emptied());
+  }
+  spreads.store_factors(block.scratch(), block.shape.depth, block.shape.epsilon);
+  block.factors_ready().arrive();
+}
+
+/// After the teams come the warps that measure rows, if any, and the producer. If kTeamRegisters is not
+/// 0 the producer has a warpgroup, whose registers the teams take.
 template <class Config, class Epilogue>
 __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
     product_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ RightOperand<Config> b,
-                  const __grid_constant__ ProductShape shape, const __grid_constant__ Filter filter,
+                  const __grid_constant__ StridedMatrices gates, const __grid_constant__ ProductShape shape,
+                  const __grid_constant__ Filter filter,
                   const __grid_constant__ typename Epilogue::Args args) {
   using T = Tiling<Config>;
   using Block = WgmmaBlock<T>;
   constexpr int kTeamWarps = T::kTeams * T::kWarps;
+  constexpr int kMeasuringWarps = T::kNormalized ? StageSpreads<T>::kThreads / kWarpSize : 0;
+  constexpr int kProducer = kTeamWarps + kMeasuringWarps;
+
   const Block block{shape};
   const int warp = warp_index();
-  if (warp == kTeamWarps && is_elected_lane()) {
+  if (warp == kProducer && is_elected_lane()) {
     prefetch(a);
     TileResults<T, Epilogue>::prepare(block.scratch(), block.part());
-    block.ring().init(1, Block::kPair * T::kWarps);
+    block.ring().init(1, Block::kPair * (T::kWarps + kMeasuringWarps));
   }
   if constexpr (Block::kClusterSize > 1) {
     arrive_in_cluster();
@@ -249,12 +338,14 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
     __syncthreads();
   }
 
-  if (warp >= kTeamWarps) {
+  if (warp >= kProducer) {
     if constexpr (T::kTeamRegisters > 0) lower_registers_to<24>();
-    if (warp == kTeamWarps && is_elected_lane()) WgmmaProducer<T>(block, a, b, filter).run();
+    if (warp == kProducer && is_elected_lane()) WgmmaProducer<T>(block, a, b, filter).run();
+  } else if (warp >= kTeamWarps) {
+    if constexpr (T::kNormalized) measure_rows(block);
   } else {
     if constexpr (T::kTeamRegisters > 0) raise_registers_to<T::kTeamRegisters>();
-    WgmmaTeam<T, Epilogue>(block, warp).run(args);
+    WgmmaTeam<T, Epilogue>(block, warp).run(gates, args);
   }
 }
 

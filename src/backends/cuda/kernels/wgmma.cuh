@@ -55,6 +55,12 @@ KILN_INLINE void pin(float (&sums)[kCount]) {
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+f"(sums[i])::"memory");
 }
 
+/// Keeps it from working out a left operand after the products have begun.
+KILN_INLINE void pin(u32 (&operand)[4]) {
+  KILN_UNROLL
+  for (u32& word : operand) asm volatile("" : "+r"(word));
+}
+
 /// The parts of the instruction that depend on the operands' type. `float` stands for TF32. Only 16-bit
 /// operands can be transposed, which means that k is their slower axis.
 template <class T, bool kTransposedB>

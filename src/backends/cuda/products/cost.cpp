@@ -6,17 +6,24 @@
 namespace kiln::cuda {
 namespace {
 
-// Times are counted in cycles of one multiprocessor.
-constexpr double kCyclesPerSecond = 1.7e9;
-constexpr double kLaunchCycles = 3000;
-constexpr double kLoadLatency = 1100;
-constexpr double kLoadBytesPerCycle = 48;
-constexpr double kStoreBytesPerCycle = 28;
-constexpr double kSharedBytesPerCycle = 128;
-constexpr std::size_t kMostTilings = 12;
+// The figures are fitted to about 1,300 timings on an H100. Times are in cycles, and rates for one
+// multiprocessor.
+constexpr double kLaunchCycles = 2250;
+constexpr double kLoadLatency = 1300;
+constexpr double kLoadBytesPerCycle = 70;
+/// When all multiprocessors read the L2 cache at once.
+constexpr double kCacheBytesPerCycle = 53;
+constexpr double kStoreBytesPerCycle = 23;
+constexpr double kClusterBytesPerCycle = 16;
+constexpr double kSharedBytesPerCycle = 160;
+/// How much faster than its sustained rate a card multiplies for a short while.
+constexpr double kBurstSpeed = 1.2;
+constexpr std::size_t kMostTilings = 16;
 
-/// The time of two things that overlap, though never perfectly.
-double overlapped(double a, double b) { return std::cbrt(a * a * a + b * b * b); }
+/// The time of two things that overlap, the better the greater `power` is.
+double overlapped(double a, double b, double power = 4) {
+  return std::pow(std::pow(a, power) + std::pow(b, power), 1 / power);
+}
 
 /// What the epilogue spends on one result.
 struct EpilogueWork {
@@ -35,47 +42,55 @@ struct EpilogueWork {
 
 double multiplying_cycles(const TiledProduct& tiled, const Tiling& t, MainLoop loop) {
   const Target& target = tiled.problem().target;
-  const double flops_per_cycle = target.narrow_flops / target.sm_count / kCyclesPerSecond;
+  const double flops_per_cycle = kBurstSpeed * target.narrow_flops / target.sm_count / kCyclesPerSecond;
   const double flops = 1.0 * t.rows() * t.columns * t.row_bytes;  // TF32 takes as long for as many bytes
   if (loop == MainLoop::Wgmma) {
     const double shared_bytes = t.rows() / 64.0 * (64 + t.columns) * t.row_bytes;
-    return std::max(flops / flops_per_cycle, shared_bytes / kSharedBytesPerCycle) + 20;
+    return std::max(flops / flops_per_cycle, shared_bytes / kSharedBytesPerCycle) +
+           (tiled.product().gate ? 110 : 10);
   }
-  const double rate = flops_per_cycle * (target.has_tma() && target.architecture < 120 ? 0.6 : 1) *
+  const double rate = flops_per_cycle * (target.has_tma() && target.architecture < 120 ? 0.5 : 1) *
                       std::min(t.warps(), 4) / 4;
   const double shared_bytes =
       t.warps() * (16.0 * t.row_blocks + t.warp_columns()) * t.row_bytes + t.stage_bytes();
-  return overlapped(flops / rate, shared_bytes / kSharedBytesPerCycle) + 60;
+  return overlapped(flops / rate, shared_bytes / kSharedBytesPerCycle) + 40;
 }
 
 double estimate(const TiledProduct& tiled, const Tiling& t, MainLoop loop, const EpilogueWork& work,
                 double memory_cycles) {
-  const double turns =
-      static_cast<double>(ceil_div(tiled.typical_blocks(t), i64{tiled.problem().target.sm_count}));
-  const double steps = static_cast<double>(tiled.typical_steps_per_block(t));
+  const double sm_count = tiled.problem().target.sm_count;
+  const auto blocks = static_cast<double>(tiled.typical_blocks(t));
+  // A cluster lies within one group of multiprocessors, of which some are left over.
+  const double usable = sm_count * (t.split <= 2 ? 1 : t.split <= 4 ? 0.92 : 0.85);
+  const double turns = std::ceil(blocks / usable);
+  const auto steps = static_cast<double>(tiled.typical_steps_per_block(t));
   const double together = std::min<double>(turns, t.blocks_per_sm);
 
-  double weight_share = t.paired ? 0.5 : 1;
   // The first weights arrive while the kernel before still runs.
-  if (turns == 1 && t.blocks_per_sm > 1) weight_share *= 1 - 0.6 * std::min(t.stages / steps, 1.0);
-  const double loading = (t.rows() + t.columns * weight_share) * t.row_bytes / kLoadBytesPerCycle;
-  const double waiting =
-      steps > t.stages || t.teams > 0 ? kLoadLatency / (together * std::max(t.stages - 1, 1)) : 0;
-  const double products = steps * std::max(overlapped(multiplying_cycles(tiled, t, loop), loading), waiting);
+  const double late_columns =
+      t.columns * (turns > 1 ? 1 : 1 - (t.blocks_per_sm > 1 ? 0.35 : 0.15) * std::min(t.stages / steps, 1.0));
+  const double from_cache =
+      (t.rows() + late_columns / (t.paired ? 2 : 1)) * std::min(blocks / sm_count, 1.0) / kCacheBytesPerCycle;
+  const double loading = std::max((t.rows() + late_columns) / kLoadBytesPerCycle, from_cache) * t.row_bytes;
+  const double exposed = turns > 1 && t.teams > 0 ? 1 : std::max(1 - t.stages / steps, 0.0);
+  const double waiting = exposed * kLoadLatency / (together * std::max(t.stages - 1, 1));
+  const double products =
+      steps * overlapped(overlapped(multiplying_cycles(tiled, t, loop), loading), waiting);
 
   const double results = 1.0 * t.rows() * t.columns / t.split;
   const double finishing_warps = t.warps() * together * std::clamp<double>(turns, 1, std::max(t.teams, 1));
-  double epilogue = overlapped(results * work.instructions / 128 * (1 + 3 / finishing_warps),
+  double epilogue = overlapped(results * work.instructions / 128 * (1.1 + 3.6 / finishing_warps),
                                results * work.bytes / kStoreBytesPerCycle);
-  if (t.split > 1) epilogue += 700 + t.rows() * t.columns * 4.0 / 32;
+  if (t.split > 1) epilogue += 900 + results * (t.split - 1) * sizeof(float) / kClusterBytesPerCycle;
 
   const bool hides = t.teams > 1 || together > 1;
-  double cycles =
-      products + epilogue + (turns - 1) * (hides ? overlapped(products, epilogue) : products + epilogue);
-  if (t.teams == 0) cycles += (std::ceil(turns / together) - 1) * 1.5 * kLoadLatency;
+  double cycles = products + epilogue +
+                  (turns - 1) * (hides ? overlapped(products, epilogue, 1.35) : products + epilogue);
+  if (t.teams == 0) cycles += (std::ceil(turns / together) - 1) * kLoadLatency;
   // The next kernel cannot start beside a block that fills its multiprocessor.
-  if (t.blocks_per_sm == 1) cycles += kLoadLatency;
-  return (kLaunchCycles + overlapped(cycles, memory_cycles)) / kCyclesPerSecond;
+  if (t.blocks_per_sm == 1) cycles += 0.4 * kLoadLatency;
+  if (t.paired) cycles += 150;
+  return (kLaunchCycles + overlapped(cycles, 0.86 * memory_cycles)) / kCyclesPerSecond;
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include "backends/cuda/codegen/program_code.h"
 #include "backends/cuda/products/packing.h"
 #include "backends/cuda/products/tactics.h"
+#include "backends/cuda/products/tiling.h"
 
 namespace kiln::cuda {
 namespace {
@@ -36,10 +37,15 @@ std::vector<Proposal> few_rows_product(const Problem& problem) {
       const i64 turns = ceil_div(blocks * ceil_div(m, rows), i64{problem.target.sm_count});
       // Each element costs two conversions and a multiply-add.
       const i64 instructions = turns * (rows * (passes * pieces * width * 3 + 30) + 40);
-      Proposal& proposal =
-          proposals.emplace_back(fmt::format("few-rows-{}x{}", rows, lanes),
-                                 problem.estimate(0.8) + static_cast<double>(instructions) * 0.8e-9,
-                                 product->guard * rows_code.guard * epilogue.guard);
+      // With fewer than three warps, a scheduler waits for each result.
+      const double cycles =
+          static_cast<double>(instructions) * std::max(3.0 / static_cast<double>(turns), 1.0) +
+          1200.0 * static_cast<double>(passes - 1);
+      const double seconds =
+          1.2e-6 + std::max(cycles / kCyclesPerSecond,
+                            problem.region.bytes(problem.typical) / problem.target.bytes_per_second);
+      Proposal& proposal = proposals.emplace_back(fmt::format("few-rows-{}x{}", rows, lanes), seconds,
+                                                  product->guard * rows_code.guard * epilogue.guard);
       proposal.packed.push_back([matrices = WeightMatrices::of(*product),
                                  pass_depth = lanes * pieces * width](const Region& region) {
         return pack_columns(region, matrices, pass_depth);
@@ -48,10 +54,13 @@ std::vector<Proposal> few_rows_product(const Problem& problem) {
                                            {"kThreads", kThreads},
                                            {"kRows", rows},
                                            {"kLanes", lanes},
-                                           {"kPieces", pieces}});
+                                           {"kPieces", pieces},
+                                           {"kNormalized", product->normalized},
+                                           {"kCentered", product->centered}});
       const Argument shape =
           arg::structure({arg::int32(product->m), arg::int32(product->n), arg::int32(product->depth),
-                          arg::int32(ceil_div(column_pieces, lanes * pieces))});
+                          arg::int32(ceil_div(column_pieces, lanes * pieces)), arg::float32(product->epsilon),
+                          arg::upcoming_weights()});
       proposal.calls.emplace_back(KernelCall{
           .header = "product_few_rows.cuh",
           .function = "product_few_rows",

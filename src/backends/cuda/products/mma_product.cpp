@@ -16,11 +16,6 @@ constexpr Tiling kShapes[] = {{1, 2, 1, 32},  {1, 4, 1, 64},  {2, 1, 1, 16},  {2
                               {4, 1, 2, 16},  {4, 1, 2, 32},  {4, 1, 2, 48},  {4, 1, 2, 64}, {4, 1, 2, 96},
                               {2, 2, 2, 128}, {2, 2, 4, 128}, {4, 2, 2, 128}, {4, 2, 4, 128}};
 
-Argument matrices_argument(const Matrices& matrices) {
-  return arg::structure({arg::pointer(matrices.address), arg::int32(matrices.pitch),
-                         arg::int32(matrices.inner_stride), arg::int32(matrices.outer_stride)});
-}
-
 /// The form with the most blocks on a multiprocessor that leaves each enough registers and stages.
 std::optional<Tiling> fitted(const TiledProduct& tiled, Tiling t) {
   const Target& target = tiled.problem().target;
@@ -31,7 +26,7 @@ std::optional<Tiling> fitted(const TiledProduct& tiled, Tiling t) {
   for (t.blocks_per_sm = static_cast<int>(std::clamp<i64>(useful_blocks, 2, 6)); t.blocks_per_sm >= 1;
        --t.blocks_per_sm) {
     t.registers = registers_per_thread(t.warps() * t.blocks_per_sm);
-    const i64 room = shared_bytes_for(t.blocks_per_sm, target) - tiled.split_bytes(t);
+    const i64 room = shared_bytes_for(t.blocks_per_sm, target) - tiled.split_bytes(t) - tiled.gate_bytes(t);
     t.stages = static_cast<int>(std::min(room / t.stage_bytes(), wanted));
     if (t.stages >= std::min<i64>(wanted, 3) && t.sums_per_thread() + kLeastSpareRegisters <= t.registers)
       return t;
@@ -61,17 +56,23 @@ std::vector<Proposal> mma_product(const Problem& problem) {
   TiledProduct tiled(problem, std::move(*found));
   const Product& product = tiled.product();
 
+  Dim reaches_operands = 1;  // with 32-bit offsets
+  for (const std::optional<Matrices>& operand : {product.a, product.b}) {
+    if (operand)
+      reaches_operands *= is_less(problem.region.buffers[operand->address.index].size, kMaxNarrowIndex);
+  }
   std::vector<Proposal> proposals;
   for (const auto& [t, seconds] : best_tilings(tiled, tilings_for(tiled), MainLoop::Mma)) {
-    proposals.push_back(
-        tiled.propose("mma-" + t.name(), seconds, t,
-                      {{"kHalfSums", problem.target.half_sums && product.dtype == DType::F16}},
-                      {.header = "product_mma.cuh",
-                       .function = "product_mma",
-                       .arguments = {matrices_argument(*product.a),
-                                     matrices_argument(product.b.value_or(Matrices{Address::packed(0)}))},
-                       .threads = 32 * t.warps(),
-                       .shared_bytes = t.stages * t.stage_bytes() + tiled.split_bytes(t)}));
+    proposals.push_back(tiled.propose(
+        "mma-" + t.name(), seconds, t,
+        {{"kHalfSums", problem.target.half_sums && product.dtype == DType::F16}},
+        {.header = "product_mma.cuh",
+         .function = "product_mma",
+         .arguments = {matrices_argument(*product.a),
+                       matrices_argument(product.b.value_or(Matrices{Address::packed(0)}))},
+         .threads = 32 * t.warps(),
+         .shared_bytes = t.stages * t.stage_bytes() + tiled.split_bytes(t) + tiled.gate_bytes(t)}));
+    proposals.back().guard *= reaches_operands;
   }
   return proposals;
 }

@@ -5,6 +5,8 @@
 namespace kiln::cuda {
 namespace {
 
+constexpr i64 kWidestTile = 256;
+
 /// To nearest, with ties away from zero, as the device does it.
 u32 rounded_to_tf32(u32 bits) {
   constexpr u32 kInfinity = 0x7f800000;
@@ -35,31 +37,31 @@ template <class Bits>
 Tensor pack_tiles_of(const Tensor& stored, const WeightMatrices& matrices, const TileLayout& layout) {
   constexpr i64 kPiece = kPieceBytes / sizeof(Bits);
   const i64 step_depth = layout.row_bytes / static_cast<i64>(sizeof(Bits));
-  const i64 column_tiles = ceil_div(matrices.columns, i64{layout.columns});
+  const i64 rows = round_up(matrices.columns, i64{32});
   const i64 steps_per_tap = ceil_div(matrices.depth, step_depth);
   const i64 steps = steps_per_tap * std::ssize(matrices.source.tap_offsets);
-  Extents columns(layout.columns);
-  for (i64 row = 0; row < layout.columns; ++row) columns[row] = column_at(row, layout.run_width);
+  Extents columns(rows);
+  for (i64 row = 0; row < rows; ++row) columns[row] = column_at(row, layout.run_width);
 
-  const Tensor packed(stored.dtype(), {matrices.count * column_tiles, steps, layout.columns, step_depth});
+  // The last tile of a step runs on into the next step, and that of the last step into some spare rows.
+  const Tensor packed(stored.dtype(), {matrices.count * steps * rows + kWidestTile, step_depth});
   Bits* to = static_cast<Bits*>(packed.data());
-  for (i64 tile = 0; tile < matrices.count * column_tiles; ++tile) {
-    for (i64 step = 0; step < steps; ++step) {
-      const i64 matrix = tile / column_tiles, first_column = tile % column_tiles * layout.columns;
-      const i64 tap = step / steps_per_tap, first = step % steps_per_tap * step_depth;
-      for (i64 row = 0; row < layout.columns; ++row, to += step_depth) {
-        std::array<Bits, 128 / sizeof(Bits)> line{};
-        const i64 column = first_column + columns[row];
-        if (column < matrices.columns)
-          read_column(stored, matrices, matrix, column, tap, first, step_depth, line.data());
-        if constexpr (sizeof(Bits) == 4) std::ranges::transform(line, line.begin(), rounded_to_tf32);
-        const i64 swizzle = (row * layout.row_bytes >> 7) & (step_depth / kPiece - 1);
-        for (i64 piece = 0; piece * kPiece < step_depth; ++piece) {
-          std::copy_n(&line[piece * kPiece], kPiece, to + (piece ^ swizzle) * kPiece);
-        }
+  for (i64 slab = 0; slab < matrices.count * steps; ++slab) {
+    const i64 matrix = slab / steps;
+    const i64 tap = slab % steps / steps_per_tap;
+    const i64 first = slab % steps_per_tap * step_depth;
+    for (i64 row = 0; row < rows; ++row, to += step_depth) {
+      std::array<Bits, 128 / sizeof(Bits)> line{};
+      if (columns[row] < matrices.columns)
+        read_column(stored, matrices, matrix, columns[row], tap, first, step_depth, line.data());
+      if constexpr (sizeof(Bits) == 4) std::ranges::transform(line, line.begin(), rounded_to_tf32);
+      const i64 swizzle = (row * layout.row_bytes >> 7) & (step_depth / kPiece - 1);
+      for (i64 piece = 0; piece * kPiece < step_depth; ++piece) {
+        std::copy_n(&line[piece * kPiece], kPiece, to + (piece ^ swizzle) * kPiece);
       }
     }
   }
+  std::fill_n(to, kWidestTile * step_depth, 0);
   return packed;
 }
 

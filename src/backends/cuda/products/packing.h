@@ -13,12 +13,13 @@ struct WeightMatrices {
 };
 
 struct TileLayout {
-  int columns = 0, row_bytes = 0;
+  int row_bytes = 0;
   /// Columns are permuted so that a lane's results come in runs of this many.
   int run_width = 2;
 };
 
-/// As [matrix, column tile, step], each a swizzled tile with a row for each column. f32 is rounded to TF32.
+/// As swizzled rows [matrix, step, column], from which a tile of any width can be copied. f32 is rounded to
+/// TF32.
 Tensor pack_tiles(const Region& region, const WeightMatrices& matrices, const TileLayout& layout);
 
 /// One matrix of one tap as [column, k], with k rounded up to a multiple.

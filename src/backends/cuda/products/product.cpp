@@ -3,7 +3,8 @@
 #include <algorithm>
 
 #include "backends/cuda/codegen/program_code.h"
-#include "ir/builder.h"
+#include "backends/cuda/products/fused_ops.h"
+#include "passes/match.h"
 
 namespace kiln::cuda {
 namespace {
@@ -53,7 +54,11 @@ std::optional<Product> matmul_product(const Region& region) {
 
   // Matrices that share their right operand are one tall matrix, if their rows are evenly spaced.
   const std::optional<Dim> row_pitch = a ? merged_stride(*a, left, 0, rank - 1) : Dim(0);
-  const int batch_axes = shared && row_pitch ? 0 : rank - 2;
+  const bool gated = region.anchor->is(kGatedMatmul);
+  if (gated)
+    product.gate =
+        matrices_of(region, array_of(region, 2).value(), region.operands[2].shape, rank - 1).value();
+  const int batch_axes = shared && row_pitch && !gated ? 0 : rank - 2;
   if (a && batch_axes > 0) {
     product.a = matrices_of(region, *a, left, rank - 1);
   } else if (a && has_aligned_lines(*a, left, rank - 1, region.buffers[a->buffer].dtype)) {
@@ -197,18 +202,48 @@ std::optional<Dim> merged_stride(const Strided& array, const Shape& shape, int f
   return stride;
 }
 
+OperandNeed matmul_need(const Node& node, int operand, const Target& target) {
+  if (!runs_on_tensor_cores(node, target)) return {true, [](const Strided&) { return true; }};
+  const Value value = node.inputs[operand];
+  const int rank = value.rank();
+  const bool weights = operand == 1 && passes::viewed(value).made_by(ops::kConstant) &&
+                       is_static({value.dim(-2), value.dim(-1)});
+  const auto accepts = [=, shape = value.shape(), dtype = value.dtype()](const Strided& array) {
+    if (weights && merged_stride(array, shape, 0, rank - 2) == Dim(0) && is_static(array.strides) &&
+        array.offset.is_static())
+      return true;
+    if (!merged_stride(array, shape, 0, std::max(rank - 3, 0))) return false;
+    return (operand == 1 && has_aligned_lines(array, shape, rank - 2, dtype)) ||
+           ((operand != 1 || dtype != DType::F32) && has_aligned_lines(array, shape, rank - 1, dtype));
+  };
+  Extents order = axis_range(0, rank);
+  if (operand == 1 && value.dtype() == DType::F32) std::swap(order[rank - 2], order[rank - 1]);
+  return {true, accepts, order, kPieceBytes / static_cast<i64>(bytes_of(value.dtype()))};
+}
+
+Extents matmul_order(const Node& node) { return axis_range(0, node.result().rank()); }
+
+bool is_plain_weights(Value weights) {
+  const Node& node = *weights.node;
+  return node.op->op_class != OpClass::Named && std::ranges::all_of(node.inputs, is_plain_weights);
+}
+
 std::optional<Product> Product::of(const Problem& problem) {
   const Region& region = problem.region;
   const DType dtype = problem.anchor().inputs[0].dtype();
   if (dtype != DType::F16 && dtype != DType::BF16 && dtype != DType::F32) return {};
   std::optional<Product> product =
-      problem.anchor().is(ops::kMatmul) ? matmul_product(region) : conv_product(region);
+      problem.anchor().is(ops::kConv) ? conv_product(region) : matmul_product(region);
   if (!product) return {};
   product->dtype = dtype;
-  product->guard = is_less(0, problem.anchor().inputs[0].size());
-  for (const std::optional<Matrices>& operand : {product->a, product->b}) {
-    if (operand) product->guard *= is_less(region.buffers[operand->address.index].size, kMaxNarrowIndex);
+  if (problem.anchor().is(kNormalizedMatmul)) {
+    product->normalized = true;
+    product->centered = problem.anchor().attrs.flag("center");
+    product->epsilon = static_cast<float>(problem.anchor().attrs.real("epsilon"));
   }
+  product->guard = is_less(0, problem.anchor().inputs[0].size());
+  for (const Dim& extent : {product->batch() * product->m, product->n, product->depth})
+    product->guard *= is_less(extent, kMaxNarrowIndex);
   return product;
 }
 

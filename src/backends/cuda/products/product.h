@@ -17,11 +17,19 @@ bool runs_on_tensor_cores(const Node& node, const Target& target);
 /// Whether a convolution only mixes the channels of each pixel.
 bool is_pointwise(const Node& conv);
 
+/// Whether the weights are floats as they are stored, and not dequantised while running.
+bool is_plain_weights(Value weights);
+
 /// Whether each line of the array along `axis` is contiguous and starts at a multiple of kPieceBytes.
 bool has_aligned_lines(const Strided& array, const Shape& shape, int axis, DType dtype);
 
 /// The stride of axes first to end - 1 taken as one axis, if they have one.
 std::optional<Dim> merged_stride(const Strided& array, const Shape& shape, int first, int end);
+
+/// For the families of matmuls. Rows go along k; those of a right operand of 16 bits may go along n, and
+/// weights are packed from any layout.
+OperandNeed matmul_need(const Node& node, int operand, const Target& target);
+Extents matmul_order(const Node& node);
 
 /// A batch of matrices with contiguous rows. Strides count elements.
 struct Matrices {
@@ -63,9 +71,13 @@ struct Product {
   /// The rows of b go along n, not along k.
   bool transposed = false;
   std::optional<Sliding> sliding;
+  /// See kGatedMatmul and kNormalizedMatmul.
+  std::optional<Matrices> gate;
+  bool normalized = false, centered = false;
+  float epsilon = 0;
   /// Over [batch, m, n].
   Program epilogue;
-  /// There is something to add up, and 32 bits reach every element of the operands.
+  /// There is something to add up, and 32 bits count the rows, the columns and the depth.
   Dim guard = 1;
 
   /// Empty if the operands are not of f16, bf16 or f32, or the right one is in no form that a kernel reads.

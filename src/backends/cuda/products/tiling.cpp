@@ -44,6 +44,28 @@ i64 shared_bytes_for(int blocks_per_sm, const Target& target) {
   return std::min(target.shared_bytes_per_sm / blocks_per_sm - reserved, target.shared_bytes_per_block);
 }
 
+TensorMap swizzled_map(DType dtype, const Address& address, const Shape& sizes, const Shape& strides,
+                       int row_bytes) {
+  TensorMap map{.dtype = dtype,
+                .address = address,
+                .sizes = sizes,
+                .swizzle_bytes = row_bytes,
+                .round_to_tf32 = dtype == DType::F32};
+  Dim span = round_up(sizes[0] * bytes_of(dtype), Dim(kPieceBytes));
+  for (std::size_t axis = 1; axis < sizes.size(); ++axis) {
+    const Dim& stride = strides[axis - 1];
+    if (stride == 0) map.sizes[axis] = 1;
+    map.byte_strides.push_back(stride == 0 ? span : stride * bytes_of(dtype));
+    span = map.byte_strides.back() * map.sizes[axis];
+  }
+  return map;
+}
+
+Argument matrices_argument(const Matrices& matrices) {
+  return arg::structure({arg::pointer(matrices.address), arg::int32(matrices.pitch),
+                         arg::int32(matrices.inner_stride), arg::int32(matrices.outer_stride)});
+}
+
 TiledProduct::TiledProduct(const Problem& problem, Product product)
     : problem_(problem), product_(std::move(product)) {}
 
@@ -56,7 +78,7 @@ int TiledProduct::row_bytes(int most) const {
 
 std::vector<int> TiledProduct::splits(const Tiling& tiling) const {
   std::vector<int> counts{1};
-  if (!problem_.target.has_clusters() || !product_.weights) return counts;
+  if (!problem_.target.has_clusters() || !product_.weights || product_.normalized) return counts;
   for (const int count : {2, 3, 4, 6, 8}) {
     const bool fills = problem_.typical_value(tiles(tiling)) * count <= 2 * problem_.target.sm_count;
     if (fills && 2 * count <= problem_.typical_value(steps(tiling))) counts.push_back(count);
@@ -98,13 +120,20 @@ int TiledProduct::split_bytes(const Tiling& tiling) const {
   return static_cast<int>(128 + parcels * parcel * 4);
 }
 
+i64 TiledProduct::gate_bytes(const Tiling& tiling) const {
+  return product_.gate ? typical_steps_per_block(tiling) * tiling.row_bytes : 0;
+}
+
 Argument TiledProduct::shape_argument(const Tiling& tiling) const {
   const Dim column_tiles = ceil_div(product_.n, Dim(tiling.columns));
   const Dim band = band_width(column_tiles);
+  // Layers that widen and layers that narrow take turns, and each begins where the other ended.
+  const bool narrows = problem_.typical_value(product_.n) < problem_.typical_value(product_.depth);
   return arg::structure({arg::int32(product_.m), arg::int32(product_.n), arg::int32(product_.depth),
                          arg::int32(steps(tiling)), arg::int32(tiles(tiling)), arg::divisor(band),
                          arg::divisor(row_tiles(tiling)), arg::divisor(column_tiles / band),
-                         arg::divisor(product_.inner_batch)});
+                         arg::divisor(product_.inner_batch), arg::int32(narrows ? -1 : 1),
+                         arg::float32(product_.epsilon), arg::upcoming_weights()});
 }
 
 Argument TiledProduct::filter_argument(const Tiling& tiling) const {
@@ -123,7 +152,10 @@ Argument TiledProduct::filter_argument(const Tiling& tiling) const {
 
 const ProgramCode& TiledProduct::epilogue(int width) {
   if (!epilogues_.contains(width)) {
-    epilogues_.emplace(width, print_program(product_.epilogue, problem_.region, {.width = width}));
+    ProgramCode code = print_program(product_.epilogue, problem_.region, {.width = width});
+    if (problem_.typical_value(code.guard) == 0)
+      code = print_program(product_.epilogue, problem_.region, {.width = width, .wide = true});
+    epilogues_.emplace(width, std::move(code));
   }
   return epilogues_.at(width);
 }
@@ -149,20 +181,26 @@ Proposal TiledProduct::propose(std::string name, double seconds, const Tiling& t
        {"kSpatialRank", product_.sliding ? product_.sliding->rank() : 0},
        {"kPacked", product_.weights.has_value()},
        {"kTransposed", product_.transposed},
+       {"kGated", product_.gate.has_value()},
+       {"kSplitBytes", split_bytes(tiling)},
+       {"kNormalized", product_.normalized},
+       {"kCentered", product_.centered},
        {"kWholeColumns", proves_multiple(product_.n, tiling.columns)},
        {"kFetchAhead", std::clamp(spare_registers / loaded_registers, 1, tiling.sums_per_thread() / width)},
        {"kFetchGrowth", loaded_registers <= width ? 2 : 1}});
   call.types.insert(call.types.begin(), {cuda::settings(settings), code.text});
   call.arguments.insert(call.arguments.end(),
-                        {shape_argument(tiling), filter_argument(tiling), code.arguments});
+                        {matrices_argument(product_.gate.value_or(*product_.a)), shape_argument(tiling),
+                         filter_argument(tiling), code.arguments});
   call.cluster[0] = tiling.split * (tiling.paired ? 2 : 1);
   const Dim most_clusters = problem_.target.sm_count * tiling.blocks_per_sm / call.cluster[0];
   call.grid[0] = (tiling.teams > 0 ? min(tiles(tiling), most_clusters) : tiles(tiling)) * call.cluster[0];
 
   Proposal proposal{std::move(name), seconds,
-                    product_.guard * code.guard * is_less_equal(tiling.split, steps(tiling))};
+                    product_.guard * code.guard * is_less(tiles(tiling) * call.cluster[0], kMaxNarrowIndex) *
+                        is_less_equal(tiling.split, steps(tiling))};
   if (product_.weights) {
-    proposal.packed.push_back([layout = TileLayout{tiling.columns, tiling.row_bytes, width},
+    proposal.packed.push_back([layout = TileLayout{tiling.row_bytes, width},
                                matrices = WeightMatrices::of(product_)](const Region& region) {
       return pack_tiles(region, matrices, layout);
     });

@@ -8,6 +8,9 @@
 
 namespace kiln::cuda {
 
+/// Cost models count the cycles of one multiprocessor.
+inline constexpr double kCyclesPerSecond = 1.7e9;
+
 struct Tiling {
   int warps_down = 4, warps_across = 1, row_blocks = 1, columns = 64;
   int row_bytes = 128, stages = 2;
@@ -35,6 +38,13 @@ int registers_per_thread(int warps);
 /// The shared memory that each of that many blocks on a multiprocessor can have.
 i64 shared_bytes_for(int blocks_per_sm, const Target& target);
 
+/// For tensor cores, with no box yet. Axes are listed fastest first, and `strides` counts elements for each
+/// but the first. An axis of stride 0 gets size 1.
+TensorMap swizzled_map(DType dtype, const Address& address, const Shape& sizes, const Shape& strides,
+                       int row_bytes);
+/// A device::StridedMatrices.
+Argument matrices_argument(const Matrices& matrices);
+
 /// A product, for any tiling of it.
 class TiledProduct {
  public:
@@ -56,6 +66,7 @@ class TiledProduct {
   int run_width(const Tiling& tiling) const;
   /// The shared memory in which a split tile is added up.
   int split_bytes(const Tiling& tiling) const;
+  i64 gate_bytes(const Tiling& tiling) const;
 
   /// Completes `call`, which has the kernel's own settings and the arguments for its operands.
   Proposal propose(std::string name, double seconds, const Tiling& tiling, std::vector<Setting> settings,

@@ -12,8 +12,8 @@ constexpr int kLeastSpareRegisters = 40;
 
 int team_warps(const Tiling& t) { return t.warps() * std::max(t.teams, 1); }
 
-/// With one block on a multiprocessor, the producer takes a whole warpgroup and gives its registers away.
-bool moves_registers(const Tiling& t) { return t.blocks_per_sm == 1 && team_warps(t) > 4; }
+/// In a block that stays, the producer takes a whole warpgroup and gives its registers away.
+bool moves_registers(const Tiling& t) { return t.teams > 0; }
 
 bool tma_can_read(const Product& product, int row_bytes) {
   if (!product.a) return false;
@@ -41,38 +41,20 @@ bool tma_can_read(const Product& product, int row_bytes) {
   });
 }
 
-/// An axis of stride 0 becomes one of size 1, which the kernel reads at 0.
-TensorMap tensor_map(const Product& product, const Address& address, const Shape& sizes, const Shape& strides,
-                     int row_bytes) {
-  TensorMap map{.dtype = product.dtype,
-                .address = address,
-                .sizes = sizes,
-                .swizzle_bytes = row_bytes,
-                .round_to_tf32 = product.dtype == DType::F32};
-  Dim span = round_up(sizes[0] * product.element_bytes(), Dim(kPieceBytes));
-  for (std::size_t axis = 1; axis < sizes.size(); ++axis) {
-    const Dim& stride = strides[axis - 1];
-    if (stride == 0) map.sizes[axis] = 1;
-    map.byte_strides.push_back(stride == 0 ? span : stride * product.element_bytes());
-    span = map.byte_strides.back() * map.sizes[axis];
-  }
-  return map;
-}
-
 TensorMap matrix_map(const Product& product, const Matrices& matrices, const Dim& length, const Dim& rows,
                      int row_bytes, i64 box_rows) {
   TensorMap map =
-      tensor_map(product, matrices.address, {length, rows, product.inner_batch, product.outer_batch},
-                 {matrices.pitch, matrices.inner_stride, matrices.outer_stride}, row_bytes);
+      swizzled_map(product.dtype, matrices.address, {length, rows, product.inner_batch, product.outer_batch},
+                   {matrices.pitch, matrices.inner_stride, matrices.outer_stride}, row_bytes);
   map.box = {row_bytes / product.element_bytes(), box_rows, 1, 1};
   return map;
 }
 
 TensorMap pixel_map(const Product& product, const Tiling& t) {
   const Sliding& s = *product.sliding;
-  TensorMap map = tensor_map(product, product.a->address,
-                             {product.depth * product.inner_batch, s.sizes[1], s.sizes[0], s.images},
-                             {s.pitches[1], s.pitches[0], product.a->pitch}, t.row_bytes);
+  TensorMap map = swizzled_map(product.dtype, product.a->address,
+                               {product.depth * product.inner_batch, s.sizes[1], s.sizes[0], s.images},
+                               {s.pitches[1], s.pitches[0], product.a->pitch}, t.row_bytes);
   map.steps = {1, s.window.strides[1], s.window.strides[0], 1};
   map.im2col = {.channels = static_cast<int>(t.row_bytes / product.element_bytes()), .pixels = t.rows()};
   for (const int axis : {1, 0}) {
@@ -94,43 +76,67 @@ int batch_axes(const std::optional<Matrices>& matrices) {
   return !matrices ? 0 : (matrices->inner_stride != 0 ? 1 : 0) + (matrices->outer_stride != 0 ? 2 : 0);
 }
 
-/// Gives a tiling its registers and as many stages as fit, and adds it if those are enough.
-void add_if_it_fits(const TiledProduct& tiled, Tiling t, std::vector<Tiling>& tilings) {
-  t.registers = !moves_registers(t)  ? registers_per_thread((team_warps(t) + 1) * t.blocks_per_sm)
-                : team_warps(t) == 8 ? 240
-                                     : 160;
-  const i64 room =
-      shared_bytes_for(t.blocks_per_sm, tiled.problem().target) - kBarrierBytes - tiled.split_bytes(t);
-  const i64 wanted = t.teams > 0 ? 8 : std::clamp<i64>(tiled.typical_steps_per_block(t), 2, kMostStages);
-  t.stages = static_cast<int>(std::min(room / t.stage_bytes(), wanted));
-  if (t.stages >= std::min<i64>(wanted, 3) && t.sums_per_thread() + kLeastSpareRegisters <= t.registers)
-    tilings.push_back(t);
+int block_warps(const Product& product, const Tiling& t) {
+  return team_warps(t) + (product.normalized ? 8 : 0) + (moves_registers(t) ? 4 : 1);
 }
 
-/// Blocks that take one tile, or a part of one, and leave room for others.
+/// All the shared memory but the ring.
+i64 scratch_bytes(const TiledProduct& tiled, const Tiling& t) {
+  return kBarrierBytes + tiled.split_bytes(t) + tiled.gate_bytes(t) +
+         (tiled.product().normalized ? 4 * t.rows() : 0);
+}
+
+/// Gives a tiling its registers and as many stages as fit, and adds it if those are enough.
+bool add_if_it_fits(const TiledProduct& tiled, Tiling t, std::vector<Tiling>& tilings) {
+  const Target& target = tiled.problem().target;
+  t.registers = registers_per_thread(block_warps(tiled.product(), t) * t.blocks_per_sm);
+  if (moves_registers(t)) t.registers = team_warps(t) == 8 ? 240 : 160;
+  const bool many_tiles = t.teams > 0 && tiled.typical_blocks(t) > target.sm_count;
+  const i64 wanted = many_tiles ? 8 : std::clamp<i64>(tiled.typical_steps_per_block(t), 2, kMostStages);
+  t.stages = static_cast<int>(std::min(
+      (shared_bytes_for(t.blocks_per_sm, target) - scratch_bytes(tiled, t)) / t.stage_bytes(), wanted));
+  const int operand_registers = tiled.product().gate ? 16 * t.row_blocks : 0;
+  const bool fits = t.stages >= std::min<i64>(wanted, 3) &&
+                    t.sums_per_thread() + operand_registers + kLeastSpareRegisters <= t.registers;
+  if (fits) tilings.push_back(t);
+  return fits;
+}
+
+bool may_pair(const TiledProduct& tiled, const Tiling& t) {
+  return tiled.product().weights && tiled.typical_steps_per_block(t) >= 4 && t.columns >= 96 &&
+         tiled.problem().typical_value(tiled.product().m) > t.rows();
+}
+
+/// Blocks that take one tile, or a part of one.
 void add_single_tiles(const TiledProduct& tiled, Tiling t, std::vector<Tiling>& tilings) {
   const i64 sm_count = tiled.problem().target.sm_count;
-  for (const int split : tiled.splits(t)) {
-    t.split = split;
-    const i64 blocks = tiled.typical_blocks(t);
-    const std::size_t before = tilings.size();
-    for (t.blocks_per_sm = blocks > 2 * sm_count ? 4 : 2; t.blocks_per_sm >= 2 && tilings.size() == before;
-         --t.blocks_per_sm) {
-      add_if_it_fits(tiled, t, tilings);
-    }
-  }
+  const i64 blocks = tiled.typical_blocks(t);
+  t.blocks_per_sm = blocks > 2 * sm_count ? 4 : 2;
+  while (t.blocks_per_sm > 1 && !add_if_it_fits(tiled, t, tilings)) --t.blocks_per_sm;
+  const bool is_starved = t.blocks_per_sm == 1 || tilings.back().stages < tiled.typical_steps_per_block(t);
+  // A longer ring hides more latency, if the block can have a multiprocessor to itself.
+  t.blocks_per_sm = 1;
+  if (blocks <= sm_count && is_starved) add_if_it_fits(tiled, t, tilings);
 }
 
 void add_persistent(const TiledProduct& tiled, Tiling t, std::vector<Tiling>& tilings) {
   const i64 sm_count = tiled.problem().target.sm_count;
   const i64 blocks = tiled.typical_blocks(t);
   for (t.teams = 1; team_warps(t) <= 12 && blocks > (t.teams - 1) * sm_count; ++t.teams) {
-    if (team_warps(t) == 4 && blocks > sm_count) continue;
+    const bool is_single_tile = blocks <= sm_count && t.rows() <= 128 && t.sums_per_thread() <= 128;
+    if (team_warps(t) > 4 && !is_single_tile) add_if_it_fits(tiled, t, tilings);
+  }
+}
+
+void add_forms(const TiledProduct& tiled, Tiling t, std::vector<Tiling>& tilings) {
+  for (const int split : tiled.splits(t)) {
     for (const bool paired : {false, true}) {
+      t.split = split;
       t.paired = paired;
-      if (paired && (!tiled.product().weights || tiled.typical_steps_per_block(t) < 4 || t.columns < 96))
-        continue;
-      add_if_it_fits(tiled, t, tilings);
+      if (paired && (split > 1 || !may_pair(tiled, t))) continue;
+      if (t.rows() <= 128) add_single_tiles(tiled, t, tilings);
+      if (split == 1 && !tiled.product().gate && !tiled.product().normalized)
+        add_persistent(tiled, t, tilings);
     }
   }
 }
@@ -150,8 +156,7 @@ std::vector<Tiling> tilings_for(const TiledProduct& tiled) {
                      .columns = columns,
                      .row_bytes = tiled.row_bytes()};
       if (t.rows() - 64 >= std::max<i64>(m, 1)) continue;
-      if (warpgroups * row_blocks <= 2) add_single_tiles(tiled, t, tilings);
-      add_persistent(tiled, t, tilings);
+      add_forms(tiled, t, tilings);
     }
   }
   return tilings;
@@ -165,7 +170,8 @@ std::vector<Proposal> wgmma_product(const Problem& problem) {
   if (!found) return {};
   TiledProduct tiled(problem, std::move(*found));
   const Product& product = tiled.product();
-  if (!tma_can_read(product, tiled.row_bytes())) return {};
+  if (!tma_can_read(product, tiled.row_bytes()) || (product.normalized && tiled.row_bytes() != 128))
+    return {};
 
   std::vector<Proposal> proposals;
   for (const auto& [t, seconds] : best_tilings(tiled, tilings_for(tiled), MainLoop::Wgmma)) {
@@ -183,8 +189,8 @@ std::vector<Proposal> wgmma_product(const Problem& problem) {
                       {.header = "product_wgmma.cuh",
                        .function = "product_wgmma",
                        .arguments = {arg::tensor_map(left), right_operand(product, t)},
-                       .threads = 32 * (team_warps(t) + (moves_registers(t) ? 4 : 1)),
-                       .shared_bytes = t.stages * t.stage_bytes() + kBarrierBytes + tiled.split_bytes(t)}));
+                       .threads = 32 * block_warps(product, t),
+                       .shared_bytes = t.stages * t.stage_bytes() + scratch_bytes(tiled, t)}));
   }
   return proposals;
 }

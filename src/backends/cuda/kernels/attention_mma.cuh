@@ -1,4 +1,5 @@
-// Attention in one pass over the keys, with a running softmax, so that scores never leave the registers.
+// Attention with mma.sync, in one pass over the keys, with a running softmax, so that scores never leave the
+// registers.
 //
 // A block takes some rows of one key head, where the rows are the queries of all the heads that share it.
 // With few rows, groups of warps take different keys, and are merged at the end.
@@ -6,7 +7,6 @@
 
 #include "backends/cuda/kernels/attention_products.cuh"
 #include "backends/cuda/kernels/piece_copy.cuh"
-#include "backends/cuda/kernels/program.cuh"
 
 namespace kiln::device {
 
@@ -25,10 +25,6 @@ struct AttentionShape {
   Divisor row_tiles, key_heads, queries;
   i32 heads_per_key_head, keys;
   float scale;  ///< positive
-};
-
-struct QueryPlace {
-  int batch, head, query;
 };
 
 /// The rows of one block.
@@ -81,82 +77,6 @@ class KeyTile {
   PieceCopy copies_[kRounds];
 };
 
-/// The softmax of one of a lane's two rows, as far as it has got.
-template <class T>
-struct RunningSoftmax {
-  float peak = minus_infinity();
-  float total = 0;  ///< of this lane's keys
-
-  /// Turns a difference of scores into a power of two. Without a bias, scores are left unscaled.
-  static KILN_INLINE float unit(float scale) { return T::kHasBias ? fast::kLog2e : scale * fast::kLog2e; }
-  /// While every key is masked, any finite level gives weights of 0.
-  static KILN_INLINE float level(float peak) { return peak == minus_infinity() ? 0 : peak; }
-
-  /// Replaces the row's scores by weights, and brings its outputs to their level.
-  KILN_INLINE void add(typename T::Scores& scores, typename T::Outputs& outputs, int half, float scale) {
-    const float old_peak = peak;
-    KILN_UNROLL
-    for (int i = 2 * half; i < T::kKeys / 2; i += 4) peak = fmaxf(peak, fmaxf(scores[i], scores[i + 1]));
-    peak = fmaxf(peak, __shfl_xor_sync(kAllLanes, peak, 1));
-    peak = fmaxf(peak, __shfl_xor_sync(kAllLanes, peak, 2));
-    const float base = level(peak);
-    const float shrink = fast::exp2((old_peak - base) * unit(scale));
-    total *= shrink;
-    KILN_UNROLL
-    for (int i = 0; i < T::kKeys / 4; ++i) {
-      float& score = scores[i / 2 * 4 + 2 * half + i % 2];
-      // A mask may be so large that only its distance from the peak can be scaled.
-      score = fast::exp2(T::kHasBias ? (score - base) * unit(scale)
-                                     : fmaf(score, unit(scale), -base * unit(scale)));
-      total += score;
-    }
-    KILN_UNROLL
-    for (int i = 0; i < T::kValueWidth / 4; ++i) outputs[i / 2 * 4 + 2 * half + i % 2] *= shrink;
-  }
-};
-
-/// The bias of a lane's scores in one tile.
-template <class T, class Bias>
-class TileBias {
- public:
-  KILN_INLINE TileBias(const typename Bias::Args& args, const QueryPlace (&rows)[2], int first_key, int keys)
-      : args_(args), rows_(rows), first_key_(first_key), last_pair_((keys - 1) & -2) {
-    KILN_UNROLL
-    for (int pair = 0; pair < T::kKeys / 4; ++pair) {
-      const auto [batch, head, query] = rows_[pair % 2];
-      loaded_[pair] = Bias::fetch(args_, batch, head, query, key(pair));
-    }
-  }
-
-  KILN_INLINE void apply(typename T::Scores& scores, float scale) const {
-    KILN_UNROLL
-    for (int pair = 0; pair < T::kKeys / 4; ++pair) {
-      const auto [batch, head, query] = rows_[pair % 2];
-      typename Bias::Value bias[2];
-      Bias::value(args_, loaded_[pair], batch, head, query, key(pair), bias);
-      KILN_UNROLL
-      for (int i = 0; i < 2; ++i) scores[2 * pair + i] = fmaf(scores[2 * pair + i], scale, float(bias[i]));
-    }
-  }
-
- private:
-  KILN_INLINE int key(int pair) const {
-    return T::kWholeTiles ? first_key_ + pair / 2 * 8 : least(first_key_ + pair / 2 * 8, last_pair_);
-  }
-
-  const typename Bias::Args& args_;
-  const QueryPlace (&rows_)[2];
-  int first_key_, last_pair_;
-  typename Bias::Loaded loaded_[T::kKeys / 4];
-};
-
-struct NoBias {
-  template <class... Unused>
-  KILN_INLINE explicit NoBias(const Unused&...) {}
-  template <class Scores>
-  KILN_INLINE void apply(Scores& /*scores*/, float /*scale*/) const {}
-};
-
 template <class T>
 KILN_INLINE void load_queries(typename T::Queries& queries, const Heads<typename T::Element>& q,
                               const QueryPlace (&rows)[2]) {
@@ -167,8 +87,7 @@ KILN_INLINE void load_queries(typename T::Queries& queries, const Heads<typename
       const auto [batch, head, query] = rows[i % 2];
       const auto* words = reinterpret_cast<const u32*>(q.head(batch, head) + query * q.pitch);
       const int word = slice * 8 + i / 2 * 4 + threadIdx.x % 4;
-      queries[slice][i] =
-          load_if<1>(word * 4 < T::kHeadSize * sizeof(typename T::Element), words + word)[0];
+      queries[slice][i] = load_if<1>(word * 4 < T::kHeadSize * sizeof(typename T::Element), words + word)[0];
     }
   }
 }
@@ -191,8 +110,7 @@ struct OutputRows {
       store_shared(place(group, row, 8 * j + 2 * quad_lane),
                    float2{outputs[4 * j + 2 * half], outputs[4 * j + 2 * half + 1]});
     }
-    softmax.total += __shfl_xor_sync(kAllLanes, softmax.total, 1);
-    softmax.total += __shfl_xor_sync(kAllLanes, softmax.total, 2);
+    softmax.total = sum_over_lanes<4>(softmax.total);
     if (quad_lane == 0) store_shared(place(group, row, T::kValueWidth), float2{softmax.peak, softmax.total});
   }
 
@@ -217,7 +135,7 @@ struct OutputRows {
       KILN_UNROLL
       for (int i = 0; i < 8; ++i) sums[i] += weight * part[i];
     }
-    const float share = T::kZeroMaskedRows && total == 0 ? 0 : fast::reciprocal(total);
+    const float share = Softmax::share(total);
     KILN_UNROLL
     for (int i = 0; i < 8; ++i) results[i] = sums[i] * share;
   }
@@ -225,12 +143,12 @@ struct OutputRows {
 
 template <class Config, class Bias, class Epilogue>
 __global__ void __launch_bounds__(AttentionTiling<Config>::kThreads, Config::kBlocksPerSm)
-    attention(const Heads<typename Config::Element> q, const Heads<typename Config::Element> k,
-              const Heads<typename Config::Element> v, const __grid_constant__ AttentionShape shape,
-              const __grid_constant__ typename Bias::Args bias_args,
-              const __grid_constant__ typename Epilogue::Args args) {
+    attention_mma(const Heads<typename Config::Element> q, const Heads<typename Config::Element> k,
+                  const Heads<typename Config::Element> v, const __grid_constant__ AttentionShape shape,
+                  const __grid_constant__ typename Bias::Args bias_args,
+                  const __grid_constant__ typename Epilogue::Args args) {
   using T = AttentionTiling<Config>;
-  using Products = Choose<T::kWgmma, WarpgroupProducts<T>, WarpProducts<T>>;
+  using Products = WarpProducts<T>;
   const u32 memory = dynamic_shared_address();
   const int warp = warp_index();
   const int group = warp / T::kQueryWarps;
@@ -258,11 +176,10 @@ __global__ void __launch_bounds__(AttentionTiling<Config>::kThreads, Config::kBl
 #pragma unroll 1
   for (int first = 0; T::kOneTile ? first == 0 : first < shape.keys; first += T::kTileKeys) {
     const int own_key = first + group * T::kKeys + threadIdx.x % 4 * 2;
-    const Choose<T::kHasBias, TileBias<T, Bias>, NoBias> bias(bias_args, own_rows, own_key, shape.keys);
+    const TileBias<T, Bias, T::kKeys, T::kWholeTiles> bias(bias_args, own_rows, own_key, shape.keys);
     keys.land();
     values.land();
     wait_for_pieces<0>();
-    Products::before_barrier();
     __syncthreads();
     const u32 other_stage = 2 * memory + T::kStageBytes - stage;
     if (!T::kOneTile && first + T::kTileKeys < shape.keys) start_tile(other_stage, first + T::kTileKeys);
@@ -270,12 +187,7 @@ __global__ void __launch_bounds__(AttentionTiling<Config>::kThreads, Config::kBl
     typename T::Scores scores;
     Products::score(scores, queries, stage + group * T::kKeys * 128);
     bias.apply(scores, shape.scale);
-    if (!T::kWholeTiles && first + T::kTileKeys > shape.keys) {
-      KILN_UNROLL
-      for (int i = 0; i < T::kKeys / 2; ++i) {
-        if (i / 4 * 8 + i % 2 >= shape.keys - own_key) scores[i] = minus_infinity();
-      }
-    }
+    if (!T::kWholeTiles && first + T::kTileKeys > shape.keys) mask_missing_keys(scores, shape.keys - own_key);
     KILN_UNROLL
     for (int half = 0; half < 2; ++half) softmax[half].add(scores, outputs, half, shape.scale);
     Products::mix(outputs, scores, stage + T::kKeyBytes + group * T::kKeys * 128);

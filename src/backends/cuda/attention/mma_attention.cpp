@@ -1,0 +1,114 @@
+#include <cmath>
+
+#include "backends/cuda/attention/attention.h"
+#include "backends/cuda/products/tiling.h"
+
+namespace kiln::cuda {
+namespace {
+
+/// See AttentionTiling in the kernel.
+struct Form {
+  int query_warps = 4, key_groups = 1, keys = 64;
+
+  int warps() const { return query_warps * key_groups; }
+  int rows() const { return 16 * query_warps; }
+  int tile_keys() const { return keys * key_groups; }
+};
+
+class MmaAttention : Attention {
+ public:
+  explicit MmaAttention(const Problem& problem)
+      : Attention(problem),
+        bias_(bias_code({.width = bias_width()})),
+        epilogue_(print_program(problem.region.epilogue, problem.region, {.width = 8})) {}
+
+  /// 0 if the form does not fit.
+  int blocks_per_sm(const Form& form) const {
+    const i64 registers = form.keys / 2 + value_width / 2 + depth * static_cast<i64>(bytes_of(dtype)) / 8 +
+                          bias_registers(bias_, form.keys) + 44;
+    for (int count = static_cast<int>(std::clamp<i64>(turns(form), 2, 8)); count > 0; --count) {
+      if (registers <= registers_per_thread(count * form.warps()) &&
+          shared_bytes(form) <= shared_bytes_for(count, problem.target)) {
+        return count;
+      }
+    }
+    return 0;
+  }
+
+  /// In cycles, a block's time alone is that of one warp, and its share of a multiprocessor that of all.
+  double estimate(const Form& form) const {
+    const auto tiles = static_cast<double>(ceil_div(problem.typical_value(keys), i64{form.tile_keys()}));
+    const auto row_bytes = static_cast<double>((depth + value_width) * bytes_of(dtype));
+    const double working = form.keys * (row_bytes / 64 + (has_bias() ? 5 : 4.5)) + 150;
+    const double loading = form.tile_keys() * row_bytes / 40;
+    const double alone = 800 + loading + tiles * (1.5 * working + 400) + 60 * form.key_groups;
+    const double share = std::max(tiles * loading, (tiles * working + 500) * form.warps() / 4);
+    const auto blocks = static_cast<double>(turns(form));
+    return 0.9e-6 +
+           std::hypot(std::ceil(blocks / blocks_per_sm(form)) * alone, blocks * share) / kCyclesPerSecond;
+  }
+
+  Proposal propose(const Form& form) const {
+    std::vector<Setting> config = settings();
+    config.insert(config.end(), {{"kQueryWarps", form.query_warps},
+                                 {"kKeyGroups", form.key_groups},
+                                 {"kKeys", form.keys},
+                                 {"kOneTile", is_one_tile(form)},
+                                 {"kWholeTiles", proves_multiple(keys, form.tile_keys())},
+                                 {"kBlocksPerSm", blocks_per_sm(form)}});
+    KernelCall call{.header = "attention_mma.cuh",
+                    .function = "attention_mma",
+                    .types = {cuda::settings(config), bias_.text, epilogue_.text},
+                    .grid = {blocks(form), 1, 1},
+                    .threads = 32 * form.warps(),
+                    .shared_bytes = shared_bytes(form)};
+    Dim guard = is_less(0, keys) * bias_.guard * epilogue_.guard;
+    for (int operand = 0; operand < kBias; ++operand) {
+      const Strided rows = array(operand);
+      guard *= is_less(problem.region.buffers[rows.buffer].size, kMaxNarrowIndex);
+      call.arguments.push_back(
+          arg::structure({arg::pointer(Address::of(problem.region, rows)), arg::int32(rows.strides[0]),
+                          arg::int32(rows.strides[1]), arg::int32(rows.strides[2])}));
+    }
+    const Argument shape =
+        arg::structure({arg::divisor(row_tiles(form)), arg::divisor(key_heads), arg::divisor(queries),
+                        arg::int32(heads / key_heads), arg::int32(keys), scale()});
+    call.arguments.insert(call.arguments.end(), {shape, bias_.arguments, epilogue_.arguments});
+    return {.name = fmt::format("attention-mma-{}x{}x{}", form.rows(), form.key_groups, form.keys),
+            .estimated_seconds = estimate(form),
+            .guard = guard,
+            .calls = {std::move(call)}};
+  }
+
+ private:
+  bool is_one_tile(const Form& form) const { return proves_less_equal(keys, form.tile_keys()); }
+  Dim row_tiles(const Form& form) const { return ceil_div(heads / key_heads * queries, Dim(form.rows())); }
+  Dim blocks(const Form& form) const { return batch * key_heads * row_tiles(form); }
+  i64 turns(const Form& form) const {
+    return ceil_div(problem.typical_value(blocks(form)), i64{problem.target.sm_count});
+  }
+
+  i64 shared_bytes(const Form& form) const {
+    const i64 tiles = (is_one_tile(form) ? 1 : 2) * panel_bytes() * form.tile_keys();
+    return std::max(tiles, (value_width + 8) * 4 * form.key_groups * form.rows());
+  }
+
+  ProgramCode bias_, epilogue_;
+};
+
+}  // namespace
+
+std::vector<Proposal> mma_attention(const Problem& problem) {
+  const MmaAttention tactic(problem);
+  std::vector<Form> forms;
+  for (const auto& [query_warps, key_groups] :
+       {std::pair{4, 1}, {8, 1}, {4, 2}, {2, 2}, {2, 4}, {1, 4}, {1, 8}}) {
+    for (int keys = 16; keys <= 64; keys += 16) {
+      const Form form{query_warps, key_groups, keys};
+      if (tactic.blocks_per_sm(form) > 0) forms.push_back(form);
+    }
+  }
+  return propose_fastest(tactic, std::move(forms));
+}
+
+}  // namespace kiln::cuda

@@ -1,0 +1,67 @@
+// Products that take in a norm, a gate or a mean.
+#include "harness.h"
+
+namespace kiln::test {
+namespace {
+
+const std::vector<Sizes> kOnce{{}};
+
+std::string pointwise(std::string_view x, std::string_view w, std::string_view dtype = "f16") {
+  return fmt::format(
+      "conv({}, {}, groups=1, dtype={}, strides=[1, 1], dilations=[1, 1], before=[0, 0], after=[0, 0])", x, w,
+      dtype);
+}
+
+const std::string kSummedConvs =
+    "input %a: f16[n, 8, 3, 4] input %b: f16[n, 16, 5, 8] input %w1: f16[32, 8, 1, 1] input %w2: f16[32, 16, "
+    "1, 1]"
+    " input %wb: f16[32, 1, 1] output add(add(conv(%b, %w2, groups=1, dtype=f16, strides=[2, 2], "
+    "dilations=[1, 1],"
+    " before=[0, 0], after=[0, 0]), %wb), " +
+    pointwise("%a", "%w1") + ")";
+
+const std::vector<Case> kFused{
+    {kSummedConvs, "wgmma", kOnce, kHalfTolerance},
+    // The rows' mean is well away from zero.
+    {"symbol m: 1..200 input %x: f16[m, 200] input %w: f16[200, 70] input %wg: f16[200] input %wb: f16[200]"
+     " %y = add(mul(normalize(add(%x, 1), axes=[1], epsilon=0.1, center=1), %wg), %wb) output matmul(%y, %w, "
+     "dtype=f16)",
+     "plain normalized",
+     {{{"m", 130}}, {{"m", 3}}},
+     kHalfTolerance},
+    {"input %x: f32[150, 44] input %w: f32[44, 32] %y = normalize(%x, axes=[1], epsilon=0.00001, center=0)"
+     " output matmul(%y, %w, dtype=f32, tf32=1)",
+     "plain normalized",
+     kOnce,
+     {1e-4, 0, 1.5e-3}},
+    {"input %x: f16[3, 300, h, 5] input %g: f16[3, 300, 1, 1] input %w: f16[40, 300, 1, 1] output " +
+         pointwise("mul(%x, %g)", "%w"),
+     "mma",
+     {{{"h", 1}}, {{"h", 7}}},
+     kHalfTolerance},
+    {"input %x: f16[n, 168, 9, 7] input %w1: f16[10, 168, 1, 1] input %wb: f16[10, 1, 1] input %w2: f16[168, "
+     "10, 1, 1]"
+     " %mean = cast(div(reduce(cast(%x, dtype=f32), axes=[2, 3], combine=add), 63), dtype=f16) %y = add(" +
+         pointwise("%mean", "%w1") + ", %wb) output " + pointwise("mul(%y, sigmoid(%y))", "%w2"),
+     "squeeze-excite",
+     {{{"n", 1}}, {{"n", 3}}},
+     kHalfTolerance},
+    {"input %x: f32[2, 1500, 12] input %w1: f32[12, 3] input %w2: f32[3, 12]"
+     " %sum = reshape(reduce(%x, axes=[1], combine=add), shape=[2, 12])"
+     " output matmul(max(matmul(%sum, %w1, dtype=f32), 0), %w2, dtype=f32)",
+     "squeeze-excite",
+     kOnce,
+     {1e-4, 0, 1e-5}},
+};
+KILN_CUDA_TABLE(FusedProducts, kFused)
+
+TEST(FusedProducts, LeaveOneProduct) {
+  for (const Case& row : kFused) {
+    const Graph prepared = open_offline("sm_90a")->prepare(parse_with_weights(row.text));
+    const int products = count_ops(prepared, "conv") + count_ops(prepared, "matmul");
+    EXPECT_EQ(products, row.text == kSummedConvs ? 1 : 0) << row.text;
+  }
+}
+
+}  // namespace
+}  // namespace kiln::test
