@@ -25,10 +25,12 @@ def main(name: str, folder: Path) -> None:
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cuda.matmul.allow_tf32 = False
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    # Whoever is timing holds this lock alone.
+    # Whoever is timing holds this lock alone, as does a picture so large that it may fill the device.
+    large = inputs[0].shape[-1] > 2048
     with open(Path(tempfile.gettempdir()) / "torch_peer.lock", "w") as lock, torch.no_grad():
-        fcntl.flock(lock, fcntl.LOCK_SH)
+        fcntl.flock(lock, fcntl.LOCK_EX if large else fcntl.LOCK_SH)
         want = model.to(device)(*(x.to(device) for x in inputs)).cpu().numpy()
+        torch.cuda.empty_cache()
     np.save(folder / "draft.npy", want)
     (folder / "draft.npy").replace(folder / "want.npy")
 

@@ -1,5 +1,7 @@
 #include "harness.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
@@ -13,6 +15,11 @@
 
 namespace kiln::test {
 namespace {
+
+bool is_filtered_out(const Candidate& candidate) {
+  const char* pattern = std::getenv("KILN_TEST_KERNELS");
+  return pattern && !candidate.plain && fnmatch(pattern, candidate.name.c_str(), FNM_EXTMATCH) != 0;
+}
 
 constexpr i64 kFenceBytes = 1024;
 constexpr int kGarbage = 0xff;
@@ -42,7 +49,9 @@ struct Offers {
     for (const Step& step : plan.steps) {
       ensure(!step.control, "the harness runs no control flow");
       std::vector<Candidate>& offered = candidates.emplace_back(backend.propose(step.region, typical));
-      std::erase_if(offered, [](const Candidate& candidate) { return !candidate.installed(); });
+      std::erase_if(offered, [](const Candidate& candidate) {
+        return !candidate.installed() || is_filtered_out(candidate);
+      });
       std::ranges::stable_sort(offered, {}, &Candidate::estimated_seconds);
       EXPECT_EQ(std::ranges::count_if(offered, [](const Candidate& c) { return c.plain && c.guard == 1; }), 1)
           << step.region.key();

@@ -26,6 +26,8 @@ struct GpuRun {
   std::string kernels;  ///< their names
 };
 
+// KILN_TEST_KERNELS, a shell pattern, leaves out the candidates that are not plain and do not match it.
+
 /// Runs the graph until each candidate of each region has had a turn. Buffers start as NaNs, and a write
 /// beyond one fails the test. The graph has no control flow.
 std::vector<GpuRun> run_every_candidate(const Backend& backend, const Graph& graph,
