@@ -303,6 +303,7 @@ KILN_INLINE void measure_rows(const WgmmaBlock<T>& block) {
   for (int step = 0; step < block.steps.count; ++step, ring.advance()) {
     ring.wait_until_filled();
     spreads.add(block.left(ring.stage));
+    publish_to_async();  // or TMA could refill the stage before the loads have read it
     __syncwarp();
     block.release(ring.emptied());
   }

@@ -113,7 +113,9 @@ void add_single_tiles(const TiledProduct& tiled, Tiling t, std::vector<Tiling>& 
   const i64 blocks = tiled.typical_blocks(t);
   t.blocks_per_sm = blocks > 2 * sm_count ? 4 : 2;
   while (t.blocks_per_sm > 1 && !add_if_it_fits(tiled, t, tilings)) --t.blocks_per_sm;
-  const bool is_starved = t.blocks_per_sm == 1 || tilings.back().stages < tiled.typical_steps_per_block(t);
+  const bool is_starved =
+      t.blocks_per_sm == 1 ||
+      tilings.back().stages < std::min<i64>(tiled.typical_steps_per_block(t), kMostStages);
   // A longer ring hides more latency, if the block can have a multiprocessor to itself.
   t.blocks_per_sm = 1;
   if (blocks <= sm_count && is_starved) add_if_it_fits(tiled, t, tilings);
