@@ -18,6 +18,8 @@ ENVIRONMENT = Path(sys.prefix).resolve()
 PASSED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kiln-tidy"
 # A header gets the same verdict from every file that includes it, and these decide the rest.
 SETTINGS = [SOURCE / ".clang-tidy", SOURCE / "environment.yml"]
+# For omp.h, of which the environment has only GCC's.
+GCC_HEADERS = list(ENVIRONMENT.glob("lib/gcc/*/*/include"))
 
 
 @cache
@@ -42,6 +44,7 @@ def check(build: Path, source: Path, included: list[Path]) -> bool:
     if verdict.exists():
         return True
     command = ["clang-tidy", "--quiet", "-p", str(build), "--extra-arg=-w", str(source)]
+    command += [f"--extra-arg=-idirafter{folder}" for folder in GCC_HEADERS]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     if result.returncode != 0:
         print(result.stdout or result.stderr, flush=True)
