@@ -28,15 +28,19 @@ class Widener {
   }
 
   const Node& translate(const Node& node) {
-    const bool keeps_types = node.op->op_class == OpClass::Control || node.is(ops::kBitcast) || node.attrs.has(kOnOnednn);
+    const bool keeps_types =
+        node.op->op_class == OpClass::Control || node.is(ops::kBitcast) || node.attrs.has(kOnOnednn);
     std::vector<Value> operands;
-    for (const Value input : node.inputs) operands.push_back(as(input, keeps_types ? input.dtype() : widened(input.dtype())));
+    for (const Value input : node.inputs)
+      operands.push_back(as(input, keeps_types ? input.dtype() : widened(input.dtype())));
 
     Attrs attrs = node.attrs;
     for (const auto& [name, value] : node.attrs.entries()) {
-      if (const GraphPtr* nested = std::get_if<GraphPtr>(&value)) attrs.set({name, GraphPtr(translate(**nested))});
+      if (const GraphPtr* nested = std::get_if<GraphPtr>(&value))
+        attrs.set({name, GraphPtr(translate(**nested))});
     }
-    const bool must_round = node.is(ops::kInput) || node.is(ops::kBitcast) || (node.is(ops::kCast) && !node.narrowed);
+    const bool must_round =
+        node.is(ops::kInput) || node.is(ops::kBitcast) || (node.is(ops::kCast) && !node.narrowed);
     if (attrs.has("dtype") && !must_round) attrs.set({"dtype", widened(attrs.dtype("dtype"))});
     return b_.emit(*node.op, std::move(operands), std::move(attrs));
   }
