@@ -55,6 +55,13 @@ const std::vector<Case> kFused{
 };
 KILN_CUDA_TABLE(FusedProducts, kFused)
 
+TEST(FusedProducts, LeaveAnF32LayerNormAlone) {
+  const Graph graph = parse_with_weights(
+      "input %x: f32[8, 32] input %w: f32[32, 16]"
+      " output matmul(normalize(%x, axes=[1], epsilon=0.1, center=1), %w, dtype=f32, tf32=1)");
+  EXPECT_EQ(count_ops(open_offline("sm_90a")->prepare(graph), "normalize"), 1);
+}
+
 TEST(FusedProducts, LeaveOneProduct) {
   for (const Case& row : kFused) {
     const Graph prepared = open_offline("sm_90a")->prepare(parse_with_weights(row.text));

@@ -100,6 +100,9 @@ std::optional<Value> take_in_norm(passes::Rewriter& rw, const Node& matmul, cons
   const AffineNorm affine = as_affine_norm(rw, a);
   if (!affine.norm || affine.is_shared || a.dim(0).bounds().high > kMostRows) return std::nullopt;
 
+  // Rounded to TF32 before it is centred, a row far from zero would lose digits that it still has.
+  if (a.dtype() == DType::F32 && affine.norm->attrs.flag("center")) return std::nullopt;
+
   const Value wide = rw.cast(w, DType::F32);
   Value folded = affine.scale ? rw.mul(wide, affine.scale) : wide;
   if (affine.norm->attrs.flag("center")) folded = rw.sub(folded, rw.mean(folded, {0}));
