@@ -48,7 +48,7 @@ const std::vector<Case> kFused{
      kHalfTolerance},
     {"input %x: f32[2, 1500, 12] input %w1: f32[12, 3] input %w2: f32[3, 12]"
      " %sum = reshape(reduce(%x, axes=[1], combine=add), shape=[2, 12])"
-     " output matmul(max(matmul(%sum, %w1, dtype=f32), 0), %w2, dtype=f32)",
+     " output matmul(max(matmul(%sum, %w1, dtype=f32), f32[2, 3]{0, 0, 0, 0, 0, 0}), %w2, dtype=f32)",
      "squeeze-excite",
      kOnce,
      {1e-4, 0, 1e-5}},

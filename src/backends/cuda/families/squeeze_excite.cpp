@@ -153,11 +153,17 @@ struct Activated {
   std::string activation;
 };
 
+/// For a single image, the broadcast of a scalar is small enough to have been folded.
+bool is_zero(Value value) {
+  const Node* constant = passes::viewed(passes::uncast(value)).made_by(ops::kConstant);
+  return constant && constant->result().size().value() <= kMostThreads &&
+         std::ranges::all_of(constant->attrs.tensor("value").to_doubles(), [](double x) { return x == 0; });
+}
+
 Activated as_activated(Value value) {
   const Node& node = *value.node;
   if (node.is(ops::kGelu)) return {node.inputs[0], "gelu"};
-  if (node.is(ops::kMax) && passes::splat(passes::uncast(node.inputs[1])) == 0)
-    return {node.inputs[0], "relu"};
+  if (node.is(ops::kMax) && is_zero(node.inputs[1])) return {node.inputs[0], "relu"};
   for (int side = 0; side < 2 && node.is(ops::kMul); ++side) {
     if (passes::operand_of(node.inputs[side], ops::kSigmoid) == node.inputs[1 - side])
       return {node.inputs[1 - side], "silu"};
