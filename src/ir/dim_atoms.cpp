@@ -14,6 +14,8 @@ using AtomPtr = std::shared_ptr<const Atom>;
 constexpr Bounds kUnbounded{std::numeric_limits<i64>::min(), std::numeric_limits<i64>::max()};
 /// Constants beyond this, such as a slice's "to the end", are only compared: a difference could overflow.
 constexpr i64 kHugeConstant = i64{1} << 61;
+/// A proof rebuilds the polynomial for each atom that it tries, which takes quadratic time.
+constexpr std::size_t kMostTermsToSearch = 32;
 
 Dim make_atom(Kind kind, const Dim& a, const Dim& b, Bounds bounds) {
   if (bounds.low == bounds.high) return bounds.low;
@@ -55,9 +57,24 @@ struct Split {
   Dim quotient, rest;
 };
 
+Split split_multiples_of_number(const Dim& a, i64 divisor) {
+  std::vector<Term> quotient;
+  std::vector<Term> rest;
+  for (const Term& term : a.terms()) {
+    if (term.coefficient % divisor == 0) {
+      quotient.push_back({term.coefficient / divisor, term.factors});
+    } else {
+      rest.push_back(term);
+    }
+  }
+  return {Dim::polynomial(combine(Kind::Div, a.constant(), divisor), std::move(quotient)),
+          Dim::polynomial(combine(Kind::Mod, a.constant(), divisor), std::move(rest))};
+}
+
 /// a = quotient * divisor + rest, by long division.
 Split split_multiples(const Dim& a, const Dim& divisor) {
   if (divisor == 0) return {0, a};
+  if (divisor.is_static()) return split_multiples_of_number(a, divisor.value());
   const Term leading = all_terms(divisor).front();
   Split split{0, a};
   for (std::size_t steps = a.terms().size() + 1; steps > 0; --steps) {
@@ -68,10 +85,6 @@ Split split_multiples(const Dim& a, const Dim& divisor) {
     if (!step) break;
     const Dim part = from_term(*step);
     split = {split.quotient + part, split.rest - part * divisor};
-  }
-  if (divisor.is_static()) {
-    const i64 whole = combine(Kind::Div, split.rest.constant(), divisor.constant());
-    split = {split.quotient + whole, split.rest - divisor * whole};
   }
   // A division that adds terms has simplified nothing.
   return split.rest.terms().size() > a.terms().size() ? Split{0, a} : split;
@@ -93,7 +106,7 @@ std::vector<Dim> limits_of(const Atom& atom, bool upper) {
 /// Proves dim >= 0 by moving one atom after another to the limit that makes `dim` least.
 bool proves_non_negative(const Dim& dim, int& budget) {
   if (dim.bounds().low >= 0) return true;
-  if (dim.bounds().high < 0 || --budget < 0) return false;
+  if (dim.bounds().high < 0 || --budget < 0 || dim.terms().size() > kMostTermsToSearch) return false;
   for (const Term& term : dim.terms()) {
     if (std::ranges::any_of(term.factors, [](const AtomPtr& atom) { return atom->bounds.low < 0; })) continue;
     for (std::size_t i = 0; i < term.factors.size(); ++i) {
@@ -130,9 +143,11 @@ struct Digits {
 
 std::optional<Digits> split_digits(const Dim& a, i64 divisor) {
   std::optional<Digits> best;
+  std::vector<i64> tried{1};
   for (const Term& term : a.terms()) {
     const i64 factor = std::gcd(term.coefficient, divisor);
-    if (factor == 1 || (best && best->factor >= factor)) continue;
+    if (std::ranges::count(tried, factor) > 0 || (best && best->factor >= factor)) continue;
+    tried.push_back(factor);
     const auto [high, low] = split_multiples(a, factor);
     if (proves_below(low, factor)) best = {factor, high, low};
   }

@@ -116,6 +116,11 @@ const std::vector<Case> kViews{
      "padding=zeros, coordinates=edges)",
      "pixel map",
      {{{"m", 1}, {"n", 1}}, {{"m", 9}, {"n", 8}}}},
+    // The result's size is a polynomial of hundreds of terms.
+    {"input %x: u8[a, b, c, d] input %y: u8[e, f, g, h] output pad(%x, u8[]{1}, before=[min(e, 2), min(f, "
+     "2), min(g, 2), min(h, 2)],"
+     " after=[e+div(a, 2)+1, f+div(b, 2)+1, g+div(c, 2)+1, h+div(d, 2)+1])",
+     "map"},
     {"input %x: f16[1, 1100] input %y: f16[1100, 1] output max(%x, %y)", "map"},
 };
 KILN_CUDA_TABLE(CudaViews, kViews)

@@ -100,14 +100,13 @@ Value padded_source(Builder& b, std::string_view mode, Value position, const Dim
 Value pad_from_data(Builder& b, std::string_view mode, Value x, const Shape& before, const Shape& after) {
   Shape cut_before;
   Shape cut_after;
+  Shape shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
+    shape.push_back(x.dim(axis) + before[axis] + after[axis]);
     cut_before.push_back(min(before[axis], 0));
     cut_after.push_back(min(after[axis], 0));
   }
   x = b.pad(x, cut_before, cut_after, b.scalar(0, x.dtype()));
-  Shape shape;
-  for (int axis = 0; axis < x.rank(); ++axis)
-    shape.push_back(x.dim(axis) + max(before[axis], 0) + max(after[axis], 0));
   if (shape == x.shape()) return x;
 
   std::vector<Value> indices;
