@@ -42,6 +42,9 @@ dependencies:
   - nanobind
   - scikit-build-core
   - numpy
+  # Video
+  - ffmpeg=9.*=lgpl*
+  - vapoursynth=73
   # Tests and linters
   - gtest=1.17
   - gmock=1.17
