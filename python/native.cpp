@@ -1,23 +1,13 @@
 // kiln._native: the C++ interface as it is. The package around it gives it Python's manners.
-#include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
-#include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/map.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/pair.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/string_view.h>
-#include <nanobind/stl/tuple.h>
-#include <nanobind/stl/vector.h>
 
-#include "kiln/kiln.h"
+#include <mutex>
 
-namespace nb = nanobind;
+#include "bindings.h"
 
 namespace kiln::python {
 namespace {
 
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 using Bytes = nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
 using DlpackType = std::pair<std::uint8_t, std::uint8_t>;  // code and bits
 
@@ -38,7 +28,8 @@ Engine with_progress(Config config, nb::handle callback, Work work) {
     const nb::gil_scoped_acquire gil;
     try {
       if (PyErr_CheckSignals() != 0) throw nb::python_error();
-      if (!failure && !callback.is_none()) callback(event.phase, event.done, event.total);
+      if (!failure && !callback.is_none())
+        callback(name_of(event.kind), event.phase, event.parent, event.done, event.total);
     } catch (const nb::python_error&) {
       if (!failure) failure = std::current_exception();
     }
@@ -55,11 +46,7 @@ Engine with_progress(Config config, nb::handle callback, Work work) {
 }
 
 void bind_tensors(nb::module_& m) {
-  nb::enum_<DType> dtype(m, "DType");
-  for (int i = 0; i <= static_cast<int>(DType::F64); ++i) {
-    dtype.value(std::string(name_of(static_cast<DType>(i))).c_str(), static_cast<DType>(i));
-  }
-
+  bind_enum(m, "DType", DType::F64);
   nb::class_<Tensor>(m, "Tensor")
       .def("__init__",
            [](Tensor* self, DType dtype, Extents shape, const Bytes& bytes) {
@@ -88,6 +75,8 @@ void bind_tensors(nb::module_& m) {
            })
       .def_ro("dtype", &DeviceTensor::dtype)
       .def_ro("shape", &DeviceTensor::shape)
+      .def_prop_ro("address",
+                   [](const DeviceTensor& tensor) { return reinterpret_cast<std::uintptr_t>(tensor.data); })
       .def("export_dlpack", [](const DeviceTensor& tensor, DlpackType type, int device_type, int device) {
         const std::vector<std::size_t> shape(tensor.shape.begin(), tensor.shape.end());
         return nb::ndarray<>(tensor.data, shape.size(), shape.data(), keeper_of(tensor), nullptr,
@@ -109,6 +98,7 @@ void bind_descriptions(nb::module_& m) {
       .def_ro("dtype", &PortInfo::dtype)
       .def_ro("shape", &PortInfo::shape)
       .def_ro("size_names", &PortInfo::size_names)
+      .def_ro("data_dependent", &PortInfo::data_dependent)
       .def_ro("sequence", &PortInfo::sequence)
       .def_ro("optional", &PortInfo::optional);
   nb::class_<LayerInfo>(m, "Layer", "One kernel of an engine, or one thing that the host does.")
@@ -126,18 +116,63 @@ void bind_descriptions(nb::module_& m) {
       .def_ro("floor_seconds", &LayerTime::floor_seconds);
   nb::class_<ExtentRange>(m, "ExtentRange")
       .def(nb::init<Extents, Extents, Extents>())
+      .def_ro("min", &ExtentRange::min)
+      .def_ro("opt", &ExtentRange::opt)
+      .def_ro("max", &ExtentRange::max)
       .def_static("parse", &ExtentRange::parse);
   nb::class_<Profile>(m, "Profile")
-      .def(nb::init<std::map<std::string, ExtentRange>, std::map<std::string, ExtentRange>>());
+      .def(nb::init<std::map<std::string, ExtentRange>, std::map<std::string, ExtentRange>>())
+      .def_ro("shapes", &Profile::shapes, nb::rv_policy::copy)
+      .def_ro("values", &Profile::values, nb::rv_policy::copy);
+  bind_enum(m, "Detail", Detail::Full);
+  bind_enum(m, "IoFormat", IoFormat::Dhwc8);
+  m.def("parse_io_format", &parse_io_format);
+  nb::class_<PortFormat>(m, "PortFormat")
+      .def_ro("format", &PortFormat::format)
+      .def_prop_ro("components", &PortFormat::components)
+      .def_prop_ro("description", &PortFormat::description)
+      .def_prop_ro("is_blocked", &PortFormat::is_blocked)
+      .def_prop_ro("spatial_axes", &PortFormat::spatial_axes)
+      .def("vectorized_axis", &PortFormat::vectorized_axis)
+      .def("stored_shape", &PortFormat::stored_shape)
+      .def("model_shape", &PortFormat::model_shape);
+  nb::class_<WeightInfo>(m, "WeightInfo")
+      .def_ro("name", &WeightInfo::name)
+      .def_ro("dtype", &WeightInfo::dtype)
+      .def_ro("shape", &WeightInfo::shape)
+      .def_ro("missing", &WeightInfo::missing);
+  m.def("layer_name", [](const LayerTime& time) { return layer_name(time.layer, time.position); });
+  m.def("loss", [](const Tensor& got, const Tensor& want, std::string_view measure, double atol,
+                   double rtol) { return loss(got, want, {parse_measure(measure), atol, rtol}); });
 }
 
 void bind_building(nb::module_& m) {
+  nb::class_<TimingCache>(m, "TimingCache", "The winners of past tuning, to keep, merge and carry elsewhere.")
+      .def(nb::init<>())
+      .def("merge",
+           [](TimingCache& cache, const nb::bytes& bytes) { cache.merge({bytes.c_str(), bytes.size()}); })
+      .def("serialize",
+           [](const TimingCache& cache) {
+             const std::string bytes = cache.serialize();
+             return nb::bytes(bytes.data(), bytes.size());
+           })
+      .def("clear", &TimingCache::clear)
+      .def("__len__", &TimingCache::size);
+  nb::class_<LayerPrecision>(m, "LayerPrecision").def(nb::init<std::string, DType>());
   nb::class_<BuilderConfig>(m, "BuilderConfig")
       .def(nb::init<>())
       .def_rw("device", &BuilderConfig::device)
       .def_rw("level", &BuilderConfig::level)
       .def_rw("knobs", &BuilderConfig::knobs)
       .def_rw("tactics", &BuilderConfig::tactics)
+      .def_rw("max_candidates", &BuilderConfig::max_candidates)
+      .def_rw("timing_iterations", &BuilderConfig::timing_iterations)
+      .def_rw("workspace_limit", &BuilderConfig::workspace_limit)
+      .def_rw("timing_cache", &BuilderConfig::timing_cache)
+      .def_rw("layer_precisions", &BuilderConfig::layer_precisions)
+      .def_rw("io_formats", &BuilderConfig::io_formats)
+      .def_rw("refittable", &BuilderConfig::refittable)
+      .def_rw("metadata", &BuilderConfig::metadata)
       .def_rw("use_cache", &BuilderConfig::use_cache)
       .def_rw("precision", &BuilderConfig::precision)
       .def_rw("tf32", &BuilderConfig::tf32)
@@ -149,10 +184,12 @@ void bind_building(nb::module_& m) {
       .def_rw("name", &BuilderConfig::name);
   m.def("parse_precision", &parse_precision);
 
-  nb::class_<Network>(m, "Network");  // NOLINT(bugprone-unused-raii)
   m.def("read_onnx", &Network::from_onnx, WithoutGil());
   m.def(
-      "parse_onnx", [](const Bytes& bytes) { return Network::from_onnx_bytes(text_of(bytes)); },
+      "parse_onnx",
+      [](const Bytes& bytes, const std::filesystem::path& folder) {
+        return Network::from_onnx_bytes(text_of(bytes), folder);
+      },
       WithoutGil());
 
   const auto with_callback = [&](const char* name, auto function) {
@@ -183,6 +220,21 @@ void bind_running(nb::module_& m) {
       .def("input", &Engine::input, nb::rv_policy::copy)
       .def("output", &Engine::output, nb::rv_policy::copy)
       .def("layers", &Engine::layers)
+      .def_prop_ro("metadata", &Engine::metadata)
+      .def_prop_ro("profiles", &Engine::profiles, nb::rv_policy::copy)
+      .def_prop_ro("size_inputs", &Engine::size_inputs)
+      .def_prop_ro("weight_bytes", &Engine::weight_bytes)
+      .def_prop_ro("is_refittable", &is_refittable)
+      .def("format", &Engine::format)
+      .def("arena_bytes", &Engine::arena_bytes)
+      .def("layers_as_lines", &layers_as_lines)
+      .def("layers_as_json", &layers_as_json)
+      .def("as_json", &engine_as_json)
+      .def("refittable_weights", &refittable_weights)
+      .def("refit", nb::overload_cast<const Engine&, const std::map<std::string, Tensor>&>(&refit),
+           WithoutGil())
+      .def("refit_from", nb::overload_cast<const Engine&, const Network&>(&refit), WithoutGil())
+      .def("serialize_without_weights", &serialize_without_weights, WithoutGil())
       .def("save", &Engine::save, WithoutGil())
       .def("serialize", &Engine::serialize, WithoutGil());
 
@@ -205,6 +257,11 @@ void bind_running(nb::module_& m) {
                  name, [device = context.engine().device(), dtype = context.engine().output(name).dtype](
                            const Extents& shape) { return device.allocate(dtype, shape); });
            })
+      .def("set_output_allocator", &Context::set_output_allocator)
+      .def("select_profile", &Context::select_profile)
+      .def("arena_bytes", &Context::arena_bytes)
+      .def("set_arena", [](Context& context, std::uintptr_t address,
+                           std::size_t bytes) { context.set_arena(reinterpret_cast<void*>(address), bytes); })
       .def("use_stream",
            [](Context& c, std::uintptr_t stream) { c.use_stream(reinterpret_cast<void*>(stream)); })
       .def("enqueue", &Context::enqueue, WithoutGil())
@@ -216,23 +273,41 @@ void bind_running(nb::module_& m) {
       .def("profile", &Context::profile, WithoutGil());
 }
 
+// Messages are kept for Python to fetch, since a sink that took the GIL could wait for a thread that logs.
+void bind_log(nb::module_& m) {
+  using Messages = std::vector<std::pair<LogLevel, std::string>>;
+  static std::mutex mutex;
+  static Messages messages;
+  bind_enum(m, "LogLevel", LogLevel::Off);
+  m.def("set_log_level", &set_log_level);
+  m.def("log_level", &log_level);
+  m.def("collect_log", [](bool collect) {
+    if (!collect) return set_log_sink({});
+    set_log_sink([](LogLevel level, std::string_view text) {
+      const std::scoped_lock lock(mutex);
+      messages.emplace_back(level, text);
+    });
+  });
+  m.def("take_log", [] {
+    const std::scoped_lock lock(mutex);
+    return std::exchange(messages, {});
+  });
+}
+
 }  // namespace
 }  // namespace kiln::python
 
 NB_MODULE(_native, m) {
-  using kiln::LogLevel;
+  namespace nb = nanobind;
   nb::set_leak_warnings(false);  // an engine in a global variable is no leak
   const nb::exception<kiln::Error> error(m, "Error", PyExc_RuntimeError);
-  nb::enum_<LogLevel>(m, "LogLevel")
-      .value("debug", LogLevel::Debug)
-      .value("info", LogLevel::Info)
-      .value("warning", LogLevel::Warning)
-      .value("error", LogLevel::Error)
-      .value("off", LogLevel::Off);
-  m.def("set_log_level", &kiln::set_log_level);
+  const nb::exception<kiln::NoDevice> no_device(m, "NoDevice", error);
+  kiln::python::bind_log(m);
   m.def("version", &kiln::version);
   kiln::python::bind_tensors(m);
   kiln::python::bind_descriptions(m);
+  kiln::python::bind_network(m);
+  kiln::python::bind_plugins(m);
   kiln::python::bind_building(m);
   kiln::python::bind_running(m);
 }

@@ -22,6 +22,8 @@ kiln_layer(passes USES kiln_reference)
 kiln_layer(compiler USES kiln_passes)
 
 kiln_layer(runtime USES kiln_compiler)
+find_path(KILN_NVTX_INCLUDE_DIR nvtx3/nvToolsExt.h PATH_SUFFIXES targets/x86_64-linux/include REQUIRED)
+set_source_files_properties(runtime/nvtx_range.cpp PROPERTIES COMPILE_OPTIONS "-isystem;${KILN_NVTX_INCLUDE_DIR}")
 add_custom_command(OUTPUT generated/engine_file_generated.h
   COMMAND flatbuffers::flatc --cpp --cpp-std c++17 -o generated ${CMAKE_CURRENT_SOURCE_DIR}/runtime/engine_file.fbs
   DEPENDS runtime/engine_file.fbs)

@@ -38,6 +38,12 @@ struct DeviceConfig {
   ProgressMonitor progress;
 };
 
+/// The float type of the source layers whose name matches a wildcard pattern. F32 also rules out TF32.
+struct LayerPrecision {
+  std::string pattern;
+  DType dtype = DType::F32;
+};
+
 struct BuilderConfig : DeviceConfig {
   /// F16 or BF16 permits narrow storage and products; F32 keeps the model's own types.
   DType precision = DType::F32;
@@ -53,6 +59,14 @@ struct BuilderConfig : DeviceConfig {
   /// GPUs ("sm_89") for which the engine holds code too, chosen by the cost model. None need be present.
   std::vector<std::string> architectures;
   std::string name;
+  /// These win over `precision` and `keep_wide`, and later ones over earlier ones.
+  std::vector<LayerPrecision> layer_precisions;
+  /// By input or output; the others are linear. Profiles give the model's shapes, not the stored ones.
+  std::map<std::string, IoFormat> io_formats;
+  /// Keeps the source weights, for kiln/refit.h.
+  bool refittable = false;
+  /// The caller's own, for Engine::metadata().
+  std::map<std::string, std::string> metadata;
 };
 
 /// Reads "fp32", "fp16" or "bf16", and throws Error for anything else.

@@ -10,6 +10,7 @@
 
 #include "kiln/device.h"
 #include "kiln/info.h"
+#include "kiln/io_format.h"
 #include "kiln/profile.h"
 
 namespace kiln {
@@ -28,6 +29,8 @@ class Engine {
   const Device& device() const { return device_; }
   /// How it was built: "precision", "level" and so on.
   const std::map<std::string, std::string>& settings() const;
+  /// What BuilderConfig::metadata held.
+  std::map<std::string, std::string> metadata() const;
   /// The devices for which it holds tuned code. It runs on any other too, once load() has tuned it there.
   std::vector<std::string> targets() const;
 
@@ -36,6 +39,11 @@ class Engine {
   /// For an unknown name these throw an Error that suggests the nearest.
   const PortInfo& input(std::string_view name) const;
   const PortInfo& output(std::string_view name) const;
+
+  /// Of an input or output. It is the same in every profile.
+  PortFormat format(std::string_view name) const;
+  /// The integer inputs whose values decide sizes.
+  std::vector<std::string> size_inputs() const;
 
   const std::vector<Profile>& profiles() const;
   /// The shape that an input is tuned for: its `opt` in that profile, or else a guess that the model accepts.

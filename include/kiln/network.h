@@ -16,16 +16,21 @@ namespace network {
 struct Network;
 }
 
+class Network;
+
 /// One application of an ONNX operator. Values go by name.
 struct Layer {
-  using Attribute = std::variant<std::int64_t, double, std::string, std::vector<std::int64_t>,
-                                 std::vector<double>, std::vector<std::string>, Tensor>;
+  using Attribute =
+      std::variant<std::int64_t, double, std::string, std::vector<std::int64_t>, std::vector<double>,
+                   std::vector<std::string>, Tensor, std::shared_ptr<const Network>>;
 
   std::string op_type;
   std::vector<std::string> inputs;
   std::vector<std::string> outputs;
   std::map<std::string, Attribute> attributes;
   std::string name;
+  std::string domain;  ///< empty for ONNX's own operators
+  int opset = 0;       ///< the version of the domain's operator set; 0 for the newest
 };
 
 /// A model as its author wrote it, in ONNX's vocabulary. Copies are independent, but share the weights.
@@ -40,15 +45,31 @@ class Network {
   /// As declared; building infers the outputs' types and shapes.
   std::vector<PortInfo> inputs() const;
   std::vector<PortInfo> outputs() const;
-  /// Attributes that hold a nested network are left out.
   std::vector<Layer> layers() const;
+  std::vector<NamedTensor> weights() const;
+
+  /// The inferred types and shapes of inputs, weights or layers' outputs. Throws Error for a mistake in the
+  /// layers that they depend on, in time proportional to the number of those.
+  std::vector<PortInfo> describe(const std::vector<std::string>& values) const;
+  /// The integer inputs whose values decide sizes.
+  std::vector<std::string> size_inputs() const;
 
   /// A size of kUnknownExtent is dynamic.
   void add_input(const std::string& name, DType dtype, const Extents& shape);
   void add_weight(const std::string& name, const Tensor& value);
-  /// The operator has its meaning in the newest operator set. Mistakes in it are reported by build().
+  /// Layers may come in any order. Mistakes in them are reported by describe() and build().
   void add_layer(const Layer& layer);
   void mark_output(const std::string& name);
+  void unmark_output(const std::string& name);
+
+  // These throw Error for an unknown name.
+
+  void set_weight(const std::string& name, const Tensor& value);
+  /// Dynamic sizes with the same entry in `size_names` are equal.
+  void set_input_shape(const std::string& name, const Extents& shape,
+                       const std::vector<std::string>& size_names = {});
+  void rename_value(const std::string& from, const std::string& to);
+  void rename_layer(std::size_t position, const std::string& name);
 
   /// These change the type that callers give or get, by adding a cast. The layers keep their own types.
   void set_input_type(const std::string& name, DType dtype);

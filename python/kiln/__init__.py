@@ -7,27 +7,43 @@ outputs = engine.run({"x": array})
 from typing import Literal
 
 from kiln import _native
+from kiln._accuracy import loss
 from kiln._arrays import DeviceArray
 from kiln._build import build, load
-from kiln._engine import Context, Engine, Port
-from kiln._native import Error, Layer, LayerTime
+from kiln._engine import Context, Engine, Port, Weight
+from kiln._native import Error, Layer, LayerTime, NoDevice, Size, TimingCache
+from kiln._network import Network, SourceLayer, Value
+from kiln._plugins import GpuBuffer, load_plugin_library, plugins, register_plugin, unregister_plugin
 
 __all__ = [
     "Context",
     "DeviceArray",
     "Engine",
     "Error",
+    "GpuBuffer",
     "Layer",
     "LayerTime",
+    "Network",
+    "NoDevice",
     "Port",
+    "Size",
+    "SourceLayer",
+    "TimingCache",
+    "Value",
+    "Weight",
     "build",
     "devices",
     "load",
+    "load_plugin_library",
+    "loss",
+    "plugins",
+    "register_plugin",
     "set_log_level",
+    "unregister_plugin",
 ]
 __version__ = _native.version()
 
-Error.__module__ = __name__
+Error.__module__ = NoDevice.__module__ = __name__
 
 
 def devices() -> list[str]:

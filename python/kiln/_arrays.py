@@ -93,6 +93,26 @@ def to_numpy(tensor: _native.Tensor) -> NDArray[Any]:
     return tensor.bytes().view(_dtypes.to_numpy(tensor.dtype)).reshape(tensor.shape)
 
 
+def to_read_only(tensor: _native.Tensor) -> NDArray[Any]:
+    array = to_numpy(tensor)
+    array.flags.writeable = False
+    return array
+
+
+def host_view(address: int, dtype: _native.DType, shape: list[int], writable: bool) -> NDArray[Any]:
+    """Dense host memory that the caller keeps alive."""
+    element = _dtypes.to_numpy(dtype)
+    if 0 in shape:
+        return np.empty(shape, element)
+    interface = {
+        "version": 3,
+        "data": (address, not writable),
+        "typestr": f"<u{element.itemsize}",
+        "shape": tuple(shape),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface)).view(element)
+
+
 class DeviceArray:
     """A finished result in GPU memory. `torch.from_dlpack` and `cupy.from_dlpack` take it without a copy."""
 

@@ -2,61 +2,74 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from itertools import zip_longest
 from pathlib import Path
-from typing import Protocol, runtime_checkable
 
 import numpy as np
 
 from kiln import _native
 from kiln._engine import Engine
-from kiln._native import Error
+from kiln._native import Error, TimingCache
+from kiln._network import ModelProto, Network, Source, read_model
 
 Shape = Sequence[int]
 # One shape; (min, max); (min, opt, max); or any of those as the command line writes it.
 ShapeRange = Shape | Sequence[Shape] | str
-Source = str | os.PathLike[str] | bytes | bytearray | memoryview
+Ranges = Mapping[str, ShapeRange]
 # Takes the name of a phase, the steps done and the steps in all. An exception ends the build.
 Progress = Callable[[str, int, int], object]
 
 
-@runtime_checkable
-class ModelProto(Protocol):
-    def SerializeToString(self) -> bytes: ...  # noqa: N802 (protobuf's name)
-
-
 def build(
-    model: Source | ModelProto,
+    model: Source | ModelProto | Network,
     *,
     precision: str = "fp32",
     device: str = "auto",
-    shapes: Mapping[str, ShapeRange] | None = None,
-    values: Mapping[str, ShapeRange] | None = None,
+    shapes: Ranges | Sequence[Ranges] | None = None,
+    values: Ranges | Sequence[Ranges] | None = None,
     io_type: str | None = None,
     tf32: bool = True,
     keep_wide: Sequence[str] = (),
+    layer_precisions: Mapping[str, str] | None = None,
+    io_formats: Mapping[str, str] | None = None,
+    refittable: bool = False,
+    metadata: Mapping[str, str] | None = None,
     extra_outputs: Sequence[str] = (),
     architectures: Sequence[str] = (),
     level: int = 3,
     knobs: Mapping[str, object] | None = None,
     tactics: str = "",
+    max_candidates: int = 0,
+    timing_iterations: int = 0,
+    workspace_limit: int | None = None,
+    timing_cache: TimingCache | None = None,
     cache: bool = True,
     progress: Progress | None = None,
 ) -> Engine:
-    """Builds an engine from an ONNX model: a path, its bytes or an `onnx.ModelProto`.
+    """Builds an engine from a `kiln.Network` or an ONNX model: a path, its bytes or an `onnx.ModelProto`.
 
     Args:
         precision: "fp16" or "bf16" permits narrow storage and products; "fp32" keeps the model's types.
         device: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one.
         shapes: By input, the shapes to accept and to tune for. An input without any takes every size.
+            A list gives several profiles.
         values: The same for the values of integer inputs that give sizes.
         io_type: The type of the float inputs and outputs, if not the model's.
         tf32: Lets large fp32 products round their operands to TF32.
         keep_wide: Wildcard patterns of layers that stay in the model's types whatever the precision.
+        layer_precisions: By wildcard pattern, the precision of those layers. A later pattern wins.
+        io_formats: By input or output, how it lies in memory: "hwc", "chw4" and so on.
+        refittable: Keeps the source weights, for `Engine.refit`.
+        metadata: Text to store in the engine.
         extra_outputs: Values of the model that become outputs too.
         architectures: GPUs, such as "sm_89", to include code for. None need be present.
         level: 0 lets the cost model choose kernels; each level up to 5 times more of them.
         knobs: Settings of the device's back end.
         tactics: Wildcard patterns, separated by commas, of the kernels that compete; ! rules some out.
+        max_candidates: The most kernels to time for one layer; 0 leaves it to the level.
+        timing_iterations: The measurements of each; 0 leaves it to the level.
+        workspace_limit: The most scratch memory that one kernel may use, in bytes.
+        timing_cache: Consulted before the user's cache, and given every choice.
         cache: Whether to read and keep tuned choices and compiled kernels in the user's cache.
         progress: Called with the phase, the steps done and the steps in all.
     """
@@ -69,15 +82,23 @@ def build(
     config.keep_wide = _names(keep_wide)
     config.extra_outputs = _names(extra_outputs)
     config.architectures = _names(architectures)
-    if shapes or values:
-        config.profiles = [_native.Profile(_ranges(shapes), _ranges(values))]
+    config.max_candidates = max_candidates
+    config.timing_iterations = timing_iterations
+    config.workspace_limit = workspace_limit
+    if timing_cache is not None:
+        config.timing_cache = timing_cache
+    config.layer_precisions = [
+        _native.LayerPrecision(pattern, _native.parse_precision(name))
+        for pattern, name in (layer_precisions or {}).items()
+    ]
+    config.io_formats = {port: _native.parse_io_format(name) for port, name in (io_formats or {}).items()}
+    config.refittable = refittable
+    config.metadata = dict(metadata or {})
+    pairs = zip_longest(_profiles(shapes), _profiles(values))
+    config.profiles = [_native.Profile(of_shapes or {}, of_values or {}) for of_shapes, of_values in pairs]
     if isinstance(model, str | os.PathLike):
         config.name = Path(model).stem
-        network = _native.read_onnx(model)
-    else:
-        data = model.SerializeToString() if isinstance(model, ModelProto) else model
-        network = _native.parse_onnx(np.frombuffer(data, np.uint8))
-    return Engine(_native.build(network, config, progress))
+    return Engine(_native.build(read_model(model), config, _monitor(progress)))
 
 
 def load(
@@ -95,8 +116,8 @@ def load(
     """
     config = _device_config(device, level, knobs, cache)
     if isinstance(engine, str | os.PathLike):
-        return Engine(_native.load(engine, config, progress))
-    return Engine(_native.load_bytes(np.frombuffer(engine, np.uint8), config, progress))
+        return Engine(_native.load(engine, config, _monitor(progress)))
+    return Engine(_native.load_bytes(np.frombuffer(engine, np.uint8), config, _monitor(progress)))
 
 
 def _device_config(
@@ -114,8 +135,15 @@ def _names(names: Sequence[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def _ranges(ranges: Mapping[str, ShapeRange] | None) -> dict[str, _native.ExtentRange]:
-    return {name: _range(name, given) for name, given in (ranges or {}).items()}
+def _monitor(progress: Progress | None) -> Callable[[str, str, str, int, int], object] | None:
+    return progress and (lambda _kind, phase, _parent, done, total: progress(phase, done, total))
+
+
+def _profiles(given: Ranges | Sequence[Ranges] | None) -> list[dict[str, _native.ExtentRange]]:
+    if not given:
+        return []
+    profiles = [given] if isinstance(given, Mapping) else given
+    return [{name: _range(name, limits) for name, limits in ranges.items()} for ranges in profiles]
 
 
 def _range(name: str, given: ShapeRange) -> _native.ExtentRange:

@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from kiln._native import DType, Error
 
@@ -52,6 +53,13 @@ def to_numpy(dtype: DType) -> np.dtype[Any]:
 @cache
 def from_numpy(dtype: np.dtype[Any]) -> DType | None:
     return _BY_NUMPY_NAME.get(dtype.name)
+
+
+def of(dtype: DTypeLike) -> DType:
+    found = from_numpy(np.dtype(dtype))
+    if found is None:
+        raise Error(f"kiln has no type {np.dtype(dtype)}")
+    return found
 
 
 def to_dlpack(dtype: DType) -> tuple[int, int] | None:

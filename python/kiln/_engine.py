@@ -3,13 +3,14 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from kiln import _arrays, _dtypes, _native
 from kiln._arrays import Borrowed, DeviceArray
 from kiln._native import Error, Layer, LayerTime
+from kiln._network import ModelProto, Network, Source, read_model, sizes_of
 
 Arrays = Mapping[str, Any]
 
@@ -23,12 +24,29 @@ class Port:
     shape: tuple[int | str, ...]
     sequence: bool = False
     optional: bool = False
+    # How it lies in memory. `shape` is the stored one.
+    format: str = "linear"
+    # An integer input whose values decide sizes.
+    gives_sizes: bool = False
 
     @classmethod
-    def _of(cls, info: _native.PortInfo) -> "Port":
-        sizes = zip(info.shape, info.size_names, strict=True)
-        shape = tuple(extent if extent >= 0 else name for extent, name in sizes)
-        return cls(info.name, _dtypes.to_numpy(info.dtype), shape, info.sequence, info.optional)
+    def _of(cls, info: _native.PortInfo, engine: _native.Engine) -> "Port":
+        roles = (
+            info.sequence,
+            info.optional,
+            engine.format(info.name).format.name,
+            info.name in engine.size_inputs,
+        )
+        return cls(info.name, _dtypes.to_numpy(info.dtype), sizes_of(info), *roles)
+
+
+@dataclass(frozen=True)
+class Weight:
+    """What `Engine.refit` takes under that name. A missing one was left out of the engine file."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    missing: bool
 
 
 class Engine:
@@ -49,11 +67,11 @@ class Engine:
 
     @property
     def inputs(self) -> list[Port]:
-        return [Port._of(info) for info in self._engine.inputs]
+        return [Port._of(info, self._engine) for info in self._engine.inputs]
 
     @property
     def outputs(self) -> list[Port]:
-        return [Port._of(info) for info in self._engine.outputs]
+        return [Port._of(info, self._engine) for info in self._engine.outputs]
 
     @property
     def settings(self) -> dict[str, str]:
@@ -69,6 +87,43 @@ class Engine:
     def layers(self) -> list[Layer]:
         """The kernels after fusion, in the order in which they run."""
         return self._engine.layers()
+
+    @property
+    def metadata(self) -> dict[str, str]:
+        return self._engine.metadata
+
+    @property
+    def profiles(self) -> list[dict[str, tuple[tuple[int, ...], ...]]]:
+        """For each, the least, usual and greatest stored shape by input."""
+        return [
+            {
+                name: (tuple(each.min), tuple(each.opt), tuple(each.max))
+                for name, each in profile.shapes.items()
+            }
+            for profile in self._engine.profiles
+        ]
+
+    @property
+    def refittable_weights(self) -> dict[str, Weight]:
+        weights = self._engine.refittable_weights()
+        return {
+            each.name: Weight(_dtypes.to_numpy(each.dtype), tuple(each.shape), each.missing)
+            for each in weights
+        }
+
+    def refit(self, weights: Arrays | Source | ModelProto | Network) -> "Engine":
+        """A new engine with the same kernels, and weights from arrays by name or from a like model."""
+        if not isinstance(weights, Mapping):
+            return Engine(self._engine.refit_from(read_model(weights)))
+        tensors = {name: _arrays.to_tensor(value, f"weight '{name}'") for name, value in weights.items()}
+        return Engine(self._engine.refit(tensors))
+
+    def inspect(self, form: Literal["lines", "json"] = "lines") -> str:
+        """The layers, one to a line, or the layers and ports as JSON."""
+        if form not in ("lines", "json"):
+            raise Error(f"'{form}' is neither lines nor json")
+        full = _native.Detail.full
+        return self._engine.as_json(full) if form == "json" else "\n".join(self._engine.layers_as_lines(full))
 
     def run(self, inputs: Arrays, outputs: Arrays | None = None, stream: int | None = None) -> dict[str, Any]:
         """Runs the model and waits, as `Context.run` does. Each concurrent call has a context of its own."""
@@ -87,9 +142,10 @@ class Engine:
         """The file is written whole or not at all."""
         self._engine.save(path)
 
-    def serialize(self) -> bytes:
-        """What `save` would write."""
-        return self._engine.serialize().bytes().tobytes()
+    def serialize(self, *, weights: bool = True) -> bytes:
+        """What `save` would write. A refittable engine can leave its weights out."""
+        file = self._engine.serialize() if weights else self._engine.serialize_without_weights()
+        return file.bytes().tobytes()
 
     def __repr__(self) -> str:
         return f"<Engine '{self._engine.name}' on {self.device}>"

@@ -4,10 +4,13 @@
 #include <fstream>
 
 #include "api/access.h"
+#include "api/port_formats.h"
 #include "base/error.h"
 #include "builder/build.h"
+#include "builder/refit.h"
 #include "builder/settings_record.h"
 #include "kiln/suggest.h"
+#include "network/lowering/order.h"
 
 namespace kiln {
 namespace {
@@ -34,6 +37,11 @@ void require_inputs_exist(const std::map<std::string, ExtentRange>& ranges, cons
   }
 }
 
+// Such a layer may well be simplified away, which is no mistake of the caller's.
+bool names_a_layer(const std::string& pattern, const Network& network) {
+  return std::ranges::count(Access::contents(network).layers, pattern, network::label_of) > 0;
+}
+
 }  // namespace
 
 DType parse_precision(std::string_view name) {
@@ -54,8 +62,13 @@ Engine build(const Network& network, const BuilderConfig& config) {
                                      .keep_wide = config.keep_wide,
                                      .profiles = config.profiles,
                                      .extra_outputs = config.extra_outputs};
-  const builder::BuildSettings settings{graph, device_settings(config), config.name, config.architectures};
-  return Access::wrap(builder::build_engine(Access::contents(network), settings), config.device);
+  builder::BuildSettings settings{graph, device_settings(config), config.name, config.architectures};
+  settings.refittable = config.refittable;
+  for (const auto& [pattern, dtype] : config.layer_precisions)
+    settings.layer_types.push_back({pattern, dtype, names_a_layer(pattern, network)});
+  for (const auto& [key, value] : config.metadata) settings.notes[std::string(kMetadataPrefix) + key] = value;
+  const network::Network formatted = with_formats(network, config.io_formats, settings);
+  return Access::wrap(builder::build_engine(formatted, settings), config.device);
 }
 
 Engine load(const std::filesystem::path& path, const DeviceConfig& config) {
@@ -78,6 +91,22 @@ BuilderConfig config_of(const Engine& engine) {
                        .extra_outputs = graph.extra_outputs,
                        .name = contents.name};
   config.device = device;
+  config.refittable = builder::is_refittable(contents);
+  config.metadata = engine.metadata();
+  for (const builder::LayerType& layer : graph.layer_types)
+    config.layer_precisions.push_back({layer.pattern, layer.dtype});
+  for (const auto* ports : {&engine.inputs(), &engine.outputs()}) {
+    for (const PortInfo& port : *ports) {
+      const PortFormat format = recorded_format(contents, port.name);
+      if (format.format == IoFormat::Linear) continue;
+      config.io_formats[port.name] = format.format;
+      for (Profile& profile : config.profiles) {
+        if (!profile.shapes.contains(port.name)) continue;
+        ExtentRange& range = profile.shapes.at(port.name);
+        for (Extents* shape : {&range.min, &range.opt, &range.max}) *shape = format.model_shape(*shape);
+      }
+    }
+  }
   const builder::DeviceSettings recorded = builder::completed_by(contents, {.device = device});
   config.knobs = recorded.knobs;
   config.workspace_limit = recorded.tuning.workspace_limit;

@@ -6,6 +6,8 @@
 
 #include "api/access.h"
 #include "api/index_limit.h"
+#include "api/port_formats.h"
+#include "api/size_inputs.h"
 #include "base/error.h"
 #include "kiln/suggest.h"
 
@@ -52,6 +54,14 @@ Engine::Engine(std::shared_ptr<const runtime::Engine> engine, Device device)
 const std::string& Engine::name() const { return engine_->contents().name; }
 const std::map<std::string, std::string>& Engine::settings() const { return engine_->contents().settings; }
 
+std::map<std::string, std::string> Engine::metadata() const {
+  std::map<std::string, std::string> entries;
+  for (const auto& [key, value] : settings()) {
+    if (key.starts_with(kMetadataPrefix)) entries[key.substr(kMetadataPrefix.size())] = value;
+  }
+  return entries;
+}
+
 std::vector<std::string> Engine::targets() const {
   std::vector<std::string> targets;
   for (const auto& section : engine_->contents().sections) targets.push_back(section.target);
@@ -62,6 +72,16 @@ const std::vector<PortInfo>& Engine::inputs() const { return engine_->inputs(); 
 const std::vector<PortInfo>& Engine::outputs() const { return engine_->outputs(); }
 const PortInfo& Engine::input(std::string_view name) const { return find_port(inputs(), name, "input"); }
 const PortInfo& Engine::output(std::string_view name) const { return find_port(outputs(), name, "output"); }
+
+PortFormat Engine::format(std::string_view name) const {
+  std::vector<PortInfo> ports = inputs();
+  ports.insert(ports.end(), outputs().begin(), outputs().end());
+  return recorded_format(engine_->contents(), find_port(ports, name, "input or output").name);
+}
+
+std::vector<std::string> Engine::size_inputs() const {
+  return is_deferred() ? std::vector<std::string>{} : kiln::size_inputs(engine_->graph());
+}
 
 const std::vector<Profile>& Engine::profiles() const { return engine_->contents().profiles; }
 

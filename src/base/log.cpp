@@ -1,20 +1,20 @@
 #include "base/log.h"
 
-#include <algorithm>
-#include <array>
 #include <atomic>
 #include <cstdlib>
 #include <mutex>
 
+#include "kiln/names.h"
+
 namespace kiln {
 namespace {
 
-constexpr std::array<std::string_view, 5> kLevelNames = {"debug", "info", "warning", "error", "off"};
-
 LogLevel level_from_environment() {
   const char* name = std::getenv("KILN_LOG");
-  const auto* found = std::ranges::find(kLevelNames, name ? name : "");
-  return found == kLevelNames.end() ? LogLevel::Warning : static_cast<LogLevel>(found - kLevelNames.begin());
+  for (const LogLevel level : {LogLevel::Debug, LogLevel::Info, LogLevel::Error, LogLevel::Off}) {
+    if (name != nullptr && name_of(level) == name) return level;
+  }
+  return LogLevel::Warning;
 }
 
 std::atomic<LogLevel> threshold = level_from_environment();
@@ -39,7 +39,7 @@ void write_log(LogLevel level, fmt::string_view format, fmt::format_args args) {
   if (sink) {
     sink(level, message);
   } else {
-    fmt::print(stderr, "{}: {}\n", kLevelNames.at(static_cast<int>(level)), message);
+    fmt::print(stderr, "{}: {}\n", name_of(level), message);
   }
 }
 

@@ -7,9 +7,9 @@
 #include "base/log.h"
 #include "builder/deferred.h"
 #include "builder/portable.h"
+#include "builder/refit.h"
 #include "builder/settings_record.h"
 #include "compiler/retarget.h"
-#include "network/serialize.h"
 #include "runtime/input_shapes.h"
 
 namespace kiln::builder {
@@ -56,10 +56,6 @@ std::optional<Graph> try_to_lower(const network::Network& network, const GraphSe
   }
 }
 
-bool has_section(const EngineContents& contents, const Backend& backend) {
-  return std::ranges::count(contents.sections, backend.info().target, &compiler::TargetSection::target) > 0;
-}
-
 /// The device at hand is left to be tuned for properly.
 void add_offline_sections(EngineContents& contents, const BuildSettings& settings, const Backend& at_hand,
                           const Phase& parent) {
@@ -82,7 +78,8 @@ EnginePtr load(const std::function<Tensor()>& read, std::string_view source, Dev
   settings = completed_by(contents, std::move(settings));
   compiler::BackendPtr backend = compiler::open_backend(settings.device, settings.knobs);
   phase.step();
-  if (!contents.graph) return deferred_engine(std::move(contents), std::move(backend), settings.tuning);
+  if (!contents.graph)
+    return engine_of_network(std::move(contents), std::move(backend), settings.tuning, phase);
   if (!has_section(contents, *backend)) {
     log(LogLevel::Info, "{} holds no code for {}: making it now, and keeping it in the cache", source,
         backend->info().name);
@@ -94,6 +91,21 @@ EnginePtr load(const std::function<Tensor()>& read, std::string_view source, Dev
 }
 
 }  // namespace
+
+bool has_section(const EngineContents& contents, const Backend& backend) {
+  return std::ranges::count(contents.sections, backend.info().target, &compiler::TargetSection::target) > 0;
+}
+
+EnginePtr engine_of_network(EngineContents contents, compiler::BackendPtr backend,
+                            const compiler::TuneSettings& tuning, const Phase& parent) {
+  const GraphSettings settings = recorded_graph_settings(contents);
+  std::optional<Graph> lowered;
+  if (is_refittable(contents) && !is_stripped(contents))
+    lowered = try_to_lower(stored_network(contents), settings, parent);
+  contents.graph = lowered ? make_portable(std::move(*lowered), settings, parent) : nullptr;
+  if (!contents.graph) return deferred_engine(std::move(contents), std::move(backend), tuning);
+  return std::make_shared<runtime::Engine>(std::move(contents), std::move(backend), tuning, parent);
+}
 
 EnginePtr build_engine(const network::Network& network, const BuildSettings& settings) {
   Phase phase(settings.progress, "build", 3);
@@ -107,12 +119,12 @@ EnginePtr build_engine(const network::Network& network, const BuildSettings& set
   compiler::BackendPtr backend = device.wait(phase);
   EngineContents contents = record_settings(settings);
   contents.graph = portable;
+  if (!portable || settings.refittable) store_network(network, contents);
   if (!portable) {
     if (!settings.architectures.empty()) {
       log(LogLevel::Warning, "the engine holds no code for {}: it is compiled at its first run",
           settings.architectures);
     }
-    contents.deferred.bytes = network::serialize(network, contents.deferred.tensors);
     return deferred_engine(std::move(contents), std::move(backend), settings.tuning);
   }
   add_offline_sections(contents, settings, *backend, phase);

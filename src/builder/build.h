@@ -11,6 +11,14 @@
 
 namespace kiln::builder {
 
+/// The float type of the source layers whose name matches a wildcard pattern.
+struct LayerType {
+  std::string pattern;
+  DType dtype = DType::F32;
+  /// It is the name of a layer, of which simplifying may leave nothing to match.
+  bool may_vanish = false;
+};
+
 /// What decides the portable graph.
 struct GraphSettings {
   /// F16 or BF16 permits narrow storage and products; F32 keeps the model's own types.
@@ -23,6 +31,8 @@ struct GraphSettings {
   std::vector<Profile> profiles;
   /// Values of the network that become outputs too, after its own.
   std::vector<std::string> extra_outputs;
+  /// These win over keep_wide.
+  std::vector<LayerType> layer_types;
 };
 
 /// What decides the code for a device.
@@ -37,9 +47,18 @@ struct BuildSettings : GraphSettings, DeviceSettings {
   std::string name;
   /// GPUs ("sm_89") for which the engine holds code too, chosen by the cost model. None need be present.
   std::vector<std::string> architectures;
+  bool refittable = false;
+  /// Recorded among the engine's settings.
+  std::map<std::string, std::string> notes;
 };
 
 runtime::EnginePtr build_engine(const network::Network& network, const BuildSettings& settings);
+
+/// For contents that hold a network: an engine that is deferred unless it is refittable and can be lowered.
+runtime::EnginePtr engine_of_network(runtime::EngineContents contents, compiler::BackendPtr backend,
+                                     const compiler::TuneSettings& tuning, const compiler::Phase& parent);
+
+bool has_section(const runtime::EngineContents& contents, const Backend& backend);
 
 /// An engine is saved by write_engine_file() or serialize_engine() of its contents().
 runtime::EnginePtr load_engine(const std::filesystem::path& path, const DeviceSettings& settings);

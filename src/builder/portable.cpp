@@ -31,10 +31,24 @@ std::optional<network::Range> union_of(const std::vector<Profile>& profiles, Ran
   return all;
 }
 
-passes::PrecisionOptions precision_options(const GraphSettings& settings) {
+void add_origins(const Graph& graph, std::set<std::string>& origins) {
+  for (const auto& node : graph.nodes()) {
+    origins.insert(node->origin.begin(), node->origin.end());
+    for (const auto& [name, value] : node->attrs.entries()) {
+      if (const auto* nested = std::get_if<GraphPtr>(&value)) add_origins(**nested, origins);
+    }
+  }
+}
+
+passes::PrecisionOptions precision_options(const GraphSettings& settings, const Graph& graph) {
   passes::PrecisionOptions options{
       .dtype = settings.precision, .tf32 = settings.tf32, .io_type = settings.io_type};
   for (const std::string& pattern : settings.keep_wide) options.layers.push_back({pattern, DType::F32});
+  std::set<std::string> origins;
+  if (!settings.layer_types.empty()) add_origins(graph, origins);
+  for (const auto& [pattern, dtype, may_vanish] : settings.layer_types) {
+    if (!may_vanish || origins.contains(pattern)) options.layers.push_back({pattern, dtype});
+  }
   return options;
 }
 
@@ -64,7 +78,7 @@ GraphPtr make_portable(Graph graph, const GraphSettings& settings, const compile
     phase.step();
   };
   advance("simplified", passes::simplify(graph));
-  advance("typed", passes::assign_precision(graph, precision_options(settings)));
+  advance("typed", passes::assign_precision(graph, precision_options(settings, graph)));
   advance("folded", passes::fold_weights(graph));
   return std::make_shared<Graph>(std::move(graph));
 }

@@ -9,6 +9,8 @@ namespace {
 
 using Record = std::map<std::string, std::string>;
 
+constexpr std::string_view kByName = "for";
+
 void record_list(Record& record, std::string_view name, const std::vector<std::string>& items) {
   for (std::size_t i = 0; i < items.size(); ++i) record[fmt::format("{}.{}", name, i)] = items[i];
 }
@@ -27,6 +29,17 @@ std::vector<std::string> recorded_list(const Record& record, std::string_view na
   }
 }
 
+// Each reads as "f16 for NAME" or "f16 like PATTERN".
+std::vector<LayerType> recorded_layer_types(const Record& record) {
+  std::vector<LayerType> types;
+  for (const std::string& text : recorded_list(record, "layer_type")) {
+    const std::size_t first = text.find(' '), second = text.find(' ', first + 1);
+    types.push_back({text.substr(second + 1), dtype_named(text.substr(0, first)).value_or(DType::F32),
+                     text.substr(first + 1).starts_with(kByName)});
+  }
+  return types;
+}
+
 }  // namespace
 
 runtime::EngineContents record_settings(const BuildSettings& settings) {
@@ -37,6 +50,12 @@ runtime::EngineContents record_settings(const BuildSettings& settings) {
                    {"tf32", settings.tf32 ? "on" : "off"}};
   if (settings.io_type) record["io_type"] = name_of(*settings.io_type);
   if (const auto limit = settings.tuning.workspace_limit) record["workspace_limit"] = std::to_string(*limit);
+  if (settings.refittable) record["refittable"] = "on";
+  record.insert(settings.notes.begin(), settings.notes.end());
+  std::vector<std::string> layer_types;
+  for (const auto& [pattern, dtype, may_vanish] : settings.layer_types)
+    layer_types.push_back(fmt::format("{} {} {}", name_of(dtype), may_vanish ? kByName : "like", pattern));
+  record_list(record, "layer_type", layer_types);
   record_list(record, "keep_wide", settings.keep_wide);
   record_list(record, "extra_output", settings.extra_outputs);
   return {.name = settings.name,
@@ -52,7 +71,8 @@ GraphSettings recorded_graph_settings(const runtime::EngineContents& contents) {
           .io_type = dtype_named(recorded(record, "io_type")),
           .keep_wide = recorded_list(record, "keep_wide"),
           .profiles = contents.profiles,
-          .extra_outputs = recorded_list(record, "extra_output")};
+          .extra_outputs = recorded_list(record, "extra_output"),
+          .layer_types = recorded_layer_types(record)};
 }
 
 DeviceSettings completed_by(const runtime::EngineContents& contents, DeviceSettings settings) {

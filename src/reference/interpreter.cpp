@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "ir/builder.h"
+#include "ir/plugin_op.h"
 #include "reference/copy.h"
 #include "reference/primitives.h"
 
@@ -126,6 +127,7 @@ Tensors run_control(const Node& node, const Tensors& operands, Bindings& binding
     }
     return {};
   }
+  if (node.is(ops::kPlugin)) return PluginLayer(node).run_on_host(operands, bindings);
   if (node.is(ops::kLoop)) return bind_results(node, run_loop(node, operands, bindings), bindings);
   const Graph& branch = *node.attrs.graph(is_true(operands[0]) ? "then" : "else");
   return bind_results(node, run_graph(branch, {operands.begin() + 1, operands.end()}, bindings), bindings);

@@ -58,7 +58,7 @@ void Context::set_output_allocator(int output, OutputAllocator allocator) {
 }
 
 void Context::select_profile(int profile) { execution().select_profile(profile); }
-void Context::use_stream(void* stream) { execution().workspace().queue().use_stream(stream); }
+void Context::use_stream(void* stream) { execution().workspace().use_stream(stream); }
 void Context::enqueue() { execution().enqueue(); }
 void Context::wait() { execution().workspace().wait(); }
 Extents Context::output_shape(int output) { return execution().output_shape(output); }

@@ -6,8 +6,10 @@
 #include <utility>
 
 #include "ir/ops.h"
+#include "ir/plugin_op.h"
 #include "runtime/graph_runner.h"
 #include "runtime/host_value.h"
+#include "runtime/plugin_runner.h"
 
 namespace kiln::runtime {
 namespace {
@@ -248,6 +250,7 @@ class LoopRunner : public ControlRunner {
 std::unique_ptr<ControlRunner> make_control_runner(const Node& node, const std::vector<GraphPlan>& nested,
                                                    Workspace& workspace) {
   if (node.is(ops::kBind)) return std::make_unique<BindRunner>(node, workspace);
+  if (node.is(ops::kPlugin)) return make_plugin_runner(node, workspace);
   if (node.is(ops::kIf)) return std::make_unique<IfRunner>(node, nested, workspace);
   return std::make_unique<LoopRunner>(node, nested.front(), workspace);
 }

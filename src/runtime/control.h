@@ -1,4 +1,4 @@
-// The steps that the host runs between segments: bind, if and loop.
+// The steps that the host runs between segments: bind, if, loop and plugin.
 #pragma once
 
 #include <functional>

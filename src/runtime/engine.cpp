@@ -8,22 +8,10 @@
 #include "compiler/size_rules.h"
 #include "runtime/input_shapes.h"
 #include "runtime/layers.h"
+#include "runtime/plugin_runner.h"
 
 namespace kiln::runtime {
 namespace {
-
-std::vector<PortInfo> describe_ports(const std::vector<Port>& ports, const Bindings& input_sizes) {
-  std::vector<PortInfo> infos;
-  for (const auto& [name, value] : ports) {
-    PortInfo& info = infos.emplace_back(name, value.dtype());
-    for (const Dim& size : value.shape()) {
-      info.shape.push_back(size.is_static() ? size.value() : kUnknownExtent);
-      info.size_names.push_back(format_as(size));
-      info.data_dependent = info.data_dependent || !compiler::all_bound(size, input_sizes);
-    }
-  }
-  return infos;
-}
 
 int index_of(const std::vector<PortInfo>& ports, std::string_view name, std::string_view role) {
   const auto found = std::ranges::find(ports, name, &PortInfo::name);
@@ -60,13 +48,29 @@ i64 largest_arena(const compiler::GraphPlan& graph, const Shape& symbols, const 
 
 }  // namespace
 
+std::vector<PortInfo> describe_ports(const Graph& graph, const std::vector<Port>& ports) {
+  Bindings input_sizes;
+  for (const Dim& symbol : compiler::input_symbols(graph)) input_sizes.set(symbol, symbol.bounds().low);
+  std::vector<PortInfo> infos;
+  for (const auto& [name, value] : ports) {
+    PortInfo& info = infos.emplace_back(name, value.dtype());
+    for (const Dim& size : value.shape()) {
+      info.shape.push_back(size.is_static() ? size.value() : kUnknownExtent);
+      info.size_names.push_back(format_as(size));
+      info.data_dependent = info.data_dependent || !compiler::all_bound(size, input_sizes);
+    }
+  }
+  return infos;
+}
+
 Engine::Engine(EngineContents contents, compiler::BackendPtr backend, const compiler::TuneSettings& tuning,
                const compiler::Phase& progress)
     : contents_(std::move(contents)), backend_(std::move(backend)) {
   const Graph& graph = *contents_.graph;
   const std::vector<Bindings> sizes = tuning_sizes(graph, contents_.profiles);
-  inputs_ = describe_ports(graph.inputs(), sizes.front());
-  outputs_ = describe_ports(graph.outputs(), sizes.front());
+  inputs_ = describe_ports(graph, graph.inputs());
+  outputs_ = describe_ports(graph, graph.outputs());
+  require_plugins(graph);
 
   std::vector<compiler::TargetSection>& sections = contents_.sections;
   auto section = std::ranges::find(sections, device().target, &compiler::TargetSection::target);

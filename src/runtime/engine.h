@@ -21,6 +21,9 @@ class Engine;
 using EnginePtr = std::shared_ptr<const Engine>;
 using NamedTensors = std::map<std::string, Tensor>;
 
+/// For some of the graph's ports.
+std::vector<PortInfo> describe_ports(const Graph& graph, const std::vector<Port>& ports);
+
 /// Builds the engines that stand in for one with a deferred network. Thread-safe.
 class Specializer {
  public:
@@ -45,6 +48,7 @@ class Engine {
   /// What a saved engine holds: the section for this device too.
   const EngineContents& contents() const { return contents_; }
   const Backend& backend() const { return *backend_; }
+  const compiler::BackendPtr& shared_backend() const { return backend_; }
   const DeviceInfo& device() const { return backend_->info(); }
 
   const std::vector<PortInfo>& inputs() const { return inputs_; }

@@ -21,15 +21,16 @@ class Writer {
  public:
   explicit Writer(const EngineContents& contents) : tensors_(contents.deferred.tensors) {
     const auto name = builder_.CreateString(contents.name);
-    const auto text = builder_.CreateString(contents.graph ? print_graph(*contents.graph, &tensors_)
-                                                           : contents.deferred.bytes);
+    const bool as_graph = contents.deferred.bytes.empty();
+    const auto text =
+        builder_.CreateString(as_graph ? print_graph(*contents.graph, &tensors_) : contents.deferred.bytes);
     const auto tensors = tables(tensors_, &Writer::tensor);
     const auto profiles = tables(contents.profiles, &Writer::profile);
     const auto settings = tables(contents.settings, &Writer::pair);
     const auto knobs = tables(contents.knobs, &Writer::pair);
     const auto sections = tables(contents.sections, &Writer::section);
-    builder_.Finish(stored::CreateEngine(builder_, name, contents.graph ? text : 0, contents.graph ? 0 : text,
-                                         tensors, profiles, settings, knobs, sections));
+    builder_.Finish(stored::CreateEngine(builder_, name, as_graph ? text : 0, as_graph ? 0 : text, tensors,
+                                         profiles, settings, knobs, sections));
   }
 
   Envelope envelope() const {

@@ -14,7 +14,8 @@
 
 namespace kiln::runtime {
 
-/// A network that can be lowered only once its inputs are known. Only the builder can read it.
+/// A network that can be lowered only once its inputs are known, or that is kept for refitting. A file holds
+/// it instead of the graph. Only the builder can read it.
 struct DeferredNetwork {
   std::string bytes;
   std::vector<Tensor> tensors;

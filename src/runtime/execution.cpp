@@ -4,6 +4,7 @@
 
 #include "compiler/size_rules.h"
 #include "runtime/input_shapes.h"
+#include "runtime/nvtx_range.h"
 #include "runtime/on_exit.h"
 
 namespace kiln::runtime {
@@ -153,6 +154,7 @@ const Bindings& Execution::input_sizes() {
 }
 
 void Execution::enqueue() {
+  const NvtxRange range(engine_.contents().name);
   workspace_.raise_fault();
   has_results_ = false;
   run_sizes_ = input_sizes();

@@ -22,6 +22,17 @@ std::string names_of(const Origin& origin) {
 Workspace::Workspace(const Backend& backend, const compiler::Plan& plan)
     : backend_(backend), plan_(plan), queue_(backend.new_queue()) {}
 
+void Workspace::use_stream(void* stream) {
+  queue_->use_stream(stream);
+  stream_ = stream;
+}
+
+void* Workspace::shared_stream() {
+  constexpr std::uintptr_t kDefaultStream = 1;
+  if (stream_ == nullptr) use_stream(reinterpret_cast<void*>(kDefaultStream));
+  return stream_;
+}
+
 void Workspace::copy(void* to, const void* from, i64 bytes) {
   if (bytes > 0) queue_->copy(to, from, bytes);
 }

@@ -16,6 +16,12 @@ class Workspace {
   Workspace(const Backend& backend, const compiler::Plan& plan);
 
   Queue& queue() { return *queue_; }
+  bool is_on_gpu() const { return !backend_.info().shares_host_memory; }
+  /// Null returns to the queue's own.
+  void use_stream(void* stream);
+  /// The stream that the work is on, for code outside the back end. A queue on its own stream moves to CUDA's
+  /// default one for that.
+  void* shared_stream();
   /// Queue::copy, unless there is nothing to copy.
   void copy(void* to, const void* from, i64 bytes);
   /// Waits for the queue, and then calls raise_fault().
@@ -48,6 +54,7 @@ class Workspace {
   const Backend& backend_;
   const compiler::Plan& plan_;
   std::unique_ptr<Queue> queue_;
+  void* stream_ = nullptr;
   DeviceMemory arena_;
   Loan loan_;
   i64 allocated_bytes_ = 0;

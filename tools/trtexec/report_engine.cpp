@@ -4,6 +4,7 @@
 #include "common/report.h"
 #include "common/timing.h"
 #include "kiln/file.h"
+#include "kiln/inspect.h"
 #include "log.h"
 #include "reports.h"
 
@@ -13,71 +14,6 @@ namespace {
 using tools::Json;
 
 constexpr int kProfileIterations = 5;
-
-std::string layer_name(const LayerInfo& layer, std::size_t index) {
-  return fmt::format("{}_{}: {}", layer.op, index, fmt::join(layer.origins, " + "));
-}
-
-std::string type_title(DType dtype) {
-  const std::map<DType, std::string> titles = {
-      {DType::F32, "Float"}, {DType::F16, "Half"},  {DType::BF16, "BFloat16"}, {DType::I8, "Int8"},
-      {DType::U8, "UInt8"},  {DType::I32, "Int32"}, {DType::I64, "Int64"},     {DType::Bool, "Bool"}};
-  return titles.contains(dtype) ? titles.at(dtype) : type_word(dtype);
-}
-
-// Tensors between layers have no names of their own, and layouts that only their kernels know.
-Json result_json(const std::vector<LayerInfo>& layers, std::size_t index) {
-  const std::string type = type_title(layers[index].dtype);
-  return {{"Name", fmt::format("result_{}", index)},
-          {"Dimensions", layers[index].shape},
-          {"Format/Datatype", type},
-          {"Datatype", type}};
-}
-
-Json layer_json(const std::vector<LayerInfo>& layers, std::size_t index) {
-  const LayerInfo& layer = layers[index];
-  Json inputs = Json::array();
-  for (const int source : layer.sources) inputs.push_back(result_json(layers, source));
-  std::string metadata;
-  for (const std::string& origin : layer.origins) metadata += fmt::format("[ONNX Layer: {}]", origin);
-  return {{"Name", layer_name(layer, index)},
-          {"LayerType", layer.op},
-          {"Inputs", inputs},
-          {"Outputs", Json::array({result_json(layers, index)})},
-          {"TacticName", layer.tactic},
-          {"Metadata", metadata}};
-}
-
-Json port_json(const Engine& engine, const PortInfo& port, const char* mode) {
-  Json profiles = Json::array();
-  bool gives_sizes = false;
-  for (const Profile& profile : engine.profiles()) {
-    gives_sizes = gives_sizes || profile.values.contains(port.name);
-    Json& entry = profiles.emplace_back(Json{{"Format", "Row major linear"}});
-    if (!profile.shapes.contains(port.name)) continue;
-    const ExtentRange& range = profile.shapes.at(port.name);
-    entry.update({{"MinShape", range.min}, {"OptShape", range.opt}, {"MaxShape", range.max}});
-  }
-  return {{"Name", port.name},        {"IOMode", mode},       {"DataType", type_title(port.dtype)},
-          {"Dimensions", port.shape}, {"Location", "Device"}, {"IsShapeInferenceIO", gives_sizes},
-          {"ProfileInfo", profiles}};
-}
-
-Json engine_json(const Engine& engine, const Settings& settings) {
-  Json json = {{"Layers", Json::array()}, {"Bindings", Json::array()}, {"I/O Tensors", Json::array()}};
-  const std::vector<LayerInfo> layers = engine.layers();
-  for (std::size_t i = 0; i < layers.size() && settings.verbosity != "none"; ++i) {
-    json["Layers"].push_back(settings.verbosity == "detailed" ? layer_json(layers, i)
-                                                              : Json(layer_name(layers[i], i)));
-  }
-  for (const auto& [ports, mode] : {std::pair(engine.inputs(), "Input"), {engine.outputs(), "Output"}}) {
-    for (const PortInfo& port : ports) {
-      json["Bindings"].push_back(port.name);
-      json["I/O Tensors"].push_back(port_json(engine, port, mode));
-    }
-  }
-  return json;
-}
 
 void print_ranges(const Engine& engine) {
   for (std::size_t i = 0; i < engine.profiles().size(); ++i) {
@@ -97,7 +33,10 @@ void print_ranges(const Engine& engine) {
 void report_engine(const Engine& engine, const Settings& settings) {
   if (settings.dump_ranges) print_ranges(engine);
   if (!settings.dump_layers && settings.layers_file.empty()) return;
-  const std::string text = tools::json_text(engine_json(engine, settings));
+  const Detail detail = settings.verbosity == "detailed" ? Detail::Full
+                        : settings.verbosity == "none"   ? Detail::None
+                                                         : Detail::Names;
+  const std::string text = engine_as_json(engine, detail) + "\n";
   if (settings.dump_layers) info("Layer Information:\n{}", text.substr(0, text.size() - 1));
   if (!settings.layers_file.empty()) write_file(settings.layers_file, text);
 }

@@ -4,6 +4,8 @@
 #include <map>
 #include <ranges>
 
+#include "network/operators/plugins.h"
+
 namespace kiln::network {
 namespace {
 
@@ -43,6 +45,17 @@ std::string as_code(std::string_view list) {
   return list.empty() ? "" : fmt::format("`{}`", fmt::join(words_of(list), "`, `"));
 }
 
+/// Refuses the layer if there is none.
+const Operator& built_in_plugin_for(const Layer& layer) {
+  for (const Operator& op : built_in_plugins()) {
+    if (op.name == layer.op_type) return op;
+  }
+  for (const auto& [names, reason] : kRefusals) {
+    if (lists(names, layer.domain.empty() ? layer.op_type : layer.domain)) refuse("{}", reason);
+  }
+  refuse("unknown operator");
+}
+
 }  // namespace
 
 Family::Family(std::string_view title, std::initializer_list<Operator> operators) {
@@ -53,17 +66,14 @@ Family::Family(std::string_view title, std::initializer_list<Operator> operators
 
 const Operator& operator_for(const Layer& layer) {
   const auto found = table().find(layer.domain.empty() ? layer.op_type : layer.domain + "." + layer.op_type);
-  if (found == table().end()) {
-    for (const auto& [names, reason] : kRefusals) {
-      if (lists(names, layer.domain.empty() ? layer.op_type : layer.domain)) refuse("{}", reason);
-    }
-    refuse("unknown operator");
-  }
-  const Operator& op = found->second.op;
+  const bool is_plugin = found == table().end();
+  if (is_plugin && is_registered_plugin(layer)) return registered_plugin_operator();
+  const Operator& op = is_plugin ? built_in_plugin_for(layer) : found->second.op;
   for (std::size_t i = op.most_inputs; i < layer.inputs.size(); ++i) {
     if (!layer.inputs[i].empty()) refuse("input {} ('{}') is not supported", i, layer.inputs[i]);
   }
   for (const auto& [name, value] : layer.attributes) {
+    if (is_plugin && names_a_plugin(name)) continue;
     if (!name.starts_with('_') && !lists(op.attributes, name))
       refuse("attribute '{}' is not supported", name);
   }

@@ -1,0 +1,26 @@
+// An engine's layers and ports as text, in the JSON schema of TensorRT's inspector.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "kiln/engine.h"
+
+namespace kiln {
+
+/// How much is told of a layer: nothing, its name, or also its kernel, sources and result.
+enum class Detail : std::uint8_t { None, Names, Full };
+/// "none", "names" or "full".
+std::string_view name_of(Detail detail);
+
+/// For the layer at that position of Engine::layers(), and unique there.
+std::string layer_name(const LayerInfo& layer, std::size_t position);
+
+/// These give one entry for each of Engine::layers().
+std::vector<std::string> layers_as_lines(const Engine& engine, Detail detail = Detail::Full);
+std::vector<std::string> layers_as_json(const Engine& engine, Detail detail = Detail::Full);
+
+std::string engine_as_json(const Engine& engine, Detail detail = Detail::Full);
+
+}  // namespace kiln

@@ -1,0 +1,108 @@
+#include "builder/refit.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/error.h"
+#include "builder/settings_record.h"
+#include "network/serialize.h"
+
+namespace kiln::builder {
+namespace {
+
+using runtime::EngineContents;
+
+/// The setting of this prefix and a weight's name holds the type and shape of one that is left out.
+constexpr std::string_view kMissing = "missing.";
+/// Smaller weights mostly are settings of their layers, such as scales and limits, and cost nothing to keep.
+constexpr std::size_t kMostKeptBytes = 64;
+
+std::string key_of(const std::string& weight) { return std::string(kMissing) + weight; }
+
+network::Network source_of(const EngineContents& contents) {
+  if (!is_refittable(contents)) throw Error("the engine is not refittable", "build it with that setting");
+  return stored_network(contents);
+}
+
+std::optional<WeightInfo> describe(const network::Weight& weight, const EngineContents& contents) {
+  if (const auto* tensor = std::get_if<Tensor>(&weight.value)) {
+    const bool quantised = is_integer(tensor->dtype()) && bits_of(tensor->dtype()) <= 8;
+    if (!is_float(tensor->dtype()) && !quantised) return std::nullopt;
+    return WeightInfo{weight.name, tensor->dtype(), tensor->shape()};
+  }
+  const auto found = contents.settings.find(key_of(weight.name));
+  if (found == contents.settings.end()) return std::nullopt;
+  const std::size_t space = found->second.find(' ');
+  const std::optional<DType> dtype = dtype_named(found->second.substr(0, space));
+  require(dtype.has_value(), "the record of weight '{}' is damaged", weight.name);
+  return WeightInfo{weight.name, *dtype, parse_shape(found->second.substr(space + 1)), true};
+}
+
+Tensor checked_copy(const Tensor& given, const WeightInfo& wanted) {
+  Tensor copy(wanted.dtype, wanted.shape);
+  const bool fits = given.shape() == wanted.shape || (given.rank() == 1 && given.size() == copy.size());
+  require(given.dtype() == wanted.dtype && fits, "weight '{}' is {} {}, not {} {}", wanted.name, wanted.dtype,
+          shape_text(wanted.shape), given.dtype(), shape_text(given.shape()));
+  if (copy.bytes() > 0) std::memcpy(copy.data(), given.data(), copy.bytes());
+  return copy;
+}
+
+}  // namespace
+
+bool is_refittable(const EngineContents& contents) { return contents.settings.contains("refittable"); }
+
+bool is_stripped(const EngineContents& contents) {
+  return std::ranges::any_of(contents.settings,
+                             [](const auto& entry) { return entry.first.starts_with(kMissing); });
+}
+
+void store_network(const network::Network& network, EngineContents& contents) {
+  contents.deferred = {};
+  contents.deferred.bytes = network::serialize(network, contents.deferred.tensors);
+}
+
+network::Network stored_network(const EngineContents& contents) {
+  return network::deserialize(contents.deferred.bytes, contents.deferred.tensors);
+}
+
+std::vector<WeightInfo> refittable_weights(const EngineContents& contents) {
+  std::vector<WeightInfo> weights;
+  for (const network::Weight& weight : source_of(contents).weights) {
+    if (std::optional<WeightInfo> info = describe(weight, contents)) weights.push_back(std::move(*info));
+  }
+  return weights;
+}
+
+EngineContents without_weights(EngineContents contents) {
+  network::Network network = source_of(contents);
+  for (network::Weight& weight : network.weights) {
+    const std::optional<WeightInfo> info = describe(weight, contents);
+    if (!info || info->missing || std::get<Tensor>(weight.value).bytes() <= kMostKeptBytes) continue;
+    contents.settings[key_of(weight.name)] = fmt::format("{} {}", info->dtype, shape_text(info->shape));
+    weight.value = network::Unrepresentable{"it was left out of the engine, which must be refitted first"};
+  }
+  store_network(network, contents);
+  return contents;
+}
+
+runtime::EnginePtr refit_engine(const runtime::Engine& engine, const std::map<std::string, Tensor>& weights) {
+  EngineContents contents = engine.contents();
+  network::Network network = source_of(contents);
+  for (network::Weight& weight : network.weights) {
+    const std::optional<WeightInfo> info = describe(weight, contents);
+    if (!info) continue;
+    if (weights.contains(weight.name)) weight.value = checked_copy(weights.at(weight.name), *info);
+    require(!info->missing || weights.contains(weight.name), "no value is given for the missing weight '{}'",
+            weight.name);
+    contents.settings.erase(key_of(weight.name));
+  }
+  store_network(network, contents);
+
+  compiler::TuneSettings tuning = completed_by(contents, {.device = "cpu"}).tuning;
+  // A layer that the new values change gets the cost model's choice. Only a new device is tuned for.
+  if (has_section(contents, engine.backend())) tuning.level = 0;
+  const compiler::Phase phase(ProgressMonitor(), "refit", 0);
+  return engine_of_network(std::move(contents), engine.shared_backend(), tuning, phase);
+}
+
+}  // namespace kiln::builder

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "network/network.h"
+
+namespace kiln::network {
+
+/// In the weights and layers, but not in the network's own ports.
+void rename_value(Network& network, const std::string& from, const std::string& to);
+
+/// Puts `adapter`, which gets its one input and output here, between a port and the layers. Returns the port,
+/// for the caller to declare what it has become.
+Declaration& adapt_port(Network& network, bool is_input, const std::string& name, Layer adapter);
+
+}  // namespace kiln::network

@@ -1,0 +1,135 @@
+"""Networks by hand, the formats of their ports, and the settings of a build."""
+
+import json
+
+import numpy as np
+import pytest
+
+import kiln
+
+RANDOM = np.random.default_rng(0)
+
+
+def normal(*shape):
+    return RANDOM.standard_normal(shape, np.float32)
+
+
+def dense(weight):
+    network = kiln.Network()
+    x = network.add_input("x", np.float32, ["batch", weight.shape[0]])
+    product = network.add("MatMul", x, network.add_weight("w", weight), name="product")
+    network.mark_output(network.add("Relu", network.add("Identity", product, name="same"), name="y"))
+    return network
+
+
+def test_shapes_are_known_at_once_and_a_mistake_changes_nothing(device):
+    network = kiln.Network()
+    x = network.add_input("x", np.float32, ["n", 3, 8, 8])
+    features = network.add(
+        "Conv", x, network.add_weight("w", np.ones((4, 3, 3, 3), np.float32)), strides=[2, 2]
+    )
+    assert (features.dtype, features.shape) == (np.float32, ("n", 4, 3, 3))
+    with pytest.raises(kiln.Error, match="node 'bad'"):
+        network.add("Add", x, features, name="bad")
+    with pytest.raises(kiln.Error, match="already"):
+        network.add("Relu", x, name="w")
+    assert [layer.op_type for layer in network.layers] == ["Conv"]
+    network.mark_output(features)
+    result = kiln.build(network, device=device).run({"x": np.ones((2, 3, 8, 8), np.float32)})
+    np.testing.assert_array_equal(result[features.name], np.full((2, 4, 3, 3), 27))
+
+
+def test_a_parsed_network_can_be_walked_and_extended(device):
+    from onnx.parser import parse_model
+
+    text = '<opset_import: ["": 17]> g (float[n, 4] x) => (float[n, 4] y) { y = LeakyRelu<alpha = 0.5>(x) }'
+    network = kiln.Network(parse_model(text))
+    assert [(layer.op_type, layer.attributes) for layer in network.layers] == [("LeakyRelu", {"alpha": 0.5})]
+    network.unmark_output("y")
+    network.mark_output(network.add("ArgMin", "y", name="least", axis=1, keepdims=False))
+    assert network.outputs == [kiln.Value("least", np.int64, ("n",))]
+    assert kiln.build(network, device=device).run({"x": [[1.0, -2, -3, 0]]})["least"].tolist() == [2]
+
+
+def stored(x, name):
+    """An array of the model's shape as a format lays it out."""
+    multiple = int(name.lstrip("cdhw") or 1)
+    padded = np.zeros((x.shape[0], -(-x.shape[1] // multiple) * multiple, *x.shape[2:]), x.dtype)
+    padded[:, : x.shape[1]] = x
+    if name.startswith("c"):
+        return np.moveaxis(padded.reshape(x.shape[0], -1, multiple, *x.shape[2:]), 2, -1)
+    return np.moveaxis(padded, 1, -1)
+
+
+@pytest.mark.parametrize(
+    "name", ["chw2", "chw4", "chw16", "chw32", "cdhw32", "hwc", "hwc8", "hwc16", "dhwc", "dhwc8"]
+)
+def test_formats(device, name):
+    space = (2, 3, 4) if "d" in name else (3, 4)
+    x, bias = normal(2, 5, *space), normal(5, *space[:-1], 1)
+    network = kiln.Network()
+    network.add_input("x", np.float32, ["n", 5, *space[:-1], "w"])
+    network.mark_output(network.add("Add", "x", network.add_weight("bias", bias), name="y"))
+    shapes = {"x": [(1, 5, *space[:-1], 1), x.shape]}
+    built = kiln.build(network, device=device, shapes=shapes, io_formats={"x": name, "y": name}, level=0)
+    engine = kiln.load(built.serialize(), device=device)
+    assert [port.format for port in engine.inputs + engine.outputs] == [name, name]
+    assert engine.profiles[0]["x"][2] == stored(x, name).shape
+    given = np.where(stored(np.ones_like(x), name), stored(x, name), np.nan)
+    np.testing.assert_array_equal(engine.run({"x": given})["y"], stored(x + bias, name))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"io_formats": {"x": "chw4"}}, "needs a fixed number of channels"),
+        ({"io_formats": {"z": "hwc"}}, "no input or output"),
+        ({"io_formats": {"x": "chw3"}}, "not a format"),
+        ({"layer_precisions": {"nothing*": "fp16"}}, "nothing"),
+    ],
+)
+def test_bad_settings(options, message):
+    with pytest.raises(kiln.Error, match=message):
+        kiln.build(dense(normal(4, 4)), device="cpu", **options)
+
+
+def test_a_layers_precision_wins_and_one_that_vanishes_is_no_error(device):
+    weight, x = normal(64, 8), normal(2, 64)
+
+    def error(**options):
+        engine = kiln.build(dense(weight), device=device, level=0, **options)
+        return kiln.loss(engine.run({"x": x})["y"], np.maximum(x @ weight, 0))
+
+    assert error(layer_precisions={"same": "fp32", "prod*": "bf16"}) > 1e-4
+    assert error(precision="bf16", layer_precisions={"*": "fp32"}) < 1e-6
+
+
+def test_profiles_metadata_and_the_inspector():
+    profiles = [{"x": [(1, 4), (2, 4)]}, {"x": (8, 4)}]
+    built = kiln.build(dense(normal(4, 4)), device="cpu", shapes=profiles, metadata={"labels": "cat\ndog"})
+    engine = kiln.load(built.serialize(), device="cpu")
+    assert engine.metadata == {"labels": "cat\ndog"}
+    assert engine.run({"x": normal(8, 4)})["y"].shape == (8, 4)
+    with pytest.raises(kiln.Error):
+        engine.run({"x": normal(5, 4)})
+    assert len(engine.inspect().splitlines()) == len(engine.layers)
+    described = json.loads(engine.inspect("json"))
+    assert "[ONNX Layer: product]" in described["Layers"][0]["Metadata"]
+    assert [each["MaxShape"] for each in described["I/O Tensors"][0]["ProfileInfo"]] == [[2, 4], [8, 4]]
+
+
+def test_only_inputs_that_decide_sizes_have_that_role():
+    network = kiln.Network()
+    network.add_input("x", np.float32, [6])
+    network.add_input("size", np.int64, [2])
+    network.add_input("picks", np.int64, [2])
+    network.mark_output(network.add("Gather", network.add("Reshape", "x", "size"), "picks"))
+    network.mark_output(network.add("NonZero", "x"))
+    assert [port.gives_sizes for port in kiln.build(network, device="cpu").inputs] == [False, True, False]
+
+
+def test_pruning_keeps_two_of_four_along_the_summed_axis():
+    weight = normal(6, 3)
+    network = dense(weight)
+    assert network.prune_2_of_4() == 1
+    np.testing.assert_array_equal(network.weights["w"], weight * np.array([[1, 1, 0, 0, 1, 1]]).T)
