@@ -1,5 +1,6 @@
 # make               creates the environment in .env/ and builds kiln
 # make demo          ranks sentences with MiniLM, which it downloads
+# make tensorrt      makes `import tensorrt` give kiln's stand-in, in .env/
 # make test          runs every test; those that need a GPU or ../shared are skipped without it
 # make test-models   compares downloaded, published models with ONNX Runtime
 # make lint          checks format, lint and types; `make format` repairs what can be
@@ -19,7 +20,7 @@ SITE_PACKAGES := .env/lib/python3.12/site-packages
 BUILD := build/default
 JOBS ?= $(shell nproc)
 SUITES ?= $(sort $(patsubst tests/%/,%,$(dir $(wildcard tests/*/*_test.cpp))))
-BUNDLED = $(SUITES:%=%_tests) c_program example_by_hand example_run_model
+BUNDLED = $(SUITES:%=%_tests) c_program example_by_hand example_run_model example_nvinfer_program
 CXX_FILES = $(shell find include src tools python tests examples -name '*.h' -o -name '*.c' -o -name '*.cpp' \
                          -o -name '*.cuh')
 
@@ -28,7 +29,7 @@ export PATH := $(ENV)/bin:$(PATH)
 export LC_ALL := C.UTF-8
 export PYTHONPATH := $(CURDIR)/$(BUILD)/python
 
-.PHONY: all demo test test-models lint format bundle clean
+.PHONY: all demo tensorrt test test-models lint format bundle clean
 .NOTPARALLEL:
 
 all: $(BUILD)/build.ninja
@@ -50,6 +51,10 @@ endif
 # Only CMake needs the environment activated, to find the compiler.
 $(BUILD)/build.ninja: | $(ENV_STAMP)
 	"$(CONDA)" run -p "$(ENV)" cmake --preset default
+
+tensorrt: all
+	$(if $(ENV_IS_LINK),$(error .env is another checkout's: add python/standin to PYTHONPATH instead))
+	echo ../../../../python/standin > $(SITE_PACKAGES)/kiln-tensorrt.pth
 
 demo: all
 	python examples/rank_sentences.py

@@ -16,7 +16,16 @@ from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[1]
 ENVIRONMENT = Path(sys.prefix).resolve()
-SOURCE_FILES = ["LICENSE", "pyproject.toml", "bench", "examples", "tests", ":!*.cpp", ":!*.h"]
+SOURCE_FILES = [
+    "LICENSE",
+    "pyproject.toml",
+    "bench",
+    "examples",
+    "python/standin",
+    "tests",
+    ":!*.cpp",
+    ":!*.h",
+]
 
 # A Python that has already loaded the system's C++ library, if that is older, could not load kiln.
 PYTHON_LAUNCHER = """#!/bin/sh

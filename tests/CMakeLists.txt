@@ -32,4 +32,7 @@ endif()
 # The Python tests give this program a model.
 add_executable(c_program api/c_program.c)
 target_link_libraries(c_program PRIVATE kiln::kiln)
-target_link_libraries(api_tests PRIVATE kiln::kiln)
+target_link_libraries(api_tests PRIVATE kiln::tensorrt)
+
+add_library(nvtx_recorder MODULE api/nvtx_recorder.c)
+target_include_directories(nvtx_recorder SYSTEM PRIVATE ${KILN_NVTX_INCLUDE_DIR})

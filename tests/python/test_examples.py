@@ -1,8 +1,20 @@
 """The C and C++ programs, which need a model or a file to work on."""
 
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
 from small_models import AFFINE, save
 
 import kiln
+
+ROOT = Path(__file__).resolve().parents[2]
+COMPILER = Path(sys.prefix) / "bin/x86_64-conda-linux-gnu-g++"
+LIBRARIES = Path(kiln.__file__).parents[2] / "lib"
 
 
 def test_the_cpp_example(program, tmp_path):
@@ -18,3 +30,41 @@ def test_the_c_example(program, tmp_path):
 def test_the_c_interface(program, device, tmp_path):
     result = program("c_program", save(AFFINE, tmp_path / "m.onnx"), device, tmp_path / "m.kiln")
     assert result.stdout == f"kiln {kiln.__version__}\n"
+
+
+def test_the_program_written_for_tensorrt(program, tmp_path):
+    model = save(AFFINE, tmp_path / "m.onnx")
+    assert program("example_nvinfer_program", model, 1, 2, 3).stdout == "output = 1 4 9\ntotal = 6\n"
+    assert "1x2 is outside" in program("example_nvinfer_program", model, 1, 2, status=1).stderr
+
+
+@pytest.mark.skipif(not (LIBRARIES / "libnvtx_recorder.so").exists(), reason="needs the C++ tests")
+def test_a_run_is_an_nvtx_range(program, tmp_path):
+    environment = os.environ | {"NVTX_INJECTION64_PATH": str(LIBRARIES / "libnvtx_recorder.so")}
+    result = program("example_nvinfer_program", save(AFFINE, tmp_path / "m.onnx"), 1, 2, 3, env=environment)
+    assert "push Unnamed Network 0\npop\n" in result.stdout
+
+
+@pytest.mark.skipif(
+    not ((ROOT / "include").is_dir() and COMPILER.exists()), reason="needs a compiler and the headers"
+)
+def test_the_plugin_example_builds_outside_the_tree(device, tmp_path):
+    source, library = (
+        shutil.copy(ROOT / "examples/plugin/differences.cpp", tmp_path),
+        tmp_path / f"{device}.so",
+    )
+    options = ["-std=c++20", "-shared", "-fPIC", "-I", ROOT / "include", "-L", LIBRARIES]
+    subprocess.run([COMPILER, *options, source, "-lkiln_core", "-o", library], check=True)
+    kiln.load_plugin_library(library)
+    kiln.load_plugin_library(library)
+    try:
+        network = kiln.Network()
+        network.mark_output(
+            network.add("Differences", network.add_input("x", np.float32, [2, "n"]), name="y", lag=2)
+        )
+        x = np.arange(10, dtype=np.float32).reshape(2, 5) ** 2
+        np.testing.assert_array_equal(
+            kiln.build(network, device=device).run({"x": x})["y"], x[:, 2:] - x[:, :-2]
+        )
+    finally:
+        assert kiln.unregister_plugin("Differences")

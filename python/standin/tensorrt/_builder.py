@@ -1,0 +1,154 @@
+"""From a network and its settings to an engine."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from kiln import Error, _native
+from tensorrt._basics import IHostMemory, to_kiln
+from tensorrt._config import IBuilderConfig, IOptimizationProfile, IProgressMonitor
+from tensorrt._device import current_device
+from tensorrt._engine import ICudaEngine
+from tensorrt._enums import TensorFormat
+from tensorrt._layer import ITensor
+from tensorrt._logging import Hint, ILogger, Logged, Refused, library_log, reports
+from tensorrt._network import INetworkDefinition
+
+
+class Builder(Logged):
+    platform_has_tf32 = platform_has_fast_fp16 = property(lambda _: True)
+    platform_has_fast_int8 = property(lambda _: False)
+    num_DLA_cores = max_DLA_batch_size = property(lambda _: 0)
+    max_threads = Hint(1, "a build uses every core")
+    gpu_allocator = Refused(None, "give a context its memory with set_device_memory")
+    error_recorder = Refused(None, "errors go to the logger")
+
+    def __init__(self, logger: ILogger) -> None:
+        self.logger = logger
+        self._device = current_device(logger)
+
+    def reset(self) -> None:
+        self.max_threads = 1
+
+    def create_network(self, flags: int = 0) -> INetworkDefinition:
+        return INetworkDefinition(self, flags)
+
+    def create_builder_config(self) -> IBuilderConfig:
+        return IBuilderConfig(self.logger)
+
+    def create_optimization_profile(self) -> IOptimizationProfile:
+        return IOptimizationProfile()
+
+    @reports(False)
+    def is_network_supported(self, network: INetworkDefinition, config: IBuilderConfig) -> bool:
+        self._translate(network, config)
+        return True
+
+    @reports(None)
+    def build_engine_with_config(self, network: INetworkDefinition, config: IBuilderConfig) -> ICudaEngine:
+        return ICudaEngine(self._build(network, config), self.logger)
+
+    @reports(None)
+    def build_serialized_network(self, network: INetworkDefinition, config: IBuilderConfig) -> IHostMemory:
+        engine = self._build(network, config)
+        return IHostMemory(
+            (engine.serialize_without_weights() if config._strips() else engine.serialize()).bytes()
+        )
+
+    def build_serialized_network_to_stream(
+        self, network: INetworkDefinition, config: IBuilderConfig, writer: Any
+    ) -> bool:
+        plan = self.build_serialized_network(network, config)
+        return plan is not None and bool(writer.write(bytes(plan)) == plan.nbytes)
+
+    def _build(self, network: INetworkDefinition, config: IBuilderConfig) -> _native.Engine:
+        model, settings = self._translate(network, config)
+        cache = config.get_timing_cache()
+        known = len(cache._cache) if cache else 0
+        with library_log(self.logger):
+            engine = _native.build(model, settings, _monitor(config.progress_monitor))
+        if engine.is_deferred:
+            raise Error("the model's inputs decide its ranks or axes\n  fix: run it with kiln.build instead")
+        if cache and config._has("ERROR_ON_TIMING_CACHE_MISS") and len(cache._cache) > known:
+            raise Error(f"the timing cache lacks {len(cache._cache) - known} of the layers")
+        return engine
+
+    def _translate(
+        self, network: INetworkDefinition, config: IBuilderConfig
+    ) -> tuple[_native.Network, _native.BuilderConfig]:
+        if network._is_strongly_typed and config._has("FP16", "BF16", "INT8", "FP8", "INT4", "FP4"):
+            raise Error("a strongly typed network takes no precision flags")
+        settings = config._to_kiln(self._device)
+        model = network._to_kiln()
+        _require_ranges(network, config)
+        settings.name = network.name
+        settings.extra_outputs = [tensor.name for tensor in network._debugged if not tensor.is_network_output]
+        settings.io_formats = {port.name: _format_of(port) for port in network._inputs + network._outputs}
+        settings.layer_precisions = self._layer_precisions(network, config)
+        record = {
+            "hidden": settings.extra_outputs,
+            "debug": [tensor.name for tensor in network._debugged],
+            "roles": network._weight_roles(),
+            "verbosity": config.profiling_verbosity.name,
+            "compatibility": config.hardware_compatibility_level.name,
+            "tactic_sources": config.get_tactic_sources(),
+        }
+        settings.metadata = {"tensorrt": json.dumps(record)}
+        return model, settings
+
+    def _layer_precisions(
+        self, network: INetworkDefinition, config: IBuilderConfig
+    ) -> list[_native.LayerPrecision]:
+        wanted = {layer.name: dtype for layer in network if (dtype := layer._wanted_type()) is not None}
+        if wanted and not config._has("OBEY_PRECISION_CONSTRAINTS", "PREFER_PRECISION_CONSTRAINTS"):
+            self._hint(
+                "a layer's precision", "set OBEY_PRECISION_CONSTRAINTS or PREFER_PRECISION_CONSTRAINTS"
+            )
+            return []
+        precisions = []
+        for name, dtype in wanted.items():
+            if dtype.name in ("FLOAT", "HALF", "BF16"):
+                precisions.append(_native.LayerPrecision(name, to_kiln(dtype)))
+            elif dtype.name in ("INT32", "INT64", "BOOL") or not config._has("OBEY_PRECISION_CONSTRAINTS"):
+                self._hint(f"precision {dtype.name} of '{name}'", "only float types are chosen")
+            else:
+                raise Error(f"layer '{name}' cannot run in {dtype.name} without Q/DQ layers")
+        return precisions
+
+
+def _require_ranges(network: INetworkDefinition, config: IBuilderConfig) -> None:
+    for tensor in network._inputs:
+        if -1 in tensor.shape and not (
+            config._profiles and all(each.get_shape(tensor.name) for each in config._profiles)
+        ):
+            raise Error(f"input '{tensor.name}' is dynamic, so every optimisation profile needs its shapes")
+
+
+def _format_of(port: ITensor) -> _native.IoFormat:
+    """The first that is allowed, which is the linear one if that is."""
+    for each in TensorFormat:
+        if port.allowed_formats >> int(each) & 1 and not each.name.startswith("DLA"):
+            return _native.parse_io_format(each.name.lower())
+    raise Error(f"'{port.name}' allows no format but those of DLA")
+
+
+def _monitor(monitor: IProgressMonitor | None) -> Callable[[str, str, str, int, int], None] | None:
+    if monitor is None:
+        return None
+    open_phases: dict[str, int] = {}  # with the steps that have been reported
+
+    def relay(kind: str, phase: str, parent: str, done: int, total: int) -> None:
+        if kind == "start":
+            open_phases[phase] = 0
+            monitor.phase_start(phase, parent or None, total)
+        elif kind == "finish":
+            del open_phases[phase]
+            monitor.phase_finish(phase)
+        elif done > open_phases[phase]:
+            open_phases[phase] = done
+            if not monitor.step_complete(phase, done - 1):
+                for name in reversed(open_phases):
+                    monitor.phase_finish(name)
+                raise Error("the build was cancelled")
+
+    return relay

@@ -1,0 +1,397 @@
+"""The tensorrt module, as programs written for TensorRT use it."""
+
+import ctypes
+import gc
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from trt_programs import Buffer, Program, run
+
+import kiln
+import tensorrt as trt
+
+SQUARE = "(float[n, 4] x) => (float[n, 4] y) { square = Mul(x, x) y = Softmax(square) }"
+X = np.arange(8, dtype=np.float32).reshape(2, 4) / 4
+Y = np.exp(X * X) / np.exp(X * X).sum(1, keepdims=True)
+WEIGHT = np.random.default_rng(0).standard_normal((64, 32), np.float32)
+ROWS = np.random.default_rng(1).standard_normal((8, 64), np.float32)
+
+
+@pytest.fixture
+def program():
+    program = Program()
+    assert program.parse(SQUARE)
+    program.profile("x", (1, 4), (2, 4), (3, 4))
+    return program
+
+
+@pytest.fixture
+def dense():
+    """Two products by hand; the weight of the first is refittable under a name."""
+    program = Program()
+    network, plain = program.network, trt.MatrixOperation.NONE
+    weight = network.add_constant(WEIGHT.shape, WEIGHT)
+    weight.name = "weight"
+    program.product = network.add_matrix_multiply(
+        network.add_input("x", trt.float32, ROWS.shape), plain, weight.get_output(0), plain
+    )
+    hidden = program.product.get_output(0)
+    hidden.name = "hidden"
+    network.mark_output(
+        network.add_matrix_multiply(hidden, plain, program.constant(np.eye(32)), plain).get_output(0)
+    )
+    return program
+
+
+def test_it_is_never_imported_by_accident():
+    package = str(kiln.__path__[0] + "/..")
+    script = "import importlib.util, kiln; print(importlib.util.find_spec('tensorrt'))"
+    found = subprocess.run(
+        [sys.executable, "-c", script], cwd=package, capture_output=True, text=True, check=True
+    )
+    assert "standin" not in found.stdout
+
+
+def test_the_usual_program(program):
+    assert [(layer.name, layer.type) for layer in program.network] == [
+        ("square", trt.LayerType.ELEMENTWISE),
+        ("y", trt.LayerType.SOFTMAX),
+    ]
+    assert program.network.get_output(0).shape == (-1, 4)
+    program.network.name = "squares"
+    engine = program.engine()
+    assert (engine.name, list(engine), hasattr(engine, "num_bindings")) == ("squares", ["x", "y"], False)
+    assert engine.get_tensor_profile_shape("x", 0) == [(1, 4), (2, 4), (3, 4)]
+    context = engine.create_execution_context()
+    del engine, program.builder, program.network, program.config, program.parser
+    gc.collect()
+    assert (context.infer_shapes(), context.get_tensor_shape("y")) == (["x"], (-1, 4))
+    assert context.set_input_shape("x", X.shape)
+    assert (
+        context.get_tensor_shape("y"),
+        context.get_tensor_strides("y"),
+        context.get_max_output_size("y"),
+    ) == ((2, 4), (4, 1), 32)
+    x, y = Buffer(X), Buffer(np.zeros_like(X))
+    assert context.execute_v2([x.pointer, y.pointer])
+    np.testing.assert_allclose(y.get(), Y, rtol=1e-5)
+    assert program.log.take() == ""
+
+
+def test_misuse_is_logged_and_returned(program):
+    engine = program.engine()
+    context = engine.create_execution_context()
+    for attempt, result, message in [
+        (lambda: engine.get_tensor_mode("z"), trt.TensorIOMode.NONE, "no tensor named 'z'"),
+        (lambda: engine.get_tensor_shape("z").__len__(), -1, "no tensor named 'z'"),
+        (lambda: engine.get_tensor_format("x", 1), trt.TensorFormat.LINEAR, "no profile 1"),
+        (lambda: context.execute_async_v3(0), False, "shape of input 'x' is not set"),
+        (lambda: context.set_input_shape("y", (2, 4)), False, "none of the inputs"),
+        (lambda: context.set_input_shape("x", (4, 4)), False, "outside the range"),
+        (
+            lambda: context.set_input_shape("x", (2, 4)) and context.execute_async_v3(0),
+            False,
+            "'x' has no address",
+        ),
+        (lambda: context.execute_v2([1]), False, "1 pointers are given for 2"),
+        (lambda: trt.Runtime(program.log).deserialize_cuda_engine(b"ptrt" * 64), None, "engine"),
+        (lambda: program.config.create_timing_cache(b"junk"), None, "cache"),
+        (lambda: program.config.set_tactic_sources(1 << 20), False, "not a mask"),
+    ]:
+        assert attempt() == result
+        assert message in program.log.take()
+    with pytest.raises(RuntimeError, match="min <= opt <= max"):
+        program.profile("x", (2, 4), (1, 4), (3, 4))
+    with pytest.raises(AttributeError, match="no setting"):
+        program.config.max_workspace_size = 1
+
+
+def test_parser_errors_and_a_missing_profile():
+    program = Program()
+    assert not program.parse("(float[2] x) => (float[2] y) { y = Frobnicate(x) }")
+    assert "Frobnicate" in program.parser.get_error(program.parser.num_errors - 1).desc()
+    assert program.parse(SQUARE)
+    assert program.plan() is None
+    assert "'x' is dynamic" in program.log.take()
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "builds", "message"),
+    [
+        ("default_device_type", trt.DeviceType.DLA, False, "DLA"),
+        ("engine_capability", trt.EngineCapability.SAFETY, False, "safety"),
+        ("runtime_platform", trt.RuntimePlatform.WINDOWS_AMD64, False, "Linux"),
+        ("flags", 1 << int(trt.BuilderFlag.SAFETY_SCOPE), False, "safety"),
+        ("flags", 1 << int(trt.BuilderFlag.SPARSE_WEIGHTS), True, "dense kernels"),
+        ("tiling_optimization_level", trt.TilingOptimizationLevel.FULL, True, "no effect"),
+        ("l2_limit_for_tiling", 1 << 20, True, "no effect"),
+    ],
+)
+def test_a_setting_without_effect_says_so_once(program, setting, value, builds, message):
+    default = getattr(program.config, setting)
+    setattr(program.config, setting, value)
+    assert getattr(program.config, setting) == value
+    assert (program.plan() is not None) == builds
+    assert [message in line for line in program.log.lines] == [True]
+    program.config.reset()
+    assert (getattr(program.config, setting), program.config.num_optimization_profiles) == (default, 0)
+
+
+def test_settings_reach_the_engine(program):
+    program.config.set_flag(trt.BuilderFlag.FP16)
+    program.config.clear_flag(trt.BuilderFlag.TF32)
+    program.config.builder_optimization_level = 9
+    program.config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, 4096)
+    settings = kiln.load(bytes(program.plan())).settings
+    assert [settings[name] for name in ("precision", "tf32", "level", "workspace_limit")] == [
+        "f16",
+        "off",
+        "5",
+        "4096",
+    ]
+
+
+def test_compute_capabilities_need_no_such_gpu():
+    program = Program()
+    program.parse("(float[4] x) => (float[4] y) { y = Neg(x) }")
+    program.config.num_compute_capabilities = 1
+    assert program.config.set_compute_capability(trt.ComputeCapability.SM75, 0)
+    assert "cuda sm_75" in kiln.load(bytes(program.plan())).targets
+
+
+def test_layer_precision(dense):
+    def error():
+        return kiln.loss(run(dense.engine().create_execution_context(), x=ROWS)[0], ROWS @ WEIGHT)
+
+    dense.product.precision = trt.bfloat16
+    assert error() < 1e-6
+    assert "OBEY_PRECISION_CONSTRAINTS" in dense.log.take()
+    dense.config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
+    assert error() > 1e-4
+
+
+@pytest.mark.skipif(kiln.devices() == ["cpu"], reason="the CPU times nothing")
+def test_timing_cache():
+    program = Program()
+    x = program.network.add_input("x", trt.float32, (1, 32, 32, 32))
+    program.network.mark_output(
+        program.network.add_convolution_nd(x, 32, (3, 3), np.ones(9216, np.float32)).get_output(0)
+    )
+    program.config.builder_optimization_level = 3
+    program.config.set_flag(trt.BuilderFlag.DISABLE_COMPILATION_CACHE)
+    program.config.set_flag(trt.BuilderFlag.ERROR_ON_TIMING_CACHE_MISS)
+    program.config.set_timing_cache(program.config.create_timing_cache(b""), ignore_mismatch=False)
+    assert program.plan() is None
+    assert "timing cache lacks" in program.log.take()
+    with program.config.get_timing_cache().serialize() as saved:
+        merged = program.config.create_timing_cache(b"")
+        assert merged.combine(program.config.create_timing_cache(saved), ignore_mismatch=True)
+    program.config.set_timing_cache(merged, ignore_mismatch=False)
+    assert program.plan() is not None
+
+
+@pytest.mark.parametrize("goes_on", [True, False])
+def test_progress_nests_and_cancels(program, goes_on):
+    class Monitor(trt.IProgressMonitor):
+        def __init__(self):
+            self.open, self.parents = [], set()
+
+        def phase_start(self, phase_name, parent_phase, num_steps):
+            assert parent_phase is None or parent_phase in self.open
+            self.open.append(phase_name)
+            self.parents.add(parent_phase)
+
+        def phase_finish(self, phase_name):
+            self.open.remove(phase_name)
+
+        def step_complete(self, phase_name, step):
+            return goes_on
+
+    monitor = program.config.progress_monitor = Monitor()
+    assert (program.plan() is not None) == goes_on
+    assert (monitor.open, {None, "build"} <= monitor.parents) == ([], True)
+    assert ("cancelled" in program.log.take()) != goes_on
+
+
+def test_profiles(program):
+    program.profile("x", (5, 4), (5, 4), (6, 4))
+    context = program.engine().create_execution_context()
+    assert not context.set_input_shape("x", (6, 4))
+    assert context.set_optimization_profile_async(1, 0)
+    np.testing.assert_allclose(run(context, x=np.tile(X, (3, 1)))[0], np.tile(Y, (3, 1)), rtol=1e-5)
+    with pytest.raises(RuntimeError, match="no profile 2"):
+        context.set_optimization_profile_async(2, 0)
+
+
+def test_shape_tensor():
+    program = Program()
+    program.parse("(float[2, 4] x, int64[2] size) => (float[a, b] y) { y = Reshape(x, size) }")
+    assert [program.network.get_input(i).is_shape_tensor for i in range(2)] == [False, True]
+    profile = program.builder.create_optimization_profile()
+    profile.set_shape_input("size", (1, 1), (2, 4), (8, 8))
+    program.config.add_optimization_profile(profile)
+    engine = program.engine()
+    assert engine.get_tensor_profile_values(0, "size") == [[1, 1], [2, 4], [8, 8]]
+    context = engine.create_execution_context()
+    for size in ([4, 2], [1, 8]):
+        np.testing.assert_array_equal(run(context, x=X, size=size)[0], X.reshape(size))
+
+
+def test_formats_and_types_of_ports():
+    program = Program()
+    program.parse("(float[1, 3, 2, 5] x) => (float[1, 3, 2, 5] y) { y = Neg(x) }")
+    x, y = program.network.get_input(0), program.network.get_output(0)
+    x.dtype, x.allowed_formats, y.name = trt.float16, 1 << int(trt.TensorFormat.HWC8), "negated"
+    engine = program.engine()
+    queries = ["shape", "dtype", "format", "vectorized_dim", "components_per_element", "bytes_per_component"]
+    assert [getattr(engine, f"get_tensor_{query}")("x") for query in queries] == [
+        (1, 3, 2, 5),
+        trt.float16,
+        trt.TensorFormat.HWC8,
+        1,
+        8,
+        2,
+    ]
+    assert engine.get_tensor_vectorized_dim("negated") == -1
+    context = engine.create_execution_context()
+    assert context.get_tensor_strides("x") == (10, 1, 5, 1)
+    given, result = (
+        Buffer(np.arange(80, dtype=np.float16).reshape(1, 2, 5, 8)),
+        Buffer(np.zeros((1, 3, 2, 5), np.float32)),
+    )
+    assert context.execute_v2([given.pointer, result.pointer])
+    np.testing.assert_array_equal(result.get(), -np.moveaxis(given.array[..., :3], 3, 1))
+
+
+@pytest.mark.parametrize(("verbosity", "kind"), [("DETAILED", dict), ("LAYER_NAMES_ONLY", str)])
+def test_inspector(dense, verbosity, kind):
+    dense.config.profiling_verbosity = trt.ProfilingVerbosity[verbosity]
+    engine, formats = dense.engine(), trt.LayerInformationFormat
+    inspector = engine.create_engine_inspector()
+    layers = [json.loads(inspector.get_layer_information(i, formats.JSON)) for i in range(engine.num_layers)]
+    assert {type(layer) for layer in layers} == {kind}
+    assert json.loads(inspector.get_engine_information(formats.JSON))["Layers"] == layers
+    assert len(inspector.get_engine_information(formats.ONELINE).splitlines()) == len(layers)
+
+
+def test_the_profiler_and_debug_tensors(dense):
+    seen = {}
+
+    class Observer(trt.IProfiler, trt.IDebugListener):
+        def report_layer_time(self, layer_name, ms):
+            seen[layer_name] = ms
+
+        def process_debug_tensor(self, addr, location, type, shape, name, stream):
+            seen[name] = shape
+
+    assert dense.network.mark_debug(dense.product.get_output(0))
+    engine = dense.engine()
+    assert (engine.num_io_tensors, engine.is_debug_tensor("hidden")) == (2, True)
+    context = engine.create_execution_context()
+    context.profiler = Observer()
+    context.set_debug_listener(context.profiler)
+    assert kiln.loss(run(context, x=ROWS)[0], ROWS @ WEIGHT) < 1e-6
+    assert seen.pop("hidden") == (8, 32)
+    assert len(seen) == engine.num_layers
+
+
+def test_callers_memory(dense):
+    context = dense.engine().create_execution_context(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
+    size = context.update_device_memory_size_for_shapes()
+    memory = Buffer(np.zeros(size + 256, np.uint8))
+    with pytest.raises(AssertionError, match="no device memory"):
+        run(context, x=ROWS)
+    context.set_device_memory(memory.pointer + -memory.pointer % 256, size)
+    assert kiln.loss(run(context, x=ROWS)[0], ROWS @ WEIGHT) < 1e-6
+    assert memory.get().any()
+
+
+def test_refit_keeps_contexts_and_fills_a_stripped_plan(dense):
+    dense.network.set_weights_name(WEIGHT, "first")
+    dense.config.set_flag(trt.BuilderFlag.STRIP_PLAN)
+    engine = dense.engine()
+    refitter = trt.Refitter(engine, dense.log)
+    first, second = refitter.get_missing_weights()
+    assert (first, refitter.get_weights_prototype(first).size) == ("first", WEIGHT.size)
+    assert not refitter.set_named_weights(first, WEIGHT[1:])
+    assert refitter.set_named_weights(first, WEIGHT)
+    assert not refitter.refit_cuda_engine()
+    assert refitter.set_named_weights(second, np.eye(32, dtype=np.float32))
+    assert refitter.refit_cuda_engine()
+    context = engine.create_execution_context()
+    assert kiln.loss(run(context, x=ROWS)[0], ROWS @ WEIGHT) < 1e-6
+    assert refitter.set_weights("weight", trt.WeightsRole.CONSTANT, -WEIGHT)
+    assert refitter.refit_cuda_engine()
+    assert kiln.loss(run(context, x=ROWS)[0], -ROWS @ WEIGHT) < 1e-6
+
+
+def test_refit_from_onnx():
+    graph = "(float[2, 4] x) => (float[2, 4] y) <float[4] w = {%s}> { y = Mul(x, w) }"
+    program, other = Program(), Program()
+    assert program.parse(graph % "1, 1, 1, 1") and other.parse(graph % "1, 2, 3, 4")
+    program.config.set_flag(trt.BuilderFlag.REFIT)
+    engine = program.engine()
+    refitter = trt.Refitter(engine, program.log)
+    assert trt.OnnxParserRefitter(refitter, program.log).refit_from_bytes(other.model)
+    assert refitter.refit_cuda_engine()
+    np.testing.assert_array_equal(run(engine.create_execution_context(), x=X)[0], X * [1, 2, 3, 4])
+
+
+class Head(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime):
+    """The first 1 / `parts` of the rows, on the host."""
+
+    plugin_name = "Head"
+
+    def __init__(self, fields):
+        self.fields = fields
+
+    def get_fields_to_serialize(self):
+        return self.fields
+
+    def get_output_data_types(self, input_types):
+        return input_types
+
+    def get_output_shapes(self, inputs, shape_inputs, builder):
+        shape = trt.DimsExprs(inputs[0])
+        shape[0] = builder.operation(
+            trt.DimensionOperation.CEIL_DIV, shape[0], builder.constant(int(self.fields[0].data[0]))
+        )
+        return [shape]
+
+    def enqueue(self, input_desc, output_desc, inputs, outputs, workspace, stream):
+        ctypes.memmove(outputs[0], inputs[0], 4 * trt.volume(output_desc[0].dims))
+
+
+class HeadCreator(trt.IPluginCreatorV3One):
+    name = "Head"
+    field_names = (trt.PluginField("parts", None, trt.PluginFieldType.INT32),)
+
+    def create_plugin(self, name, field_collection, phase):
+        return Head(field_collection)
+
+
+@pytest.mark.skipif("cuda:0" in kiln.devices(), reason="the plugin copies host memory")
+def test_plugin_from_onnx_and_by_hand():
+    registry, creator, program = trt.get_plugin_registry(), HeadCreator(), Program()
+    assert trt.init_libnvinfer_plugins(program.log, "")
+    assert registry.get_creator("EfficientNMS_TRT", "1") and not registry.get_creator("Head", "1")
+    assert registry.register_creator(creator, "")
+    try:
+        assert program.parse("(float[n, 4] x) => (float[m, 4] y) { y = Head<parts = 2>(x) }"), (
+            program.log.take()
+        )
+        plugin = creator.create_plugin(
+            "", [trt.PluginField("parts", np.array([3], np.int32))], trt.TensorRTPhase.BUILD
+        )
+        program.network.mark_output(
+            program.network.add_plugin_v3([program.network.get_output(0)], [], plugin).get_output(0)
+        )
+        program.profile("x", (1, 4), (9, 4), (9, 4))
+        half, sixth = run(program.engine().create_execution_context(), x=ROWS[:7, :4])
+    finally:
+        assert registry.deregister_creator(creator)
+    np.testing.assert_array_equal(half, ROWS[:4, :4])
+    np.testing.assert_array_equal(sixth, ROWS[:2, :4])
