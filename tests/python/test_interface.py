@@ -216,7 +216,9 @@ def test_progress_is_reported():
         (lambda *_: signal.raise_signal(signal.SIGINT), KeyboardInterrupt),
     ],
 )
-def test_an_exception_ends_a_build(callback, raised):
+def test_an_exception_ends_a_build(callback, raised, request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     with pytest.raises(raised):
         kiln.build(parse(AFFINE), progress=callback)
 
