@@ -228,6 +228,28 @@ def test_the_timing_cache_is_kept_and_a_foreign_one_left_alone(trtexec):
     assert Path("c").read_bytes() == b"another tool's"
 
 
+def save_sum(weight, path):
+    weights = ", ".join([str(weight)] * 32)
+    return save(
+        f"sum (float[1, 32] x) => (float[1, 1] y) <float[32, 1] w = {{{weights}}}> {{ y = MatMul(x, w) }}",
+        path,
+    )
+
+
+def test_weights_are_stripped_refitted_and_pruned(trtexec):
+    np.ones(32, np.float32).tofile("x.raw")
+    run = "--loadInputs=x:x.raw --dumpOutput"
+    assert (
+        "[I] 32\n"
+        in trtexec(f"--onnx={save_sum(1, 'm.onnx')} --stripWeights --saveEngine=e --timeRefit {run}").stdout
+    )
+    assert "refit" in trtexec("--loadEngine=e", status=1).stderr
+    output = trtexec(f"--loadEngine=e --refitFromOnnx={save_sum(2, 'new.onnx')} --dumpRefit {run}").stdout
+    assert "weight w: fp32 32x1" in output
+    assert "[I] 64\n" in output
+    assert "[I] 16\n" in trtexec(f"--onnx=m.onnx --sparsity=force {run}").stdout
+
+
 def test_marked_tensors_are_saved(trtexec):
     save("twice (float[1, 3] x) => (float[1, 3] y) { t = Neg(x) y = Add(t, t) }", "m.onnx")
     flags = (
@@ -329,7 +351,6 @@ def test_command_lines_in_use(trtexec, flags):
         ("--inputIOFormats=fp16:hwc8", "use the layout chw"),
         ("--int8 --fp16 --calib=c", "does not quantise"),
         ("--fp16 --useDLACore=0 --allowGPUFallback", "no DLA"),
-        ("--sparsity=force", "does not prune"),
         ("--safe", "not certified"),
         ("--loadRefOutputs=total:x.raw --accuracyThreshold=1", "needs --loadInputs"),
         ("--loadInputs=input:x.raw --loadRefOutputs=total:x.raw", "needs an --accuracyThreshold"),
@@ -349,6 +370,8 @@ def test_bad_command_lines_fail_briefly(trtexec, flags, message):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
+        ("--onnx=m.onnx --dumpRefit", "refittable"),
+        ("--onnx=m.onnx --plugins=a.so --staticPlugins=b.so", "a.so"),
         ("--onnx=missing.onnx", "missing.onnx"),
         ("--loadEngine=trt.plan", "a TensorRT plan"),
         ("--onnx=m.onnx --shapes=inptu:1x3", "did you mean 'input'"),

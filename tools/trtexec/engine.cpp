@@ -5,6 +5,9 @@
 
 #include "common/timing.h"
 #include "kiln/file.h"
+#include "kiln/plugin.h"
+#include "kiln/refit.h"
+#include "kiln/sparsity.h"
 #include "log.h"
 #include "shapes.h"
 
@@ -118,6 +121,7 @@ Engine build_engine(const Settings& settings, BuilderConfig config) {
   Network network = Network::from_onnx(settings.onnx);
   set_types(network, &Network::set_input_type, settings.input_types, network.inputs(), "input");
   set_types(network, &Network::set_output_type, settings.output_types, network.outputs(), "output");
+  if (settings.prune) warn("Pruned {} weight tensors to 2 in 4; the outputs change", prune_2_of_4(network));
   config.name = settings.onnx.stem().string();
   config.precision = choose_precision(settings);
   config.profiles = build_profiles(settings, network.inputs());
@@ -130,11 +134,11 @@ Engine build_engine(const Settings& settings, BuilderConfig config) {
     fail("{} lacks {} of the layers", settings.timing_cache_file.string(),
          config.timing_cache->size() - cached);
   }
-  const Tensor bytes = engine.serialize();
+  const Tensor bytes = settings.strip_weights ? serialize_without_weights(engine) : engine.serialize();
   info("Engine built in {:g} sec.", stopwatch.seconds());
   info("Created engine with size: {:g} MiB", static_cast<double>(bytes.bytes()) / kMebibyte);
   if (!settings.save_engine.empty()) write_file(settings.save_engine, as_text(bytes));
-  if (settings.skip_inference || settings.cpu_only) return engine;
+  if (settings.skip_inference || settings.cpu_only || settings.strip_weights) return engine;
 
   const tools::Stopwatch loading;
   const Engine loaded = load_bytes(as_text(bytes), config);
@@ -152,9 +156,24 @@ Engine load_engine(const Settings& settings, const BuilderConfig& config) {
   return engine;
 }
 
+Engine refit_as_asked(const Engine& engine, const Settings& settings) {
+  if (settings.dump_refit) {
+    for (const WeightInfo& weight : refittable_weights(engine)) {
+      info("Refittable weight {}: {} {}", weight.name, type_word(weight.dtype), shape_text(weight.shape));
+    }
+  }
+  if (settings.refit_from.empty() && !settings.time_refit) return engine;
+  const Network model = Network::from_onnx(settings.refit_from.empty() ? settings.onnx : settings.refit_from);
+  const tools::Stopwatch stopwatch;
+  const Engine refitted = refit(engine, model);
+  info("Engine refitted in {:g} ms.", stopwatch.seconds() * 1e3);
+  return settings.refit_from.empty() ? engine : refitted;
+}
+
 }  // namespace
 
 Engine obtain_engine(const Settings& settings) {
+  for (const std::filesystem::path& library : settings.plugins) load_plugin_library(library);
   BuilderConfig config = settings.config;
   config.device = choose_device(settings);
   if (config.device != "cpu" && settings.aux_streams >= 0) {
@@ -164,7 +183,7 @@ Engine obtain_engine(const Settings& settings) {
   const Engine engine =
       settings.onnx.empty() ? load_engine(settings, config) : build_engine(settings, config);
   if (config.timing_cache) write_file(settings.timing_cache_file, config.timing_cache->serialize());
-  return engine;
+  return refit_as_asked(engine, settings);
 }
 
 }  // namespace kiln::trtexec

@@ -94,6 +94,14 @@ void set_compatibility(S& s, Text value) {
   s.config.architectures = {"sm_80", "sm_86", "sm_89", "sm_90a", "sm_120"};
 }
 
+void set_sparsity(S& s, Text value) {
+  s.prune = parse_choice(value, {"disable", "enable", "force"}) == "force";
+  if (value != "disable")
+    s.notes.emplace_back("--sparsity has no effect on speed: kiln has no sparse kernels");
+}
+
+void set_stripping(S& s, Text /*value*/) { s.strip_weights = s.config.refittable = true; }
+
 void set_verbosity(S& s, Text value) {
   s.verbosity = parse_choice(value, {"layer_names_only", "detailed", "none", "default", "verbose"});
   if (value == "verbose") s.verbosity = "detailed";
@@ -158,6 +166,14 @@ Flags build_flags() {
       {"cpuOnly", "", "Build for sm_75 to sm_120 without a GPU, and stop", set(&S::cpu_only)},
       {"markDebug", "NAME,...", "Keep these tensors observable",
        [](S& s, Text v) { s.config.extra_outputs = split(v, ','); }},
+      {"sparsity", "disable|enable|force", "force prunes the weights to 2 in 4", set_sparsity},
+      {"refit", "", "Let the weights be replaced later", [](S& s, Text) { s.config.refittable = true; }},
+      {"stripWeights weightless stripAllWeights", "", "Also save without them", set_stripping},
+      {"refitFromOnnx", "FILE", "Take the weights from this model", path(&S::refit_from)},
+      {"timeRefit", "", "Time a refit", set(&S::time_refit)},
+      {"dumpRefit", "", "List the weights that can be replaced", set(&S::dump_refit)},
+      {"staticPlugins plugins dynamicPlugins", "FILE", "Load a library of kiln plugins; may be repeated",
+       [](S& s, Text v) { s.plugins.push_back(path_of(v)); }},
       {"skipInference buildOnly", "", "Stop after building", set(&S::skip_inference)},
       {"getPlanVersionOnly", "", "Print the release that built the engine, and stop", set(&S::version_only)},
       {"timeDeserialize", "", "Time loading the engine, and stop", set(&S::time_deserialize)},
@@ -237,11 +253,6 @@ Flags ignored_flags() {
       ignored("tacticSources", "SWITCHES", "all kernels are kiln's own", check_switches),
       ignored("preview", "SWITCHES", needless, check_switches),
       ignored("tilingOptimizationLevel l2LimitForTiling", "N", "kiln does not tile across kernels"),
-      ignored("sparsity", "disable|enable", "kiln has no sparse kernels",
-              [](S&, Text v) {
-                if (parse_choice(v, {"disable", "enable", "force"}) == "force")
-                  fail("kiln does not prune weights");
-              }),
       ignored("versionCompatible vc excludeLeanRuntime", "", portable),
       ignored("leanDLLPath useRuntime", "VALUE", portable),
       ignored("runtimePlatform", "SameAsBuild", portable,
@@ -265,10 +276,8 @@ Flags refused_flags() {
       refused("uff uffInput uffNHWC deploy model output", "convert the model to ONNX"),
       refused("maxBatch batch", "give the batch size in --shapes"),
       refused("int8 fp8 int4 calib", "kiln does not quantise; a model's own quantisation needs no flag"),
-      refused("refit stripWeights weightless stripAllWeights refitFromOnnx timeRefit dumpRefit",
-              "only kiln's library refits engines"),
-      refused("staticPlugins plugins dynamicPlugins setPluginsToSerialize enablePluginOverride",
-              "only kiln's library loads plugins"),
+      refused("setPluginsToSerialize", "engines hold no host code"),
+      refused("enablePluginOverride", "plugins serve only operators that kiln does not know"),
       refused("markUnfusedTensorsAsDebugTensors", "name the tensors with --markDebug"),
       refused("distributiveIndependence", "kiln does not guarantee it"),
       refused("buildDLAStandalone reportCapabilityDLA uint8AsymmetricQuantizationDLA",

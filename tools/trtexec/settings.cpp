@@ -69,14 +69,16 @@ void check_together(const Settings& s, const Names& given) {
                                      {"errorOnTimingCacheMiss", "timingCacheFile"}}) {
     if (given.contains(flag) && !given.contains(needed)) fail("--{} needs --{}", flag, needed);
   }
+  if (s.time_refit && s.onnx.empty() && s.refit_from.empty())
+    fail("--timeRefit needs --onnx or --refitFromOnnx");
   check_validation(s, given);
 }
 
 void note_build_flags_without_a_build(Settings& s, const Names& given) {
   if (s.load_engine.empty()) return;
-  for (const char* name :
-       {"fp16", "bf16", "best", "noTF32", "stronglyTyped", "inputIOFormats", "outputIOFormats",
-        "layerPrecisions", "layerOutputTypes", "markDebug", "hardwareCompatibilityLevel"}) {
+  for (const char* name : {"fp16", "bf16", "best", "noTF32", "stronglyTyped", "inputIOFormats",
+                           "outputIOFormats", "layerPrecisions", "layerOutputTypes", "markDebug", "sparsity",
+                           "refit", "stripWeights", "hardwareCompatibilityLevel"}) {
     if (given.contains(name))
       s.notes.push_back(fmt::format("--{} has no effect: the engine is already built", name));
   }
@@ -85,7 +87,8 @@ void note_build_flags_without_a_build(Settings& s, const Names& given) {
 }  // namespace
 
 std::vector<Settings::Path> Settings::files_read() const {
-  std::vector<Path> paths = {onnx, load_engine};
+  std::vector<Path> paths = {onnx, load_engine, refit_from};
+  paths.insert(paths.end(), plugins.begin(), plugins.end());
   for (const Sample& sample : samples) {
     for (const Pairs& files : {sample.inputs, sample.references}) {
       for (const Pairs::Entry& file : files.entries()) paths.push_back(path_of(file.value));
@@ -103,7 +106,7 @@ Settings parse_arguments(std::span<const std::string> arguments) {
     const Flag& flag = flag_named(name, argument);
     const std::string key = flag.kind == Flag::Kind::Obeyed ? split(flag.names, ' ')[0] : name.substr(2);
     const bool starts_group = kGroups.contains(key);
-    if (!given.insert(key).second && !starts_group) fail("{} is given twice", name);
+    if (!given.insert(key).second && !starts_group && key != "staticPlugins") fail("{} is given twice", name);
     if (starts_group)
       std::erase_if(given, [&](const std::string& other) { return kGroups.at(key).contains(other); });
 

@@ -31,7 +31,10 @@ struct Settings {
   bool fp16 = false, bf16 = false, best = false, strongly_typed = false;
   std::string precision_constraints = "none";
   Pairs layer_precisions, layer_output_types;
-  bool error_on_cache_miss = false;
+  bool error_on_cache_miss = false, prune = false;
+  std::vector<Path> plugins;
+  Path refit_from;
+  bool strip_weights = false, time_refit = false, dump_refit = false;
   int device = 0;
   std::optional<int> aux_streams;
   bool cpu_only = false, version_only = false, time_deserialize = false, skip_inference = false;
