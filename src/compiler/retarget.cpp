@@ -40,8 +40,9 @@ void fill_gaps(const Graph& graph, TuningSizes& sizes) {
       return static_cast<double>(max(size, 1).evaluate(end)) /
              static_cast<double>(max(size, 1).evaluate(ends[0]));
     };
-    const int steps = std::min(
-        static_cast<int>(std::abs(std::log(ratio(product(symbols)))) / std::log(kStepRatio)), kMostSteps);
+    double distance = 0;  // a sum of logarithms, since the product of many sizes overflows
+    for (const Dim& symbol : symbols) distance += std::log(ratio(symbol));
+    const int steps = std::min(static_cast<int>(std::abs(distance) / std::log(kStepRatio)), kMostSteps);
     for (int step = 1; step < steps; ++step, ++sizes.fillers) {
       Bindings& between = sizes.buckets.emplace_back(ends[0]);
       for (const Dim& symbol : symbols) {
