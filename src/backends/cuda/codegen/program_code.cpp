@@ -119,8 +119,12 @@ class ProgramPrinter {
          uses_anchor ? "const Anchor (&anchor)[kWidth]" : "const Anchor&...");
     print_vector_number();
     for (const int i : stores_) {
+      const DType dtype = program_.code[i].dtype;
       line("{} out{}[kWidth];",
-           only_moves(i) ? device_type(program_.code[i].dtype) : value_type(program_.code[i].dtype), i);
+           passes_anchor(i) ? "Anchor"
+           : only_moves(i)  ? device_type(dtype)
+                            : value_type(dtype),
+           i);
     }
     const bool looks_up = std::ranges::count(program_.code, Kind::Lookup, &Instruction::kind) > 0;
     if (looks_up) line("bool bad_index = false;");
@@ -166,6 +170,13 @@ class ProgramPrinter {
            (is_fetched(source) || program_.code[source].op == ScalarOp::Bitcast);
   }
 
+  /// Whether a Store writes the anchor unchecked. If the kernel has it rounded already, it is then only
+  /// moved.
+  bool passes_anchor(int store) const {
+    const Instruction& i = program_.code[store];
+    return program_.code[i.args[0]].kind == Kind::Anchor && is_half(i.dtype) && !i.narrowed;
+  }
+
   /// An instruction's value in its stored type.
   std::string stored_form(int position) const {
     const Instruction& i = program_.code[position];
@@ -181,6 +192,7 @@ class ProgramPrinter {
   /// What a Store converts. A cast from f32 to the stored type would only round twice.
   std::string value_to_store(int store) const {
     const Instruction& i = program_.code[store];
+    if (passes_anchor(store)) return "anchor[lane]";
     if (only_moves(store)) return stored_form(i.args[0]);
     const Instruction& source = program_.code[i.args[0]];
     const bool same_rounding = source.op == ScalarOp::Cast && source.dtype == i.dtype && is_half(i.dtype) &&

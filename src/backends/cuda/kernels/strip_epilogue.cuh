@@ -11,6 +11,27 @@ namespace kiln::device {
 
 inline constexpr int kStagingBytes = 16384;
 
+/// Keeps the greatest magnitudes among rounded values, at one instruction for two. Only if one is infinite
+/// need the values be checked for an overflow.
+template <class T>
+struct InfinityWatch {
+  u32 peaks = 0;
+
+  KILN_INLINE void see(const Vector<T, 8>& values) {
+    KILN_UNROLL
+    for (const u32 pair : values.words) {
+      if constexpr (kSame<T, f16>) {
+        asm("max.xorsign.abs.f16x2 %0, %0, %1;" : "+r"(peaks) : "r"(pair));
+      } else {
+        asm("max.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(peaks) : "r"(pair));
+      }
+    }
+  }
+  KILN_INLINE bool saw_infinity() const {
+    return (peaks & 0x7fff) >= T::kInfinity || (peaks >> 16 & 0x7fff) >= T::kInfinity;
+  }
+};
+
 template <class C, class Early, class Late>
 struct StripEpilogue {
   using Staged = typename C::Staged;
@@ -70,8 +91,9 @@ struct StripEpilogue {
     }
   }
 
-  KILN_INLINE void stage(const float (&sums)[C::kPixels / 2], int chunk) const {
-    const int lane = thread() % kWarpSize;
+  /// Calls visit(pixel, values) for each 16 pixels of a chunk, with this thread's eight results of `Early`.
+  template <class Visitor>
+  KILN_INLINE void for_each_early(const float (&sums)[C::kPixels / 2], int chunk, Visitor visit) const {
     KILN_UNROLL
     for (int pixel = 0; pixel < kChunkPixels; pixel += 16) {
       if (chunk * kChunkPixels + pixel >= C::kPixels) break;
@@ -83,18 +105,32 @@ struct StripEpilogue {
         Early::value(early, per_channel[i / 2 % 2], own_channel(i / 2 % 2), value, sum);
         values[i] = value[0];
       }
-      if constexpr (kIsHalf<Staged>) {
-        if constexpr (C::kChecksStaged) check_overflow<Staged, 8>(values, fault);
-        const u32 row_start =
-            staged_at(lane / 16 * 8 + lane % 8, thread() / kWarpSize * 16 + lane / 8 % 2 * 8);
-        store_matrices_transposed(row_start + pixel * 128, pack<Staged, 8>(values).words);
-      } else {
+      visit(pixel, values);
+    }
+  }
+
+  KILN_INLINE void stage(const float (&sums)[C::kPixels / 2], int chunk) const {
+    const int lane = thread() % kWarpSize;
+    if constexpr (kIsHalf<Staged>) {
+      const u32 row_start = staged_at(lane / 16 * 8 + lane % 8, thread() / kWarpSize * 16 + lane / 8 % 2 * 8);
+      InfinityWatch<Staged> watch;
+      for_each_early(sums, chunk, [&](int pixel, const float* values) {
+        const Vector<Staged, 8> rounded = pack<Staged, 8>(values);
+        watch.see(rounded);
+        store_matrices_transposed(row_start + pixel * 128, rounded.words);
+      });
+      if (C::kChecksStaged && __builtin_expect(watch.saw_infinity(), false)) {
+        for_each_early(sums, chunk,
+                       [&](int, const float* values) { check_overflow<Staged, 8>(values, fault); });
+      }
+    } else {
+      for_each_early(sums, chunk, [&](int pixel, const float* values) {
         KILN_UNROLL
         for (int i = 0; i < 8; ++i) {
           store_shared(staged_at(lane % 4 * 2 + i % 2, sum_row(i / 2 % 2)) + (pixel + i / 4 * 8) * 128,
                        values[i]);
         }
-      }
+      });
     }
   }
 
@@ -132,9 +168,9 @@ struct StripEpilogue {
   KILN_INLINE void finish(int batch) {
     for_each_piece(batch, [&](int i, u32 address, int channel, int y, int x) {
       const auto piece = bit_cast<Vector<Staged, kWidth>>(load_shared<uint4>(address));
-      float values[kWidth];
+      Staged values[kWidth];
       KILN_UNROLL
-      for (int lane = 0; lane < kWidth; ++lane) values[lane] = widen(piece[lane]);
+      for (int lane = 0; lane < kWidth; ++lane) values[lane] = piece[lane];
       Late::finish(late, loaded[batch % 2][i], tile.image, channel, y, x, values);
     });
   }
