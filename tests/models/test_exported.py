@@ -35,7 +35,9 @@ def test_model(name, exporter, precision, device, exported):
         got, wanted = judge.run(dict(np.load(folder / f"inputs{size}.npz")))
         if "logits" in wanted:
             assert top_answers(got["logits"]) == top_answers(wanted["logits"])
-    assert sum(layer.op == "attention" for layer in judge.engine.layers) == MODELS[name]
+    # A GPU's attention kernels use tensor cores, which strict fp32 rules out.
+    whole = 0 if (device, precision) == ("cuda", "fp32") else MODELS[name]
+    assert sum(layer.op == "attention" for layer in judge.engine.layers) == whole
 
 
 def next_step(inputs, outputs, token):
