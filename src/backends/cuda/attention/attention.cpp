@@ -40,7 +40,8 @@ i64 Attention::bias_registers(const ProgramCode& code, int count) const {
          (std::ranges::count(by_row, true) > 0 ? 2 : 1);
 }
 
-ProgramCode Attention::bias_code(const CodeOptions& options) const {
+ProgramCode Attention::bias_code(CodeOptions options) const {
+  options.numbers_elements = false;  // the scores are never stored, and may be many more than 2^31
   if (has_bias()) return print_program(problem.region.operands[kBias], problem.region, options);
   return {.text = "  struct Args {};\n", .arguments = arg::structure({})};
 }

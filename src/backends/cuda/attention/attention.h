@@ -27,7 +27,7 @@ struct Attention {
   std::vector<Setting> settings() const;
   Argument scale() const;
   /// An empty program if there is no bias.
-  ProgramCode bias_code(const CodeOptions& options) const;
+  ProgramCode bias_code(CodeOptions options) const;
   /// Pairs of keys, unless the last may be cut short: loads under conditions are not shared between rows.
   int bias_width() const { return proves_multiple(keys, 2) ? 2 : 1; }
   /// What a lane needs to hold the bias of that many keys.
