@@ -266,7 +266,8 @@ void bind_running(nb::module_& m) {
            [](Context& c, std::uintptr_t stream) { c.use_stream(reinterpret_cast<void*>(stream)); })
       .def("enqueue", &Context::enqueue, WithoutGil())
       .def("wait", &Context::wait, WithoutGil())
-      .def("output_shape", &Context::output_shape)
+      .def("output_shape", nb::overload_cast<std::string_view>(&Context::output_shape))
+      .def("output_shape_for", nb::overload_cast<std::string_view, const Inputs&>(&Context::output_shape))
       .def("output", &Context::output)
       .def(
           "time", [](Context& context, int count) { return context.time(count); }, WithoutGil())

@@ -53,6 +53,8 @@ class Context {
 
   /// For the inputs that are set. A size that depends on data is kUnknownExtent until after a run.
   Extents output_shape(std::string_view name);
+  /// The same without a run, if the shape follows from those host values of Engine::size_inputs().
+  Extents output_shape(std::string_view name, const Inputs& size_inputs);
   /// Where the last run put an output. The context's own memory is valid until the next run.
   DeviceTensor output(std::string_view name);
   /// Waits, and copies an output of the last run to the host.

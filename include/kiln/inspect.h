@@ -14,6 +14,11 @@ enum class Detail : std::uint8_t { None, Names, Full };
 /// "none", "names" or "full".
 std::string_view name_of(Detail detail);
 
+/// The place of a port in a list that holds, for each profile in turn, the inputs and then the outputs.
+/// Throws Error for an unknown name or profile.
+int binding_index(const Engine& engine, std::string_view name, int profile = 0);
+int binding_index(const Engine& engine, int input, int profile = 0);
+
 /// For the layer at that position of Engine::layers(), and unique there.
 std::string layer_name(const LayerInfo& layer, std::size_t position);
 

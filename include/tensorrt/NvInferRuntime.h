@@ -238,7 +238,9 @@ class IExecutionContext : detail::Logged {
       if (engine_.is_input(port) || !allInputDimensionsSpecified())
         return engine_.model_dims(name, bindings_[name].shape.value_or(port.shape));
       bind_inputs();
-      return engine_.model_dims(name, context_.output_shape(name));
+      const kiln::Inputs sizes = size_values();
+      return engine_.model_dims(
+          name, sizes.empty() ? context_.output_shape(name) : context_.output_shape(name, sizes));
     });
   }
 
@@ -327,11 +329,23 @@ class IExecutionContext : detail::Logged {
       return context_.set_output_allocator(
           port.name, [&, stream](const kiln::Extents& shape) { return place(port, shape, stream); });
     }
-    const kiln::Tensor on_host(port.dtype, binding.shape.value_or(port.shape),
-                               {std::shared_ptr<void>(), binding.address});
-    if (binding.address == nullptr && on_host.size() > 0)
+    if (binding.address == nullptr && on_host(port).size() > 0)
       throw kiln::Error("input '" + port.name + "' has no address");
-    if (engine_.isShapeInferenceIO(port.name.c_str())) context_.upload(port.name, on_host);
+    if (engine_.isShapeInferenceIO(port.name.c_str())) context_.upload(port.name, on_host(port));
+  }
+
+  kiln::Tensor on_host(const kiln::PortInfo& input) const {
+    const Binding& binding = bindings_[input.name];
+    return {input.dtype, binding.shape.value_or(input.shape), {std::shared_ptr<void>(), binding.address}};
+  }
+
+  /// The shape tensors that have an address, which is the host's.
+  kiln::Inputs size_values() const {
+    kiln::Inputs values;
+    for (const std::string& name : engine_.size_inputs_) {
+      if (bindings_[name].address != nullptr) values[name] = on_host(engine_.port(name.c_str()));
+    }
+    return values;
   }
 
   kiln::DeviceTensor place(const kiln::PortInfo& port, const kiln::Extents& shape, cudaStream_t stream) {

@@ -85,6 +85,13 @@ void Context::wait() { context_->wait(); }
 
 Extents Context::output_shape(std::string_view name) { return context_->output_shape(output_index(name)); }
 
+Extents Context::output_shape(std::string_view name, const Inputs& size_inputs) {
+  Inputs converted;
+  for (const auto& [input, value] : size_inputs)
+    converted.emplace(input, engine_.convert_input(input, value));
+  return context_->output_shape(output_index(name), converted);
+}
+
 DeviceTensor Context::output(std::string_view name) {
   const int index = output_index(name);
   return {engine_.outputs()[index].dtype, context_->output_shape(index), context_->output_address(index),

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "kiln/suggest.h"
 
 namespace kiln {
 namespace {
@@ -69,6 +70,22 @@ Json port_json(const Engine& engine, const PortInfo& port, const char* mode) {
 
 std::string_view name_of(Detail detail) {
   return std::array{"none", "names", "full"}.at(static_cast<std::size_t>(detail));
+}
+
+int binding_index(const Engine& engine, std::string_view name, int profile) {
+  require(profile >= 0 && profile < std::max<int>(1, engine.profiles().size()),
+          "the engine has no profile {}", profile);
+  std::vector<std::string> names = names_of(engine.inputs());
+  std::ranges::copy(names_of(engine.outputs()), std::back_inserter(names));
+  const auto found = std::ranges::find(names, name);
+  if (found == names.end())
+    throw Error(fmt::format("the model has no input or output named '{}'", name), suggest(name, names));
+  return static_cast<int>(profile * std::ssize(names) + (found - names.begin()));
+}
+
+int binding_index(const Engine& engine, int input, int profile) {
+  require(input >= 0 && input < engine.inputs().size(), "the engine has no input {}", input);
+  return binding_index(engine, engine.inputs()[input].name, profile);
 }
 
 std::string layer_name(const LayerInfo& layer, std::size_t position) {

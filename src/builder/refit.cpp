@@ -47,6 +47,18 @@ Tensor checked_copy(const Tensor& given, const WeightInfo& wanted) {
   return copy;
 }
 
+/// Without its weights a network cannot be lowered, so an engine knows only what it declares.
+void declare_outputs(const Graph& graph, network::Network& network) {
+  for (const PortInfo& port : runtime::describe_ports(graph, graph.outputs())) {
+    const auto declared = std::ranges::find(network.outputs, port.name, &network::Declaration::name);
+    if (declared == network.outputs.end()) continue;
+    declared->dtype = port.dtype;
+    declared->shape.emplace();
+    for (std::size_t axis = 0; axis < port.shape.size(); ++axis)
+      declared->shape->push_back({port.shape[axis], port.size_names[axis]});
+  }
+}
+
 }  // namespace
 
 bool is_refittable(const EngineContents& contents) { return contents.settings.contains("refittable"); }
@@ -81,6 +93,7 @@ EngineContents without_weights(EngineContents contents) {
     contents.settings[key_of(weight.name)] = fmt::format("{} {}", info->dtype, shape_text(info->shape));
     weight.value = network::Unrepresentable{"it was left out of the engine, which must be refitted first"};
   }
+  if (contents.graph) declare_outputs(*contents.graph, network);
   store_network(network, contents);
   return contents;
 }

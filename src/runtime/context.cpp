@@ -62,6 +62,9 @@ void Context::use_stream(void* stream) { execution().workspace().use_stream(stre
 void Context::enqueue() { execution().enqueue(); }
 void Context::wait() { execution().workspace().wait(); }
 Extents Context::output_shape(int output) { return execution().output_shape(output); }
+Extents Context::output_shape(int output, const NamedTensors& size_inputs) {
+  return execution().output_shape(output, size_inputs);
+}
 void* Context::output_address(int output) const { return execution().output_address(output); }
 Tensor Context::download(int output) { return execution().download(output); }
 std::size_t Context::arena_bytes() { return execution().arena_bytes(); }

@@ -52,6 +52,8 @@ class Context {
 
   /// For the input shapes that are set. A size that depends on data is kUnknownExtent until after a run.
   Extents output_shape(int output);
+  /// For the input shapes that are set, and those values of the inputs that decide sizes.
+  Extents output_shape(int output, const NamedTensors& size_inputs);
   /// Where the last run put an output.
   void* output_address(int output) const;
   /// Waits, and copies an output of the last run to the host.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/size_rules.h"
+#include "runtime/host_value.h"
 #include "runtime/input_shapes.h"
 #include "runtime/nvtx_range.h"
 #include "runtime/on_exit.h"
@@ -212,8 +213,17 @@ bool Execution::overlaps_an_input(const void* address, i64 bytes) const {
 }
 
 Extents Execution::output_shape(int output) {
+  return output_shape_at(output, has_results_ ? run_sizes_ : input_sizes());
+}
+
+Extents Execution::output_shape(int output, const NamedTensors& size_inputs) {
+  Bindings sizes = input_sizes();
+  bind_known_sizes(graph_, size_inputs, sizes);
+  return output_shape_at(output, sizes);
+}
+
+Extents Execution::output_shape_at(int output, const Bindings& sizes) const {
   const bool data_dependent = output_info(output).data_dependent;
-  const Bindings& sizes = has_results_ ? run_sizes_ : input_sizes();
   Extents shape;
   for (const Dim& size : graph_.outputs()[output].value.shape()) {
     shape.push_back(!data_dependent || compiler::all_bound(size, sizes) ? size.evaluate(sizes)

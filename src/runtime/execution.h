@@ -25,6 +25,7 @@ class Execution {
   void enqueue();
 
   Extents output_shape(int output);
+  Extents output_shape(int output, const NamedTensors& size_inputs);
   void* output_address(int output) const;
   Tensor download(int output);
   i64 arena_bytes() { return runner_.first_arena_bytes(input_sizes()); }
@@ -55,6 +56,7 @@ class Execution {
   const PortInfo& output_info(int output) const;
   void require_type(int input, const Tensor& value) const;
   const Bindings& input_sizes();
+  Extents output_shape_at(int output, const Bindings& sizes) const;
   void stage(int input, const Tensor& value);
   void* aligned_address(int input);
   void* place_output(int output, i64 bytes);

@@ -1,7 +1,9 @@
 #include "runtime/host_value.h"
 
 #include <algorithm>
+#include <unordered_map>
 
+#include "compiler/size_rules.h"
 #include "compiler/weights.h"
 #include "ir/ops.h"
 #include "reference/interpreter.h"
@@ -51,6 +53,28 @@ Tensor HostValue::read(const Bindings& sizes, const void* address, Workspace& wo
     results.push_back(reference::evaluate_node(*node, operands, bindings).front());
   }
   return results.back();
+}
+
+void bind_known_sizes(const Graph& graph, const std::map<std::string, Tensor>& inputs, Bindings& sizes) {
+  std::unordered_map<Value, Tensor> known;
+  for (const auto& [name, value] : graph.inputs()) {
+    if (!inputs.contains(name)) continue;
+    const Tensor& given = known[value] = inputs.at(name);
+    require(given.shape() == evaluate(value.shape(), sizes), "input '{}' is {}, not {}", name, value.type(),
+            given.shape());
+  }
+  for (const auto& node : graph.nodes()) {
+    const bool binds = node->is(ops::kBind);
+    bool ready = (binds || host_can_compute(*node)) &&
+                 std::ranges::all_of(node->inputs, [&](Value x) { return known.contains(x); });
+    if (!binds)
+      for_each_dim(*node, [&](const Dim& size) { ready = ready && compiler::all_bound(size, sizes); });
+    if (!ready) continue;
+    std::vector<Tensor> operands;
+    for (const Value x : node->inputs) operands.push_back(known.at(x));
+    const std::vector<Tensor> results = reference::evaluate_node(*node, operands, sizes);
+    if (!binds) known[node->result()] = results.front();
+  }
 }
 
 }  // namespace kiln::runtime

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <string>
 #include <vector>
 
 #include "runtime/workspace.h"
@@ -20,5 +22,8 @@ class HostValue {
   /// The nodes that compute it, in order; empty if only the device can.
   std::vector<const Node*> recipe_;
 };
+
+/// Adds to `sizes` the symbols that follow from them, from constants and from those small inputs alone.
+void bind_known_sizes(const Graph& graph, const std::map<std::string, Tensor>& inputs, Bindings& sizes);
 
 }  // namespace kiln::runtime

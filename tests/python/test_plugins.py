@@ -145,3 +145,41 @@ def test_detection(device, op_type, fields, boxes_per_place, expected):
         assert count[picture].tolist() == [len(want)]
         np.testing.assert_allclose(rows[: len(want)], want, atol=1e-5)
         assert (rows[len(want) :] == [0] * 5 + [0 if "Efficient" in op_type else -1]).all()
+
+
+@pytest.mark.parametrize(
+    ("op_type", "fields", "box", "anchor", "expected"),
+    [
+        (
+            "EfficientNMS_TRT",
+            EFFICIENT | {"max_output_boxes": 1},
+            [0, 1, 2, 3],
+            [10, 10, 20, 20],
+            [10, 11, 22, 23],
+        ),
+        (
+            "EfficientNMS_TRT",
+            EFFICIENT | {"max_output_boxes": 1, "box_coding": 1},
+            [1, 0, 0, np.log(2)],
+            [10, 10, 4, 6],
+            [12, 4, 16, 16],
+        ),
+        (
+            "BatchedNMS_TRT",
+            BATCHED | {"keepTopK": 1, "clipBoxes": 1},
+            [-1, 0.25, 0.5, 2],
+            None,
+            [0, 0.25, 0.5, 1],
+        ),
+    ],
+)
+def test_anchors_and_clipping(device, op_type, fields, box, anchor, expected):
+    inputs = {"boxes": [[box]], "scores": [[[0.1, 0.9, 0.1]]]} | ({"anchors": [[anchor]]} if anchor else {})
+    network = kiln.Network()
+    for name, value in inputs.items():
+        network.add_input(name, np.float32, np.shape(value))
+    network.mark_output(network.add_layer(op_type, list(inputs), ["", "kept"], fields)[0])
+    result = kiln.build(network, device=device, level=0).run(
+        {name: np.float32(value) for name, value in inputs.items()}
+    )
+    np.testing.assert_allclose(result["kept"], [[expected]], atol=1e-5)

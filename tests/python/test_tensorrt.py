@@ -237,6 +237,9 @@ def test_shape_tensor():
     assert engine.get_tensor_profile_values(0, "size") == [[1, 1], [2, 4], [8, 8]]
     context = engine.create_execution_context()
     for size in ([4, 2], [1, 8]):
+        values = np.array(size)
+        context.set_tensor_address("size", values.ctypes.data)
+        assert (context.get_tensor_shape("y"), context.get_max_output_size("y")) == (size, X.nbytes)
         np.testing.assert_array_equal(run(context, x=X, size=size)[0], X.reshape(size))
 
 
@@ -313,6 +316,7 @@ def test_refit_keeps_contexts_and_fills_a_stripped_plan(dense):
     dense.network.set_weights_name(WEIGHT, "first")
     dense.config.set_flag(trt.BuilderFlag.STRIP_PLAN)
     engine = dense.engine()
+    assert engine.get_tensor_shape(engine[1]) == (8, 32)
     refitter = trt.Refitter(engine, dense.log)
     first, second = refitter.get_missing_weights()
     assert (first, refitter.get_weights_prototype(first).size) == ("first", WEIGHT.size)

@@ -141,7 +141,7 @@ class IExecutionContext(Logged):
         shape = self._stored_shape(name)
         return (
             -1
-            if self._owner._port(name).data_dependent or -1 in shape
+            if -1 in shape or (self._owner._port(name).data_dependent and not self._owner._size_inputs)
             else _bytes(self._owner._port(name), shape)
         )
 
@@ -249,7 +249,20 @@ class IExecutionContext(Logged):
         port = self._owner._port(name)
         if name in self._owner._inputs or -1 not in port.shape or not self.all_binding_shapes_specified:
             return self._shapes.get(name, port.shape)
-        return self._bind_inputs().output_shape(name)
+        context = self._bind_inputs()
+        sizes = self._size_values()
+        return context.output_shape_for(name, sizes) if sizes else context.output_shape(name)
+
+    def _size_values(self) -> dict[str, _native.Tensor]:
+        """The shape tensors that have an address, which is the host's."""
+        views = {
+            name: _arrays.host_view(
+                self._addresses[name], self._owner._port(name).dtype, self._shapes[name], False
+            )
+            for name in self._owner._size_inputs
+            if self._addresses.get(name)
+        }
+        return {name: _arrays.to_tensor(view, f"input '{name}'") for name, view in views.items()}
 
     def _bind_inputs(self) -> _native.Context:
         if self._engine is not self._owner._engine:  # it has been refitted
@@ -271,11 +284,8 @@ class IExecutionContext(Logged):
         if not self._is_bound:
             self._bind_memory(context)
             self._is_bound = True
-        for name in self._owner._size_inputs:
-            values = _arrays.host_view(
-                self._addresses[name], self._owner._port(name).dtype, self._shapes[name], False
-            )
-            context.upload(name, _arrays.to_tensor(values, name))
+        for name, values in self._size_values().items():
+            context.upload(name, values)
         return context
 
     def _bind_memory(self, context: _native.Context) -> None:

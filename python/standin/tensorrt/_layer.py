@@ -135,7 +135,8 @@ class ILayer(Logged):
         self._output_types: dict[int, DataType] = {}
 
     def __dir__(self) -> list[str]:
-        return [name for name in super().__dir__() if not name.startswith("_") and name != "logger"]
+        names = super().__dir__() if self._parsed_at is None else dir(ILayer)  # a parsed one has no settings
+        return [name for name in names if not name.startswith("_") and name != "logger"]
 
     @property
     def name(self) -> str:
