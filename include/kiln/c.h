@@ -86,6 +86,8 @@ size_t kiln_dtype_size(kiln_dtype dtype);
 /* Drops messages below `level`. Without a callback the others go to standard error. */
 void kiln_set_log(kiln_log_level level, kiln_log_callback callback, void* user);
 
+kiln_status kiln_load_plugin_library(const char* path);
+
 kiln_status kiln_network_from_onnx(const char* path, kiln_network** network);
 kiln_status kiln_network_from_onnx_bytes(const void* bytes, size_t size, kiln_network** network);
 void kiln_network_free(kiln_network* network);
@@ -102,6 +104,11 @@ kiln_status kiln_config_set_io_type(kiln_config* config, kiln_dtype io_type);
 kiln_status kiln_config_set_tf32(kiln_config* config, bool tf32);
 kiln_status kiln_config_keep_wide(kiln_config* config, const char* layer_pattern);
 kiln_status kiln_config_add_architecture(kiln_config* config, const char* architecture);
+kiln_status kiln_config_set_layer_precision(kiln_config* config, const char* layer_pattern,
+                                            kiln_dtype precision);
+/* "linear", "hwc8" and so on. The engine's port then has the stored shape. */
+kiln_status kiln_config_set_io_format(kiln_config* config, const char* port, const char* format);
+kiln_status kiln_config_set_refittable(kiln_config* config, bool refittable);
 /* Profiles are numbered from 0, without gaps. */
 kiln_status kiln_config_set_shape_range(kiln_config* config, size_t profile, const char* input, size_t rank,
                                         const int64_t* min, const int64_t* opt, const int64_t* max);
@@ -114,6 +121,14 @@ kiln_status kiln_load_bytes(const void* bytes, size_t size, const kiln_config* c
 kiln_status kiln_engine_save(const kiln_engine* engine, const char* path);
 /* The caller releases `bytes` with free(). */
 kiln_status kiln_engine_serialize(const kiln_engine* engine, void** bytes, size_t* size);
+kiln_status kiln_engine_serialize_without_weights(const kiln_engine* engine, void** bytes, size_t* size);
+/* The layers and ports as JSON. The caller releases `json` with free(). */
+kiln_status kiln_engine_inspect(const kiln_engine* engine, char** json);
+/* A new engine with the weights of those names, which are in host memory, or with those of a like model. */
+kiln_status kiln_engine_refit(const kiln_engine* engine, const kiln_tensor* weights, size_t count,
+                              kiln_engine** refitted);
+kiln_status kiln_engine_refit_from(const kiln_engine* engine, const kiln_network* model,
+                                   kiln_engine** refitted);
 /* What these three give lasts as long as the engine's handle. The device is "cpu" or "cuda:N". */
 kiln_status kiln_engine_device(const kiln_engine* engine, const char** device);
 kiln_status kiln_engine_inputs(const kiln_engine* engine, const kiln_tensor** inputs, size_t* count);

@@ -112,6 +112,18 @@ void hand_out(const std::vector<kiln_tensor>& tensors, const kiln_tensor** first
   *present(count) = tensors.size();
 }
 
+void* malloc_copy(const void* data, std::size_t size) {
+  void* copy = std::malloc(size);
+  require(copy != nullptr, "there is no memory for {} bytes", size);
+  return std::memcpy(copy, data, size);
+}
+
+void hand_out(const Tensor& file, void** bytes, std::size_t* size) {
+  present(bytes);
+  *present(size) = file.bytes();
+  *bytes = malloc_copy(file.data(), file.bytes());
+}
+
 BuilderConfig or_default(const kiln_config* config) { return config ? config->value : BuilderConfig{}; }
 
 std::string_view text_of(const void* bytes, std::size_t size) {
@@ -148,6 +160,10 @@ void kiln_set_log(kiln_log_level level, kiln_log_callback callback, void* user) 
   set_log_sink([=](LogLevel severity, std::string_view message) {
     callback(user, static_cast<kiln_log_level>(severity), std::string(message).c_str());
   });
+}
+
+kiln_status kiln_load_plugin_library(const char* path) {
+  return guarded([&] { load_plugin_library(present(path)); });
 }
 
 kiln_status kiln_network_from_onnx(const char* path, kiln_network** network) {
@@ -204,6 +220,22 @@ kiln_status kiln_config_keep_wide(kiln_config* config, const char* layer_pattern
   return guarded([&] { present(config)->value.keep_wide.emplace_back(present(layer_pattern)); });
 }
 
+kiln_status kiln_config_set_layer_precision(kiln_config* config, const char* layer_pattern,
+                                            kiln_dtype precision) {
+  return guarded([&] {
+    present(config)->value.layer_precisions.push_back({present(layer_pattern), from_c(precision)});
+  });
+}
+
+kiln_status kiln_config_set_io_format(kiln_config* config, const char* port, const char* format) {
+  return guarded(
+      [&] { present(config)->value.io_formats[present(port)] = parse_io_format(present(format)); });
+}
+
+kiln_status kiln_config_set_refittable(kiln_config* config, bool refittable) {
+  return guarded([&] { present(config)->value.refittable = refittable; });
+}
+
 kiln_status kiln_config_add_architecture(kiln_config* config, const char* architecture) {
   return guarded([&] { present(config)->value.architectures.emplace_back(present(architecture)); });
 }
@@ -239,14 +271,37 @@ kiln_status kiln_engine_save(const kiln_engine* engine, const char* path) {
 }
 
 kiln_status kiln_engine_serialize(const kiln_engine* engine, void** bytes, size_t* size) {
+  return guarded([&] { hand_out(present(engine)->value.serialize(), bytes, size); });
+}
+
+kiln_status kiln_engine_serialize_without_weights(const kiln_engine* engine, void** bytes, size_t* size) {
+  return guarded([&] { hand_out(serialize_without_weights(present(engine)->value), bytes, size); });
+}
+
+kiln_status kiln_engine_inspect(const kiln_engine* engine, char** json) {
   return guarded([&] {
-    const Tensor file = present(engine)->value.serialize();
-    *present(size) = file.bytes();
-    present(bytes);
-    *bytes = std::malloc(file.bytes());
-    require(*bytes != nullptr, "out of host memory: the engine needs {} bytes", file.bytes());
-    std::memcpy(*bytes, file.data(), file.bytes());
+    present(json);
+    const std::string text = engine_as_json(present(engine)->value);
+    *json = static_cast<char*>(malloc_copy(text.c_str(), text.size() + 1));
   });
+}
+
+kiln_status kiln_engine_refit(const kiln_engine* engine, const kiln_tensor* weights, size_t count,
+                              kiln_engine** refitted) {
+  return create(refitted, [&] {
+    std::map<std::string, Tensor> given;
+    for (size_t i = 0; i < count; ++i) {
+      const DeviceTensor weight = from_c(present(weights)[i]);
+      given[present(weights[i].name)] =
+          Tensor(weight.dtype, weight.shape, {std::shared_ptr<void>(), weight.data});
+    }
+    return to_c(refit(present(engine)->value, given));
+  });
+}
+
+kiln_status kiln_engine_refit_from(const kiln_engine* engine, const kiln_network* model,
+                                   kiln_engine** refitted) {
+  return create(refitted, [&] { return to_c(refit(present(engine)->value, present(model)->value)); });
 }
 
 kiln_status kiln_engine_device(const kiln_engine* engine, const char** device) {

@@ -78,6 +78,48 @@ static void test_description(const kiln_network* network, const char* device) {
   kiln_config_free(config);
 }
 
+static void test_refitting(const kiln_network* network, const char* device) {
+  kiln_engine *engine, *loaded, *refitted, *restored;
+  kiln_config* config = new_config(device);
+  SUCCEEDS(kiln_config_set_refittable(config, true));
+  SUCCEEDS(kiln_build(network, config, &engine));
+  void* bytes;
+  size_t size;
+  SUCCEEDS(kiln_engine_serialize_without_weights(engine, &bytes, &size));
+  SUCCEEDS(kiln_load_bytes(bytes, size, config, &loaded));
+  free(bytes);
+
+  float tens[3] = {10, 10, 10};
+  const int64_t three = 3;
+  const kiln_tensor scale = {"scale", KILN_F32, 1, &three, tens};
+  const kiln_tensor input = {"input", KILN_F32, 2, kTwoRows, values};
+  SUCCEEDS(kiln_engine_refit(loaded, &scale, 1, &refitted));
+  SUCCEEDS(kiln_engine_refit_from(refitted, network, &restored));
+  kiln_engine* engines[] = {refitted, restored};
+  for (int i = 0; i < 2; ++i) {
+    kiln_context* context;
+    const kiln_tensor* outputs;
+    SUCCEEDS(kiln_context_new(engines[i], &context));
+    SUCCEEDS(kiln_context_run(context, &input, 1, &outputs, &size));
+    EXPECT(((float*)outputs[0].data)[2] == values[2] * (i == 0 ? 10 : 3));
+    kiln_context_free(context);
+    kiln_engine_free(engines[i]);
+  }
+
+  char* json;
+  SUCCEEDS(kiln_engine_inspect(engine, &json));
+  EXPECT(strstr(json, "TacticName") != NULL);
+  free(json);
+  kiln_engine_free(engine);
+  kiln_engine_free(loaded);
+  SUCCEEDS(kiln_config_set_layer_precision(config, "absent*", KILN_F16));
+  FAILS(kiln_build(network, config, &engine), KILN_ERROR, "absent*");
+  SUCCEEDS(kiln_config_set_io_format(config, "input", "hwc"));
+  FAILS(kiln_build(network, config, &engine), KILN_ERROR, "hwc needs");
+  FAILS(kiln_load_plugin_library("absent.so"), KILN_ERROR, "absent.so");
+  kiln_config_free(config);
+}
+
 static void test_host_runs(kiln_context* context) {
   const kiln_tensor* outputs;
   size_t count;
@@ -119,6 +161,7 @@ int main(int argc, char** argv) {
   SUCCEEDS(kiln_network_from_onnx(argv[1], &network));
   test_refused_builds(network, device);
   test_description(network, device);
+  test_refitting(network, device);
 
   int messages = 0;
   kiln_config* config = new_config(device);
