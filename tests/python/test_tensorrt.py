@@ -3,8 +3,8 @@
 import ctypes
 import gc
 import json
-import subprocess
-import sys
+from importlib.machinery import PathFinder
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -46,13 +46,8 @@ def dense():
     return program
 
 
-def test_it_is_never_imported_by_accident():
-    package = str(kiln.__path__[0] + "/..")
-    script = "import importlib.util, kiln; print(importlib.util.find_spec('tensorrt'))"
-    found = subprocess.run(
-        [sys.executable, "-c", script], cwd=package, capture_output=True, text=True, check=True
-    )
-    assert "standin" not in found.stdout
+def test_it_does_not_come_with_the_kiln_package():
+    assert PathFinder.find_spec("tensorrt", [str(Path(kiln.__file__).parents[1])]) is None
 
 
 def test_the_usual_program(program):
@@ -138,6 +133,16 @@ def test_a_setting_without_effect_says_so_once(program, setting, value, builds, 
     assert [message in line for line in program.log.lines] == [True]
     program.config.reset()
     assert (getattr(program.config, setting), program.config.num_optimization_profiles) == (default, 0)
+
+
+def test_settings_inside_a_network_that_do_nothing_say_so(dense):
+    dense.product.metadata = "first"
+    dense.product.get_output(0).dtype = trt.float16
+    assert dense.plan() is not None
+    assert [line.split(" has no effect")[0].split(" of ")[0] for line in dense.log.lines] == [
+        "the metadata",
+        "the type or format",
+    ]
 
 
 def test_settings_reach_the_engine(program):
@@ -315,6 +320,8 @@ def test_callers_memory(dense):
 def test_refit_keeps_contexts_and_fills_a_stripped_plan(dense):
     dense.network.set_weights_name(WEIGHT, "first")
     dense.config.set_flag(trt.BuilderFlag.STRIP_PLAN)
+    direct = dense.builder.build_engine_with_config(dense.network, dense.config)
+    assert "first" in trt.Refitter(direct, dense.log).get_missing_weights()
     engine = dense.engine()
     assert engine.get_tensor_shape(engine[1]) == (8, 32)
     refitter = trt.Refitter(engine, dense.log)

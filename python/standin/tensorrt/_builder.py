@@ -46,7 +46,12 @@ class Builder(Logged):
 
     @reports(None)
     def build_engine_with_config(self, network: INetworkDefinition, config: IBuilderConfig) -> ICudaEngine:
-        return ICudaEngine(self._build(network, config), self.logger)
+        engine = self._build(network, config)
+        if config._strips():
+            settings = _native.BuilderConfig()
+            settings.device = self._device
+            engine = _native.load_bytes(engine.serialize_without_weights().bytes(), settings, None)
+        return ICudaEngine(engine, self.logger)
 
     @reports(None)
     def build_serialized_network(self, network: INetworkDefinition, config: IBuilderConfig) -> IHostMemory:
@@ -81,6 +86,7 @@ class Builder(Logged):
         settings = config._to_kiln(self._device)
         model = network._to_kiln()
         _require_ranges(network, config)
+        self._report_idle_settings(network)
         settings.name = network.name
         settings.extra_outputs = [tensor.name for tensor in network._debugged if not tensor.is_network_output]
         settings.io_formats = {port.name: _format_of(port) for port in network._inputs + network._outputs}
@@ -95,6 +101,15 @@ class Builder(Logged):
         }
         settings.metadata = {"tensorrt": json.dumps(record)}
         return model, settings
+
+    def _report_idle_settings(self, network: INetworkDefinition) -> None:
+        for layer in network:
+            if layer.metadata and layer._parsed_at is None:
+                self._hint(f"the metadata of '{layer.name}'", "the inspector shows layers' names")
+            for tensor in layer._outputs:
+                is_set = tensor._io_type is not None or tensor.allowed_formats != ITensor.allowed_formats
+                if is_set and not tensor.is_network_output:
+                    self._hint(f"the type or format of '{tensor.name}'", "only inputs and outputs have one")
 
     def _layer_precisions(
         self, network: INetworkDefinition, config: IBuilderConfig
