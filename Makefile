@@ -21,8 +21,8 @@ BUILD := build/default
 JOBS ?= $(shell nproc)
 SUITES ?= $(sort $(patsubst tests/%/,%,$(dir $(wildcard tests/*/*_test.cpp))))
 BUNDLED = $(SUITES:%=%_tests) c_program example_by_hand example_run_model example_nvinfer_program
-CXX_FILES = $(shell find include src tools python tests examples -name '*.h' -o -name '*.c' -o -name '*.cpp' \
-                         -o -name '*.cuh')
+CXX_FILES = $(shell find include src tools integrations python tests examples -name '*.h' -o -name '*.c' \
+                         -o -name '*.cpp' -o -name '*.cuh')
 
 export PATH := $(ENV)/bin:$(PATH)
 # ccache tells locales apart, and would compile everything again for another.

@@ -6,6 +6,7 @@
 #include "common/messages.h"
 #include "kiln/suggest.h"
 #include "kiln/version.h"
+#include "video.h"
 
 namespace kiln::command {
 namespace {
@@ -156,6 +157,7 @@ class CommandLine {
 
   int run(int argc, char** argv) {
     try {
+      if (argc > 1 && argv[1] == std::string_view("video")) run_video_program({argv + 2, argv + argc});
       app_.parse(argc, argv);
       if (argc == 1) throw CLI::CallForHelp();
       refuse_unknown_words();
@@ -172,7 +174,7 @@ class CommandLine {
   }
 
  private:
-  using Action = int (*)(const Options&);
+  using Action = std::function<int(const Options&)>;
 
   void add_commands() {
     add_build_options(add(build, "build", "Build an engine and save it", R"(
@@ -208,6 +210,25 @@ class CommandLine {
         .add_flag("--clear", options_.clear_cache, "Remove every entry");
 
     add(doctor, "doctor", "Test the devices and libraries that kiln finds here", "\n  kiln doctor");
+    add_video_commands();
+  }
+
+  void add_video_commands() {
+    app_.add_subcommand("video", "Run a model on every frame of a video");  // for the help: see run()
+
+    const auto install = [this](const Options& /*options*/) {
+      install_plugin(plugin_);
+      return EXIT_SUCCESS;
+    };
+    CLI::App& app = add(install, "vapoursynth", "Install the VapourSynth plugin", R"(
+  kiln vapoursynth ~/.local/lib/vapoursynth
+  kiln vapoursynth ~/.local/lib/vapoursynth --trt)");
+    app.remove_option(app.get_option("--json"));
+    app.add_option("FOLDER", plugin_.folder, "Where VapourSynth looks for plugins")
+        ->type_name("")
+        ->required();
+    app.add_flag("--trt", plugin_.drop_in, "Also stand in for vs-mlrt's TensorRT plugin and its trtexec");
+    app.add_flag("--force", plugin_.force, "Rename files of those names that are not kiln's");
   }
 
   CLI::App& add(Action action, const std::string& name, const std::string& purpose,
@@ -216,7 +237,7 @@ class CommandLine {
     app->add_flag("--json", options_.json, "Print the results as JSON");
     app->add_flag_callback("-v,--verbose", [] { set_log_level(LogLevel::Debug); }, "Log every step");
     app->add_flag_callback("-q,--quiet", [] { set_log_level(LogLevel::Error); }, "Log nothing but errors");
-    actions_[app] = action;
+    actions_[app] = std::move(action);
     return *app;
   }
 
@@ -274,6 +295,7 @@ class CommandLine {
   }
 
   Options options_;
+  PluginInstall plugin_;
   CLI::App app_;
   std::map<const CLI::App*, Action> actions_;
 };

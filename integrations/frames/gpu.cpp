@@ -1,0 +1,138 @@
+#include "frames/gpu.h"
+
+#include <cuda.h>
+#include <dlfcn.h>
+
+#include <cstring>
+
+#include "common/messages.h"
+
+// cuda.h renames functions to their current versions by macros, which must expand before the name is quoted.
+#define KILN_QUOTED(name) #name
+#define KILN_DRIVER(name) entry_point<decltype(name)>(KILN_QUOTED(name))
+#define KILN_CHECKED(name, ...) check(KILN_DRIVER(name)(__VA_ARGS__), #name)
+
+namespace kiln::frames {
+namespace {
+
+template <class Function>
+Function* entry_point(const char* name) {
+  static void* const kDriver = dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  void* address = kDriver ? dlsym(kDriver, name) : nullptr;
+  if (address == nullptr) tools::fail("the NVIDIA driver lacks {}", name);
+  return reinterpret_cast<Function*>(address);
+}
+
+void check(CUresult result, const char* function) {
+  if (result == CUDA_SUCCESS) return;
+  const char* meaning = "an unknown error";
+  KILN_DRIVER(cuGetErrorString)(result, &meaning);
+  tools::fail("the GPU reported a failure in {}: {}", function, meaning ? meaning : "an unknown error");
+}
+
+CUdevice handle_of(const Device& device) {
+  CUdevice handle = 0;
+  KILN_CHECKED(cuDeviceGet, &handle, device.index());
+  return handle;
+}
+
+std::shared_ptr<void> primary_context(const Device& device) {
+  const CUdevice handle = handle_of(device);
+  CUcontext context = nullptr;
+  KILN_CHECKED(cuDevicePrimaryCtxRetain, &context, handle);
+  return {context, [handle](void*) { KILN_DRIVER(cuDevicePrimaryCtxRelease)(handle); }};
+}
+
+// The calling threads are the host program's, and may serve other devices in between.
+class Current {
+ public:
+  explicit Current(const std::shared_ptr<void>& context)
+      : pushed_(KILN_DRIVER(cuCtxPushCurrent)(static_cast<CUcontext>(context.get())) == CUDA_SUCCESS) {}
+  Current(const Current&) = delete;
+  ~Current() {
+    CUcontext popped = nullptr;
+    if (pushed_) KILN_DRIVER(cuCtxPopCurrent)(&popped);
+  }
+
+ private:
+  bool pushed_;
+};
+
+constexpr std::pair<const char*, CUdevice_attribute> kAttributes[] = {
+    {"major", CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR},
+    {"minor", CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR},
+    {"multi_processor_count", CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT},
+    {"warp_size", CU_DEVICE_ATTRIBUTE_WARP_SIZE},
+    {"max_threads_per_block", CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK},
+    {"shared_memory_per_block", CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK},
+    {"l2_cache_size", CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE},
+    {"clock_rate", CU_DEVICE_ATTRIBUTE_CLOCK_RATE},
+    {"memory_clock_rate", CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE},
+    {"memory_bus_width", CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH},
+    {"async_engine_count", CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT},
+    {"pci_bus_id", CU_DEVICE_ATTRIBUTE_PCI_BUS_ID},
+    {"pci_device_id", CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID},
+    {"pci_domain_id", CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID},
+};
+
+}  // namespace
+
+GpuStream::GpuStream(const Device& device) : context_(primary_context(device)) {
+  const Current current(context_);
+  CUstream stream = nullptr;
+  KILN_CHECKED(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+  stream_.reset(stream, [context = context_](CUstream owned) {
+    const Current current(context);
+    KILN_DRIVER(cuStreamDestroy)(owned);
+  });
+}
+
+std::shared_ptr<void> GpuStream::allocate_pinned(std::size_t bytes) const {
+  const Current current(context_);
+  void* memory = nullptr;
+  KILN_CHECKED(cuMemHostAlloc, &memory, bytes, 0);
+  return {memory, [context = context_](void* owned) {
+            const Current current(context);
+            KILN_DRIVER(cuMemFreeHost)(owned);
+          }};
+}
+
+void GpuStream::copy(void* to, const void* from, std::size_t bytes) const {
+  const Current current(context_);
+  KILN_CHECKED(cuMemcpyAsync, reinterpret_cast<CUdeviceptr>(to), reinterpret_cast<CUdeviceptr>(from), bytes,
+               static_cast<CUstream>(handle()));
+}
+
+void GpuStream::wait() const {
+  const Current current(context_);
+  KILN_CHECKED(cuStreamSynchronize, static_cast<CUstream>(handle()));
+}
+
+GpuProperties gpu_properties(const Device& device) {
+  const CUdevice handle = handle_of(device);
+  GpuProperties properties;
+  int number = 0;
+  for (const auto& [name, attribute] : kAttributes) {
+    KILN_CHECKED(cuDeviceGetAttribute, &number, attribute, handle);
+    properties.numbers[name] = number;
+  }
+  KILN_CHECKED(cuDriverGetVersion, &number);
+  properties.numbers["driver_version"] = number;
+  std::size_t bytes = 0;
+  KILN_CHECKED(cuDeviceTotalMem, &bytes, handle);
+  properties.numbers["total_global_memory"] = static_cast<std::int64_t>(bytes);
+  CUuuid uuid{};
+  KILN_CHECKED(cuDeviceGetUuid, &uuid, handle);
+  std::memcpy(properties.uuid.data(), uuid.bytes, properties.uuid.size());
+  return properties;
+}
+
+std::size_t free_gpu_bytes(const Device& device) {
+  const std::shared_ptr<void> context = primary_context(device);
+  const Current current(context);
+  std::size_t free = 0, total = 0;
+  KILN_CHECKED(cuMemGetInfo, &free, &total);
+  return free;
+}
+
+}  // namespace kiln::frames

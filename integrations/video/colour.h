@@ -1,0 +1,37 @@
+// The networks on either side of the model, which turn a video's samples into its input, and its output back.
+#pragma once
+
+#include "kiln/network.h"
+#include "video/format.h"
+
+namespace kiln::video {
+
+/// What a model's input channels hold.
+struct Channels {
+  bool luma_only = false;
+  /// A window around the frame to make, or the two frames on either side of it.
+  int frames = 1;
+  /// A plane of the time between those two follows them.
+  bool time = false;
+  /// Then come RIFE's two sampling grids, and their two step sizes.
+  bool grids = false;
+
+  /// Throws Error for a count that has no meaning.
+  static Channels of(std::int64_t count, bool interpolates);
+  std::int64_t count() const { return frames * (luma_only ? 1 : 3) + (time ? 1 : 0) + (grids ? 4 : 0); }
+};
+
+/// How far converting subsampled chroma there and back reaches, in pixels.
+inline constexpr std::int64_t kChromaReach = 10;
+
+/// The host's inputs: for each frame its first plane and its other two, and then the time if there is one.
+frames::HostShapes host_shapes(const Format& source, const Channels& channels, frames::Size tile);
+
+Network unpacking(const Format& source, const Channels& channels, frames::Size tile,
+                  const PortInfo& model_input);
+
+/// Its outputs are the first plane and the other two. `model_output` must have its whole shape.
+Network packing(const Format& result, const Channels& channels, frames::Size tile,
+                const PortInfo& model_output);
+
+}  // namespace kiln::video

@@ -1,0 +1,173 @@
+// The sinks that encode, each segment by one run of an ffmpeg program.
+#include <map>
+
+#include "video/child.h"
+#include "video/join.h"
+#include "video/sink.h"
+
+namespace kiln::video {
+namespace {
+
+namespace fs = std::filesystem;
+using Words = std::vector<std::string>;
+
+constexpr int kDefaultQuality = 12;
+
+// What comes before the number for constant quality.
+const std::map<std::string, Words> kQualityOptions = {
+    {"libsvtav1", {"-crf"}},
+    {"libaom-av1", {"-cpu-used", "6", "-crf"}},
+    {"libvpx-vp9", {"-b:v", "0", "-crf"}},
+    {"libx264", {"-crf"}},
+    {"libx265", {"-crf"}},
+    {"h264_nvenc", {"-b:v", "0", "-cq"}},
+    {"hevc_nvenc", {"-b:v", "0", "-cq"}},
+    {"av1_nvenc", {"-b:v", "0", "-cq"}},
+};
+
+void append(Words& words, const Words& more) { words.insert(words.end(), more.begin(), more.end()); }
+
+// By number, since the options' names for the values are not the library's.
+Words colour_tags(const Format& format) {
+  const std::pair<const char*, int> tags[] = {{"-color_range", format.range},
+                                              {"-colorspace", format.matrix},
+                                              {"-color_primaries", format.primaries},
+                                              {"-color_trc", format.transfer},
+                                              {"-chroma_sample_location", format.siting}};
+  Words words;
+  for (const auto& [option, value] : tags) append(words, {option, std::to_string(value)});
+  return words;
+}
+
+// The frames go in at the nominal rate. Their real times wait in the journal.
+Words command_start(const EncoderOptions& encoder, const Format& format) {
+  Words words = {encoder.program, "-nostdin", "-v", "error", "-xerror", "-y", "-f", "rawvideo"};
+  append(words, {"-pixel_format", av_get_pix_fmt_name(format.pixels)});
+  append(words, {"-video_size", fmt::format("{}x{}", format.size.width, format.size.height)});
+  const AVRational rate = segment_rate(format);
+  append(words, {"-framerate", fmt::format("{}/{}", rate.num, rate.den)});
+  append(words, colour_tags(format));
+  const frames::Size size = encoder.size.value_or(format.size);
+  const AVRational aspect = resized(format, encoder).pixel_aspect;
+  append(words, {"-i", "pipe:0", "-vf",
+                 fmt::format("scale={}:{}:flags=lanczos+accurate_rnd,setsar={}/{}:max=65535", size.width,
+                             size.height, aspect.num, aspect.den)});
+  return words;
+}
+
+Words codec_options(const EncoderOptions& encoder, const Format& format) {
+  // SVT-AV1 is much the faster, but takes only 4:2:0 of up to 10 bits.
+  const bool usual = format.subsampling().height > 1 && format.depth() <= 10;
+  const std::string codec = !encoder.codec.empty() ? encoder.codec
+                            : usual                ? "libsvtav1"
+                            : format.depth() <= 12 ? "libaom-av1"
+                                                   : "ffv1";
+  Words words = {"-c:v", codec};
+  if (kQualityOptions.contains(codec)) {
+    append(words, kQualityOptions.at(codec));
+    words.push_back(std::to_string(encoder.quality.value_or(kDefaultQuality)));
+  } else if (encoder.quality) {
+    throw Error("kiln knows no constant quality for " + codec, "give its own setting with --encoder-option");
+  }
+  for (const std::string& setting : encoder.settings) {
+    const std::size_t equals = setting.find('=');
+    if (equals == std::string::npos) tools::fail("--encoder-option takes NAME=VALUE, not '{}'", setting);
+    append(words, {"-" + setting.substr(0, equals), setting.substr(equals + 1)});
+  }
+  return words;
+}
+
+class EncodingSink : public Sink {
+ public:
+  EncodingSink(Words command, const Journal& journal) : journal_(journal), command_(std::move(command)) {}
+
+  void write(std::string_view samples) override {
+    if (!encoder_) {
+      Words words = command_;
+      append(words, destination());
+      encoder_.emplace(words);
+    }
+    encoder_->write(samples);
+    ++pending_;
+  }
+
+  void end_segment() override {
+    encoder_->finish();
+    encoder_.reset();
+    sync_segment(pending_);
+    pending_ = 0;
+  }
+
+ protected:
+  /// Both are for the segment after those in the journal.
+  virtual Words destination() const = 0;
+  virtual void sync_segment(std::int64_t frames) const = 0;
+
+  const Journal& journal_;
+
+ private:
+  Words command_;
+  std::optional<Child> encoder_;
+  std::int64_t pending_ = 0;
+};
+
+class PictureSink : public EncodingSink {
+ public:
+  PictureSink(const Options& options, const Format& format, const Journal& journal)
+      : EncodingSink(command_start(options.encoder, format), journal),
+        folder_(journal.folder() / "pictures") {
+    fs::create_directory(folder_);
+  }
+
+  fs::path finish() override { return folder_; }
+
+ private:
+  Words destination() const override {
+    std::string pattern;
+    for (const char c : folder_.string()) pattern.append(c == '%' ? 2 : 1, c);
+    return {"-start_number", std::to_string(journal_.frame_count() + 1), file_url(pattern + "/%08d.png")};
+  }
+
+  void sync_segment(std::int64_t frames) const override {
+    for (std::int64_t i = 1; i <= frames; ++i)
+      sync_file(folder_ / fmt::format("{:08}.png", journal_.frame_count() + i));
+  }
+
+  fs::path folder_;
+};
+
+class VideoSink : public EncodingSink {
+ public:
+  VideoSink(const Options& options, const Format& format, const Journal& journal, const Source& source)
+      : EncodingSink(command(options.encoder, format), journal),
+        joiner_(options, resized(format, options.encoder), source) {}
+
+  fs::path finish() override { return joiner_.join(journal_); }
+
+ private:
+  static Words command(const EncoderOptions& encoder, const Format& format) {
+    Words words = command_start(encoder, format);
+    append(words, colour_tags(format));
+    append(words, codec_options(encoder, format));
+    return words;
+  }
+
+  fs::path file() const { return segment_file(journal_, journal_.segment_count()); }
+  Words destination() const override { return {file_url(file())}; }
+  void sync_segment(std::int64_t /*frames*/) const override { sync_file(file()); }
+
+  Joiner joiner_;
+};
+
+}  // namespace
+
+std::unique_ptr<Sink> picture_sink(const Options& options, const Format& format, const Journal& journal) {
+  return std::make_unique<PictureSink>(options, format, journal);
+}
+
+std::unique_ptr<Sink> video_sink(const Options& options, const Format& format, const Journal& journal,
+                                 const Source& source) {
+  return std::make_unique<VideoSink>(options, format, journal, source);
+}
+
+}  // namespace kiln::video

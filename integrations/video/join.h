@@ -1,0 +1,49 @@
+// From encoded segments to the output file.
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "video/journal.h"
+#include "video/source.h"
+
+namespace kiln::video {
+
+std::filesystem::path segment_file(const Journal& journal, int segment);
+/// The constant rate of the frames in a segment.
+AVRational segment_rate(const Format& format);
+
+/// Gives the segments' frames their real times, and puts them among the source's other streams.
+class Joiner {
+ public:
+  /// Throws Error now if the output's container cannot hold those streams.
+  Joiner(const Options& options, const Format& format, const Source& source);
+
+  /// Returns the file, which is in the journal's folder.
+  std::filesystem::path join(const Journal& journal);
+
+ private:
+  void add_video(const AVCodecParameters& coded);
+  void add_copy(const AVStream& original);
+  void add_chapters();
+  void append_segment(const Journal& journal, int segment);
+  /// Copies the other streams' packets until one is later than that time of the video.
+  void copy_until(std::int64_t time);
+  void write(AVPacket& packet, AVRational time_base, const AVStream& stream);
+
+  Format format_;
+  const Source& source_;
+  AVRational time_base_;
+  std::string name_;
+  const AVOutputFormat* container_;
+  Input original_;  ///< null for pictures and pipes
+  std::vector<int> kept_;
+
+  std::shared_ptr<AVFormatContext> output_;
+  AVStream* video_ = nullptr;
+  std::map<int, AVStream*> copies_;
+  std::deque<std::int64_t> decode_times_;
+  std::int64_t copied_until_ = INT64_MIN;
+};
+
+}  // namespace kiln::video

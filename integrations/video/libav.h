@@ -1,0 +1,55 @@
+// FFmpeg's libraries, with owners and exceptions.
+#pragma once
+
+extern "C" {
+#include <libavcodec/avcodec.h>
+#include <libavformat/avformat.h>
+#include <libavutil/pixdesc.h>
+}
+
+#include <array>
+#include <memory>
+#include <string>
+
+#include "common/messages.h"
+
+namespace kiln::video {
+
+struct CloseInput {
+  void operator()(AVFormatContext* input) const { avformat_close_input(&input); }
+};
+using Input = std::unique_ptr<AVFormatContext, CloseInput>;
+using Frame = std::shared_ptr<AVFrame>;
+using Packet = std::shared_ptr<AVPacket>;
+
+inline Frame new_frame() {
+  return {av_frame_alloc(), [](AVFrame* frame) { av_frame_free(&frame); }};
+}
+inline Packet new_packet() {
+  return {av_packet_alloc(), [](AVPacket* packet) { av_packet_free(&packet); }};
+}
+
+/// Passes on a status that is not a failure.
+inline int check(int status, std::string_view what) {
+  if (status >= 0) return status;
+  std::array<char, AV_ERROR_MAX_STRING_SIZE> text{};
+  av_strerror(status, text.data(), text.size());
+  tools::fail("{}: {}", what, text.data());
+}
+
+/// A name that FFmpeg takes for a local file, whatever it looks like.
+inline std::string file_url(const std::string& path) { return "file:" + path; }
+
+inline Input open_input(const std::string& url, const char* format = nullptr,
+                        AVDictionary* settings = nullptr) {
+  AVFormatContext* opened = nullptr;
+  const int status =
+      avformat_open_input(&opened, url.c_str(), format ? av_find_input_format(format) : nullptr, &settings);
+  av_dict_free(&settings);
+  check(status, "cannot open " + url);
+  Input input(opened);
+  check(avformat_find_stream_info(opened, nullptr), "cannot read " + url);
+  return input;
+}
+
+}  // namespace kiln::video

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "frames/tiling.h"
+
+namespace kiln::video {
+
+struct EncoderOptions {
+  std::string program;
+  std::string codec;  ///< empty for the default
+  std::optional<int> quality;
+  std::vector<std::string> settings;  ///< NAME=VALUE
+  std::optional<frames::Size> size;
+};
+
+struct Options {
+  std::filesystem::path source, model, output;  ///< "-" is a y4m pipe
+  std::string folder_rate = "24";
+  std::string matrix, range;  ///< replace the source's tags
+
+  std::vector<std::string> devices = {"auto"};
+  std::string precision;
+  std::vector<std::string> keep_wide;
+  int level = 3;
+  int streams = 0;  ///< 0 leaves it to the device
+
+  std::optional<frames::Size> tile;
+  std::optional<std::int64_t> overlap, alignment, memory_mib;
+
+  int interpolation = 1;
+  double scene_threshold = 0.1;
+
+  EncoderOptions encoder;
+  int segment_frames = 1000;
+  bool resume = false, overwrite = false;
+
+  /// The options that were given and that decide the result, as text.
+  std::string decisive;
+};
+
+}  // namespace kiln::video

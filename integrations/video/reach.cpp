@@ -1,0 +1,170 @@
+#include "video/reach.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <set>
+#include <utility>
+
+#include "kiln/build.h"
+
+namespace kiln::video {
+namespace {
+
+using Names = std::set<std::string, std::less<>>;
+using Shapes = std::map<std::string, Extents>;
+
+const Names kPointwise = {"Abs",       "Add",         "BatchNormalization",
+                          "Cast",      "Clip",        "Div",
+                          "Elu",       "Erf",         "Exp",
+                          "Gelu",      "HardSigmoid", "HardSwish",
+                          "Identity",  "Max",         "Min",
+                          "Mish",      "Mul",         "Neg",
+                          "LeakyRelu", "Pow",         "PRelu",
+                          "Relu",      "Sigmoid",     "Softplus",
+                          "Sqrt",      "Sub",         "Tanh"};
+const Names kWindows = {"Conv", "ConvTranspose", "MaxPool", "AveragePool"};
+const Names kResizes = {"Resize", "Upsample"};
+const Names kShuffles = {"DepthToSpace", "SpaceToDepth"};
+const Names kCrops = {"Slice", "Pad", "Concat", "Split"};
+
+bool is_sized(const Layer& layer) {
+  const std::string& op = layer.op_type;
+  return kWindows.contains(op) || kResizes.contains(op) || kShuffles.contains(op) || kCrops.contains(op) ||
+         op == "Reshape" || op == "Transpose";
+}
+
+// The layers that the picture passes through, each after those that it reads.
+std::vector<Layer> picture_layers(const Network& network) {
+  std::vector<Layer> layers = network.layers(), ordered;
+  Names carriers = {network.inputs()[0].name};
+  const auto reads_any = [](const Layer& layer, const Names& names) {
+    return std::ranges::any_of(layer.inputs, [&](const std::string& name) { return names.contains(name); });
+  };
+  for (std::size_t known = 0; std::exchange(known, carriers.size()) != carriers.size();) {
+    for (const Layer& layer : layers) {
+      if (layer.op_type != "Shape" && reads_any(layer, carriers))
+        carriers.insert(layer.outputs.begin(), layer.outputs.end());
+    }
+    carriers.erase("");
+  }
+  carriers.erase(network.inputs()[0].name);  // now those not yet made
+  for (std::size_t done = 1; std::exchange(done, ordered.size()) != ordered.size();) {
+    for (const Layer& layer : layers) {
+      if (!carriers.contains(layer.outputs[0]) || reads_any(layer, carriers)) continue;
+      for (const std::string& name : layer.outputs) carriers.erase(name);
+      ordered.push_back(layer);
+    }
+  }
+  return ordered;
+}
+
+// Building is what infers shapes. At level 0 and on the CPU it neither tunes nor compiles.
+Shapes shapes_around(const std::vector<Layer>& layers, const Network& network, const Extents& probe) {
+  const std::string input = network.inputs()[0].name;
+  Names wanted;
+  for (const Layer& layer : layers) {
+    if (!is_sized(layer)) continue;
+    wanted.insert({layer.inputs[0], layer.outputs[0]});
+    if (layer.op_type.starts_with("Conv")) wanted.insert(layer.inputs[1]);
+  }
+  wanted.erase(input);
+  wanted.erase(network.outputs()[0].name);
+
+  BuilderConfig config;
+  config.device = "cpu";
+  config.level = 0;
+  config.profiles = {{.shapes = {{input, {probe, probe, probe}}}}};
+  config.extra_outputs.assign(wanted.begin(), wanted.end());
+  const Engine engine = build(network, config);
+  Shapes shapes = {{input, probe}};
+  for (const PortInfo& port : engine.outputs()) shapes[port.name] = port.shape;
+  return shapes;
+}
+
+Extents integers_of(const Layer& layer, const std::string& name, const Extents& otherwise) {
+  const auto found = layer.attributes.find(name);
+  return found == layer.attributes.end() ? otherwise : std::get<Extents>(found->second);
+}
+
+// What one value's elements cover, in input pixels.
+struct Field {
+  double radius = 0;  // beyond their own cells
+  double step = 1;
+};
+
+Field after_window(const Layer& layer, const Shapes& shapes, Field field) {
+  const bool transposed = layer.op_type == "ConvTranspose";
+  const Extents kernel = layer.op_type.starts_with("Conv") ? Extents(shapes.at(layer.inputs[1]).begin() + 2,
+                                                                     shapes.at(layer.inputs[1]).end())
+                                                           : integers_of(layer, "kernel_shape", {1});
+  const std::int64_t span =
+      (std::ranges::max(kernel) - 1) * std::ranges::max(integers_of(layer, "dilations", {1})) + 1;
+  const std::int64_t stride = std::ranges::max(integers_of(layer, "strides", {1}));
+  // Explicit pads may put the whole window on one side.
+  const Extents pads = integers_of(layer, "pads", {0});
+  const std::int64_t excess = std::max<std::int64_t>(span - stride, 0);
+  const bool even = std::ranges::min(pads) == std::ranges::max(pads);
+  const auto beyond = static_cast<double>(even ? (excess + 1) / 2 : excess);
+  const auto factor = static_cast<double>(stride);
+  if (transposed) return {field.radius + std::ceil(beyond / factor) * field.step, field.step / factor};
+  return {field.radius + beyond * field.step, field.step * factor};
+}
+
+// None for a layer that is not known to be local.
+std::optional<Field> after(const Layer& layer, const Shapes& shapes, const Extents& probe, Field field) {
+  const std::string& op = layer.op_type;
+  if (kPointwise.contains(op)) return field;
+  if (!is_sized(layer)) return std::nullopt;
+  const Extents &from = shapes.at(layer.inputs[0]), &to = shapes.at(layer.outputs[0]);
+  // A pixel shuffle written out: to six axes, a transpose, and back to four.
+  if (op == "Transpose" && from.size() == 6) return field;
+  if (op == "Reshape" && from.size() == 4 && to.size() == 6) return field;
+  if (op == "Reshape" && from.size() == 6 && to.size() == 4) {
+    return Field{field.radius, static_cast<double>(probe[2]) / static_cast<double>(to[2])};
+  }
+  if (from.size() != 4 || to.size() != 4 || op == "Transpose" || op == "Reshape") return std::nullopt;
+
+  if (kWindows.contains(op)) return after_window(layer, shapes, field);
+  if (kCrops.contains(op)) {
+    const std::int64_t moved = std::max(std::abs(from[2] - to[2]), std::abs(from[3] - to[3]));
+    return Field{field.radius + static_cast<double>(moved) * field.step, field.step};
+  }
+  const double step = field.step * static_cast<double>(from[2]) / static_cast<double>(to[2]);
+  if (kShuffles.contains(op)) return Field{field.radius, step};
+
+  const auto text = [&](const std::string& name) {
+    return layer.attributes.contains(name) ? std::get<std::string>(layer.attributes.at(name)) : "";
+  };
+  if (text("coordinate_transformation_mode") == "align_corners")
+    return std::nullopt;  // depends on the whole size
+  const int neighbours = text("mode") == "cubic" ? 2 : 1;
+  return Field{field.radius + neighbours * std::max(field.step, step), step};
+}
+
+}  // namespace
+
+Reach reach_of(const Network& network, const Extents& probe) {
+  const std::vector<Layer> layers = picture_layers(network);
+  const Shapes shapes = shapes_around(layers, network, probe);
+
+  Reach reach;
+  std::map<std::string, Field> fields = {{network.inputs()[0].name, {}}};
+  for (const Layer& layer : layers) {
+    Field widest = {.step = 0};
+    for (const std::string& name : layer.inputs) {
+      if (!fields.contains(name)) continue;
+      widest = {std::max(widest.radius, fields[name].radius),
+                widest.step > 0 ? widest.step : fields[name].step};
+    }
+    const std::optional<Field> field = after(layer, shapes, probe, widest);
+    if (!field && reach.global_op.empty()) reach.global_op = layer.op_type;
+    for (const std::string& name : layer.outputs) fields[name] = field.value_or(widest);
+    reach.alignment =
+        std::lcm(reach.alignment, std::max<std::int64_t>(std::llround(field.value_or(widest).step), 1));
+  }
+  reach.radius = std::llround(std::ceil(fields[network.outputs()[0].name].radius));
+  return reach;
+}
+
+}  // namespace kiln::video

@@ -1,0 +1,29 @@
+#pragma once
+
+#include "video/journal.h"
+#include "video/source.h"
+
+namespace kiln::video {
+
+/// Where finished frames go, in order and in segments.
+class Sink {
+ public:
+  virtual ~Sink() = default;
+
+  /// The samples of a packed frame.
+  virtual void write(std::string_view samples) = 0;
+  /// Returns once the frames so far are on the disk.
+  virtual void end_segment() = 0;
+  /// Returns the whole result, in the journal's folder.
+  virtual std::filesystem::path finish() = 0;
+};
+
+/// Without a journal it writes to standard output.
+std::unique_ptr<Sink> y4m_sink(const Format& format, const Journal* journal);
+/// Numbered PNG files.
+std::unique_ptr<Sink> picture_sink(const Options& options, const Format& format, const Journal& journal);
+/// An encoded video, with the source's other streams.
+std::unique_ptr<Sink> video_sink(const Options& options, const Format& format, const Journal& journal,
+                                 const Source& source);
+
+}  // namespace kiln::video

@@ -1,0 +1,158 @@
+#include "video/source.h"
+
+extern "C" {
+#include <libswscale/swscale.h>
+}
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+namespace kiln::video {
+namespace {
+
+namespace fs = std::filesystem;
+
+// Containers round their length, and may count a last packet's duration differently.
+constexpr double kLengthTolerance = 1.0;
+
+Input open_folder(const Options& options) {
+  const std::set<fs::path> kinds = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp"};
+  std::set<std::pair<std::string, std::size_t>> forms;
+  for (const fs::path& file : fs::directory_iterator(options.source)) {
+    if (kinds.contains(file.extension())) forms.emplace(file.extension(), file.filename().string().size());
+  }
+  if (forms.size() != 1) {
+    throw Error(options.source.string() + " must hold pictures of one type, with names of one length",
+                "number them with leading zeros, as in 000001.png");
+  }
+  std::string pattern;
+  for (const char c : fs::absolute(options.source).string()) {
+    if (std::string_view("*?[]{}\\").find(c) != std::string_view::npos) pattern += '\\';
+    pattern += c;
+  }
+  AVDictionary* settings = nullptr;
+  av_dict_set(&settings, "pattern_type", "glob", 0);
+  av_dict_set(&settings, "framerate", options.folder_rate.c_str(), 0);
+  return open_input(pattern + "/*" + forms.begin()->first, "image2", settings);
+}
+
+Input open_source(const Options& options) {
+  if (options.source == "-") return open_input("pipe:0", "yuv4mpegpipe");
+  return fs::is_directory(options.source) ? open_folder(options) : open_input(file_url(options.source));
+}
+
+void warn_of_limits(const AVFrame& frame) {
+  const auto warn = [](std::string_view message) { tools::tell(LogLevel::Warning, message); };
+  if ((frame.flags & AV_FRAME_FLAG_INTERLACED) != 0)
+    warn("the source is interlaced, and is treated as progressive: deinterlace it first");
+  if (frame.color_trc == AVCOL_TRC_SMPTE2084 || frame.color_trc == AVCOL_TRC_ARIB_STD_B67)
+    warn("the source is HDR: its metadata is kept, but most models are trained on SDR pictures");
+  if ((av_pix_fmt_desc_get(static_cast<AVPixelFormat>(frame.format))->flags & AV_PIX_FMT_FLAG_ALPHA) != 0)
+    warn("the source's transparency is dropped");
+}
+
+}  // namespace
+
+Source::Source(const Options& options) : name_(options.source), input_(open_source(options)) {
+  const AVCodec* codec = nullptr;
+  stream_ = input_->streams[check(av_find_best_stream(input_.get(), AVMEDIA_TYPE_VIDEO, -1, -1, &codec, 0),
+                                  "found no video to decode in " + name_)];
+  decoder_.reset(avcodec_alloc_context3(codec), [](AVCodecContext* owned) { avcodec_free_context(&owned); });
+  check(avcodec_parameters_to_context(decoder_.get(), stream_->codecpar), "cannot decode " + name_);
+  decoder_->pkt_timebase = stream_->time_base;
+  decoder_->thread_count = 0;
+  decoder_->err_recognition = AV_EF_CRCCHECK | AV_EF_EXPLODE;
+  check(avcodec_open2(decoder_.get(), codec, nullptr), "cannot decode " + name_);
+  converter_.reset(sws_alloc_context(), sws_freeContext);
+
+  first_ = decode();
+  if (!first_) tools::fail("{} has no frames", name_);
+  warn_of_limits(*first_);
+  format_ = format_of(*first_, options);
+  format_.pixel_aspect = av_guess_sample_aspect_ratio(input_.get(), stream_, first_.get());
+  format_.rate = av_guess_frame_rate(input_.get(), stream_, first_.get());
+  if (format_.rate.num <= 0) format_.rate = {25, 1};
+}
+
+std::int64_t Source::frame_count() const {
+  if (stream_->nb_frames > 0 || input_->duration <= 0) return stream_->nb_frames;
+  return std::llround(av_q2d(format_.rate) * static_cast<double>(input_->duration) / AV_TIME_BASE);
+}
+
+Frame Source::read() {
+  const Frame decoded = count_ == 0 ? first_ : decode();
+  if (!decoded) return nullptr;
+  if (frames::Size{decoded->width, decoded->height} != format_.size)
+    tools::fail("{} changes its size to {}x{} at frame {}", name_, decoded->width, decoded->height, count_);
+
+  Frame frame = in_working_format(decoded);
+  // Raw streams have no timestamps, and those of joined files start again.
+  const std::int64_t stated = decoded->best_effort_timestamp;
+  frame->pts = stated == AV_NOPTS_VALUE || (count_ > 0 && stated <= last_time_) ? next_time_ : stated;
+  const std::int64_t usual =
+      std::max<std::int64_t>(av_rescale_q(1, av_inv_q(format_.rate), stream_->time_base), 1);
+  frame->duration = decoded->duration > 0 ? decoded->duration : usual;
+  last_time_ = frame->pts;
+  next_time_ = frame->pts + frame->duration;
+  ++count_;
+  return frame;
+}
+
+std::string Source::damage() const { return fmt::format("{} is damaged at frame {}", name_, count_); }
+
+Frame Source::decode() {
+  Frame frame = new_frame();
+  int status = 0;
+  while ((status = avcodec_receive_frame(decoder_.get(), frame.get())) == AVERROR(EAGAIN)) feed_decoder();
+  if (status == AVERROR_EOF) {
+    require_complete();
+    return nullptr;
+  }
+  check(status, damage());
+  if (frame->decode_error_flags != 0 || (frame->flags & AV_FRAME_FLAG_CORRUPT) != 0) throw Error(damage());
+  return frame;
+}
+
+void Source::feed_decoder() {
+  const Packet packet = new_packet();
+  const int status = av_read_frame(input_.get(), packet.get());
+  if (status == AVERROR_EOF) {
+    check(avcodec_send_packet(decoder_.get(), nullptr), damage());
+    return;
+  }
+  check(status, damage());
+  if (packet->pts != AV_NOPTS_VALUE) {
+    const double tick = av_q2d(input_->streams[packet->stream_index]->time_base);
+    seconds_read_ = std::max(seconds_read_, tick * static_cast<double>(packet->pts + packet->duration));
+  }
+  if (input_->pb != nullptr) bytes_read_ = avio_tell(input_->pb);
+  if (packet->stream_index == stream_->index)
+    check(avcodec_send_packet(decoder_.get(), packet.get()), damage());
+}
+
+// Demuxers report a file that was cut short as an ordinary end.
+void Source::require_complete() const {
+  if (input_->iformat->name == std::string_view("yuv4mpegpipe")) {
+    if (count_ > 0 && avio_tell(input_->pb) > bytes_read_)
+      tools::fail("{}: it ends within the frame", damage());
+    return;
+  }
+  const double stated = static_cast<double>(input_->duration) / AV_TIME_BASE;
+  if (input_->duration_estimation_method == AVFMT_DURATION_FROM_STREAM &&
+      seconds_read_ + kLengthTolerance < stated)
+    tools::fail("{}: it ends after {:.1f} of {:.1f} seconds", damage(), seconds_read_, stated);
+}
+
+Frame Source::in_working_format(Frame frame) {
+  if (frame->format == format_.pixels) return frame;
+  Frame result = new_frame();
+  check(av_frame_copy_props(result.get(), frame.get()), "cannot convert a frame");
+  result->format = format_.pixels;
+  result->width = frame->width;
+  result->height = frame->height;
+  check(sws_scale_frame(converter_.get(), result.get(), frame.get()), "cannot convert a frame");
+  return result;
+}
+
+}  // namespace kiln::video

@@ -1,0 +1,118 @@
+"""Small networks with seeded weights, shaped like the families that video users run."""
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+
+class Net:
+    def __init__(self, channels, size=("h", "w")):
+        self.input = helper.make_tensor_value_info("input", TensorProto.FLOAT, [1, channels, *size])
+        self.nodes, self.weights = [], []
+        self.random = np.random.default_rng(0)
+
+    def constant(self, values, dtype=np.float32):
+        self.weights.append(numpy_helper.from_array(np.asarray(values, dtype), f"w{len(self.weights)}"))
+        return self.weights[-1].name
+
+    def op(self, kind, *inputs, **attributes):
+        name = f"{kind}_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(kind, inputs, [name], name=name, **attributes))
+        return name
+
+    def filters(self, *shape):
+        return self.constant(self.random.normal(size=shape) / np.sqrt(np.prod(shape[1:])))
+
+    def conv(self, x, before, after, kernel=3, stride=1):
+        pads = [(kernel - 1) // 2] * 4
+        return self.op(
+            "Conv", x, self.filters(after, before, kernel, kernel), pads=pads, strides=[stride] * 2
+        )
+
+    def deconv(self, x, before, after):
+        return self.op("ConvTranspose", x, self.filters(before, after, 2, 2), strides=[2, 2])
+
+    def channels(self, x, begin, end):
+        return self.op("Slice", x, *(self.constant([value], np.int64) for value in (begin, end, 1)))
+
+    def resize(self, x, factor, mode="nearest"):
+        return self.op("Resize", x, "", self.constant([1, 1, factor, factor]), mode=mode)
+
+    def save(self, result, path):
+        self.nodes.append(helper.make_node("Identity", [result], ["output"]))
+        output = helper.make_tensor_value_info("output", TensorProto.FLOAT, [1, "c", "height", "width"])
+        graph = helper.make_graph(self.nodes, "net", [self.input], [output], self.weights)
+        onnx.save(helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 17)]), path)
+        return path
+
+
+def selection(path, channels=3, begin=0, end=3, scale=1):
+    """Returns some of its channels, enlarged by repeating pixels."""
+    net = Net(channels)
+    return net.save(net.resize(net.channels("input", begin, end), scale), path)
+
+
+def compact(path, size=("h", "w")):
+    """2x, with a receptive radius of 3."""
+    net = Net(3, size)
+    x = net.op("PRelu", net.conv("input", 3, 8), net.constant(np.full((8, 1, 1), 0.2)))
+    x = net.conv(net.op("Relu", net.conv(x, 8, 8)), 8, 12)
+    detail = net.op("Mul", net.op("DepthToSpace", x, blocksize=2, mode="CRD"), net.constant(0.2))
+    return net.save(net.op("Add", detail, net.resize("input", 2)), path)
+
+
+def dpir(path, channels=4):
+    """A residual U-Net of three halvings, without biases. A fourth plane holds the strength."""
+    net = Net(channels)
+
+    def block(x):
+        return net.op("Add", x, net.conv(net.op("Relu", net.conv(x, 8, 8)), 8, 8))
+
+    skips = [net.conv("input", channels, 8)]
+    for _ in range(3):
+        skips.append(net.conv(block(skips[-1]), 8, 8, kernel=2, stride=2))
+    x = block(skips[-1])
+    for skip in skips[:0:-1]:
+        x = block(net.deconv(net.op("Add", x, skip), 8, 8))
+    return net.save(net.conv(net.op("Add", x, skips[0]), 8, 3), path)
+
+
+def cugan(path):
+    """2x, with reflected borders, a crop, and channel gates from a global mean."""
+    net = Net(3)
+
+    def pad(x, amount, **attributes):
+        return net.op("Pad", x, net.constant([0, 0, amount, amount] * 2, np.int64), **attributes)
+
+    skip = net.op("LeakyRelu", net.conv(pad("input", 4, mode="reflect"), 3, 8), alpha=0.1)
+    x = net.conv(skip, 8, 8, kernel=2, stride=2)
+    gate = net.op("Relu", net.conv(net.op("GlobalAveragePool", x), 8, 4, kernel=1))
+    x = net.op("Mul", x, net.op("Sigmoid", net.conv(gate, 4, 8, kernel=1)))
+    return net.save(net.deconv(pad(net.op("Add", net.deconv(x, 8, 8), skip), -4), 8, 3), path)
+
+
+def rife(path):
+    """Takes two frames, the time, two grids and two step sizes; warps both frames and blends them."""
+    net = Net(11)
+    first, second, time, grid, steps = (
+        net.channels("input", *bounds) for bounds in [(0, 3), (3, 6), (6, 7), (7, 9), (9, 11)]
+    )
+    x = net.resize(net.op("Concat", first, second, time, axis=1), 0.25, "linear")
+    x = net.op("LeakyRelu", net.conv(x, 7, 8, stride=2), alpha=0.2)
+    x = net.resize(net.deconv(x, 8, 5), 4, "linear")
+
+    def warped(frame, begin):
+        where = net.op("Add", grid, net.op("Mul", net.channels(x, begin, begin + 2), steps))
+        where = net.op("Transpose", where, perm=[0, 2, 3, 1])
+        return net.op("GridSample", frame, where, padding_mode="border", align_corners=1)
+
+    before, after = warped(first, 0), warped(second, 2)
+    share = net.op("Sigmoid", net.channels(x, 4, 5))
+    return net.save(net.op("Add", before, net.op("Mul", net.op("Sub", after, before), share)), path)
+
+
+def cross_fade(path):
+    """Takes two frames and the time, as RIFE's second form does."""
+    net = Net(7)
+    first, second, time = (net.channels("input", *bounds) for bounds in [(0, 3), (3, 6), (6, 7)])
+    return net.save(net.op("Add", first, net.op("Mul", net.op("Sub", second, first), time)), path)

@@ -1,0 +1,271 @@
+"""`kiln video`, on clips that FFmpeg's generators and NumPy make."""
+
+import json
+import resource
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import picture_models as models
+import pytest
+
+import kiln
+
+VIDEO = Path(kiln.__file__).parents[2] / "bin/kiln-video"
+pytestmark = pytest.mark.skipif(not VIDEO.exists(), reason="the bundle leaves out FFmpeg")
+
+
+def tool(name, arguments, **options):
+    command = [Path(sys.prefix) / "bin" / name, "-v", "error", *arguments.split()]
+    return subprocess.run(command, stdout=subprocess.PIPE, check=True, **options).stdout
+
+
+def probe(file, what="-show_streams"):
+    return json.loads(tool("ffprobe", f"-of json {what} {file}"))
+
+
+def samples(file, dtype=np.uint8, options=""):
+    raw = tool("ffmpeg", f"-i {file} -map 0:v -fps_mode passthrough {options} -f rawvideo -")
+    return np.frombuffer(raw, dtype).astype(int)
+
+
+def write_y4m(path, frames, size):
+    header = f"YUV4MPEG2 W{size[0]} H{size[1]} F25:1 Ip A1:1 C420mpeg2\n".encode()
+    Path(path).write_bytes(header + b"".join(b"FRAME\n" + frame.tobytes() for frame in frames))
+
+
+def noise_y4m(path, count, size=(64, 48)):
+    """Every sample differs from its neighbours, and every colour is within RGB's range."""
+    frames = np.random.default_rng(0).integers(112, 144, (count, size[0] * size[1] * 3 // 2), np.uint8)
+    write_y4m(path, frames, size)
+    return frames
+
+
+def grey_y4m(path, levels):
+    write_y4m(path, [np.repeat(np.uint8([level, 128]), [256, 128]) for level in levels], (16, 16))
+
+
+@pytest.fixture
+def video(cli):
+    models.selection("same.onnx")
+    models.compact("compact.onnx")
+    return lambda arguments, **options: cli(f"video --level 0 {arguments}", **options)
+
+
+@pytest.mark.parametrize(
+    ("pixels", "tags"),
+    [
+        ("yuv420p", "-colorspace bt709 -color_range tv -chroma_sample_location left"),
+        ("yuv420p10le", "-colorspace bt2020nc -color_range tv -chroma_sample_location topleft"),
+        ("yuv422p", "-colorspace bt470bg -color_range pc -chroma_sample_location center"),
+    ],
+)
+def test_an_identity_model_returns_the_colours(video, device, pixels, tags):
+    deep = "10" in pixels
+    dtype, unit = (np.uint16, 4) if deep else (np.uint8, 1)
+    count = 2 * (37 * 23 + 2 * 19 * (23 if "422" in pixels else 12))
+    source = np.random.default_rng(0).integers(104 * unit, 152 * unit, count, dtype)
+    tool(
+        "ffmpeg",
+        f"-f rawvideo -s 37x23 -pix_fmt {pixels} {tags} -i - {tags} -c:v ffv1 in.mkv",
+        input=source.tobytes(),
+    )
+    video(f"in.mkv -m same.onnx -o out.mkv --codec ffv1 --device {device}")
+    assert np.abs(samples("out.mkv", dtype) - source).max() <= 1
+    before, after = (probe(file)["streams"][0] for file in ("in.mkv", "out.mkv"))
+    for key in ("pix_fmt", "color_space", "color_range", "chroma_location", "width", "height"):
+        assert after[key] == before[key]
+
+
+@pytest.mark.parametrize(("matrix", "red", "blue"), [("bt709", 0.2126, 0.0722), ("smpte170m", 0.299, 0.114)])
+def test_the_model_sees_rgb_by_the_matrix(video, matrix, red, blue):
+    rgb = np.array([0.8, 0.4, 0.2])
+    luma = rgb @ [red, 1 - red - blue, blue]
+    codes = [
+        16 + 219 * luma,
+        128 + 112 * (rgb[2] - luma) / (1 - blue),
+        128 + 112 * (rgb[0] - luma) / (1 - red),
+    ]
+    write_y4m("in.y4m", [np.repeat(np.round(codes).astype(np.uint8), [256, 64, 64])] * 3, (16, 16))
+    video(f"in.y4m -m same.onnx -o 100%/ --matrix {matrix} --segment 2")
+    Path("100%").rename("pictures")
+    assert np.abs(samples("pictures/%08d.png").reshape(3, 256, 3) - 255 * rgb).max() < 2
+    if matrix == "bt709":
+        video("pictures -m same.onnx -o back.y4m")
+        assert np.abs(samples("back.y4m") - samples("in.y4m")).max() <= 1
+
+
+def test_all_but_the_picture_is_kept(video):
+    Path("words.srt").write_text("1\n00:00:00,100 --> 00:00:00,400\nHello\n")
+    Path("about.txt").write_text(";FFMETADATA1\n[CHAPTER]\nTIMEBASE=1/10\nSTART=0\nEND=5\ntitle=Opening\n")
+    Path("font.ttf").write_text("a font")
+    tool(
+        "ffmpeg",
+        "-f lavfi -i testsrc2=s=96x64:r=25:d=1 -vf select=lt(mod(n\\,5)\\,3),setsar=4/3,"
+        "format=yuv420p10le,"
+        "setparams=colorspace=bt2020nc:color_primaries=bt2020:color_trc=smpte2084 "
+        "-fps_mode vfr -c:v libsvtav1 -svtav1-params content-light=1000,400 picture.mkv",
+    )
+    tool(
+        "ffmpeg",
+        "-display_rotation 90 -i picture.mkv -f lavfi -i sine=d=1 -i words.srt -i about.txt "
+        "-map 0 -map 1 -map 2 -map_chapters 3 "
+        "-c:v copy -c:a flac -attach font.ttf -metadata:s:t mimetype=font/ttf in.mkv",
+    )
+    assert "HDR" in video("in.mkv -m compact.onnx -o out.mkv --segment 6").stderr
+    before, after = (
+        probe(file, "-show_streams -show_chapters -show_packets -show_data_hash md5")
+        for file in ("in.mkv", "out.mkv")
+    )
+
+    def packets(report, stream, key):
+        return [packet[key] for packet in report["packets"] if packet["stream_index"] == stream]
+
+    assert [s["codec_type"] for s in after["streams"]] == ["video", "audio", "subtitle", "attachment"]
+    assert after["streams"][3]["extradata_hash"] == before["streams"][3]["extradata_hash"]
+    assert after["chapters"] == before["chapters"] != []
+    for stream, key in [(0, "pts"), (1, "pts"), (1, "data_hash"), (2, "pts"), (2, "data_hash")]:
+        assert packets(after, stream, key) == packets(before, stream, key) != []
+    picture = after["streams"][0]
+    assert (picture["width"], picture["height"], picture["sample_aspect_ratio"]) == (192, 128, "4:3")
+    for key in ("pix_fmt", "color_space", "color_primaries", "color_transfer"):
+        assert picture[key] == before["streams"][0][key]
+    side = {key: value for entry in picture["side_data_list"] for key, value in entry.items()}
+    assert (side["rotation"], side["max_content"]) == (90, 1000)
+    assert "cannot hold" in video("in.mkv -m same.onnx -o out.mp4", status=1).stderr
+
+
+def test_encoding(video):
+    tool("ffmpeg", "-f lavfi -i testsrc2=s=160x96:d=0.6 in.y4m")
+    video("in.y4m -m compact.onnx -o exact.y4m")
+    exact = samples("exact.y4m")
+
+    def decibels(file):
+        return 10 * np.log10(255**2 / np.mean((samples(file) - exact) ** 2))
+
+    video("in.y4m -m compact.onnx -o default.mp4")
+    assert decibels("default.mp4") >= 42
+    settings = " ".join(f"--encoder-option {setting}" for setting in ("bf=2", "q=1", "qmin=1"))
+    video(f"in.y4m -m compact.onnx -o reordered.mp4 --codec mpeg4 {settings} --segment 6")
+    assert decibels("reordered.mp4") >= 40
+    video("in.y4m -m same.onnx -o small.mkv --size 120x72 --quality 40")
+    assert probe("small.mkv")["streams"][0]["width"] == 120
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "report"),
+    [
+        ("compact.onnx", "--memory 2", "overlap 14, alignment 2"),
+        ("unet.onnx", "--tile 176", "alignment 8"),
+    ],
+)
+def test_tiles_give_the_same_frames(video, device, model, options, report):
+    models.dpir("unet.onnx", channels=3)
+    noise_y4m("in.y4m", 3, (250, 130))
+    common = f"in.y4m -m {model} --precision fp32"
+    assert "one tile" in video(f"{common} -o whole.y4m --device {device}").stderr
+    told = video(f"{common} -o tiled.y4m {options} --device {device},{device}").stderr
+    assert "tiles of" in told
+    assert report in told
+    assert np.abs(samples("tiled.y4m") - samples("whole.y4m")).max() <= 1
+
+
+def test_a_global_mean_is_tiled_only_on_request(video):
+    models.cugan("gated.onnx")
+    noise_y4m("in.y4m", 1, (320, 240))
+    assert "GlobalAveragePool" in video("in.y4m -m gated.onnx -o out.y4m --memory 8", status=1).stderr
+    assert "seams" in video("in.y4m -m gated.onnx -o out.y4m --tile 200").stderr
+
+
+def test_a_model_of_luma_and_pipes(video):
+    models.selection("luma.onnx", 1, 0, 1, scale=2)
+    source = noise_y4m("in.y4m", 1)[0]
+    command = [VIDEO, "-", "-m", "luma.onnx", "-o", "-"]
+    piped = subprocess.run(
+        command, input=Path("in.y4m").read_bytes(), stdout=subprocess.PIPE, check=True
+    ).stdout
+    result = np.frombuffer(piped.split(b"FRAME\n", 1)[1], np.uint8)
+    assert (result[: 128 * 96].reshape(96, 128)[::2, ::2] == source[: 64 * 48].reshape(48, 64)).all()
+    chroma = source[64 * 48 :].reshape(2, 24, 32).astype(float)
+    between = (
+        np.array([0.75, 0.25]) @ chroma[:, 4:6, 4:6] @ [0.625, 0.375]
+    )  # sited left, and centred vertically
+    assert np.abs(result[128 * 96 :].reshape(2, 48, 64)[:, 9, 9] - between).max() <= 0.5
+
+
+@pytest.mark.parametrize(("begin", "want"), [(0, [40, 40, 50, 60]), (6, [50, 60, 70, 70])])
+def test_a_model_of_several_frames(video, begin, want):
+    models.selection("window.onnx", 9, begin, begin + 3)
+    grey_y4m("in.y4m", [40, 50, 60, 70])
+    video("in.y4m -m window.onnx -o out.y4m")
+    assert list(samples("out.y4m")[::384]) == want
+
+
+def test_interpolation_skips_cuts(video):
+    models.cross_fade("fade.onnx")
+    grey_y4m("in.y4m", [40, 52, 200, 191])
+    video("in.y4m -m fade.onnx -o out.mkv --interpolate 3 --codec ffv1")
+    assert list(samples("out.mkv")[::384]) == [40, 44, 48, 52, 52, 52, 200, 197, 194, 191, 191, 191]
+    times = [packet["pts"] for packet in probe("out.mkv", "-show_packets")["packets"]]
+    assert times == [round(n * 40 / 3) for n in range(12)]
+
+
+def test_interpolation_supplies_the_grids_of_rife(video):
+    net = models.Net(11)
+    where = net.op("Transpose", net.channels("input", 7, 9), perm=[0, 2, 3, 1])
+    net.save(net.op("GridSample", net.channels("input", 3, 6), where, align_corners=1), "later.onnx")
+    source = noise_y4m("in.y4m", 2)
+    video("in.y4m -m later.onnx -o out.y4m --interpolate 2")
+    assert np.abs(samples("out.y4m").reshape(4, -1)[1] - source[1]).max() <= 1
+
+
+def test_a_full_disk_loses_nothing_and_the_job_resumes(video):
+    noise_y4m("in.y4m", 40)
+    video("in.y4m -m compact.onnx -o whole.y4m")
+    Path("out.y4m").write_text("earlier")
+    job = "in.y4m -m compact.onnx -o out.y4m --segment 8"
+    assert "--overwrite" in video(job, status=1).stderr
+
+    def limit_files():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000))
+
+    assert "cannot write" in video(f"{job} --overwrite", status=1, preexec_fn=limit_files).stderr
+    assert Path("out.y4m").read_text() == "earlier"
+    job += " --overwrite --resume"
+    assert "options changed" in video(f"{job} --tile 40", status=1).stderr
+    assert "model changed" in video(job.replace("compact", "same"), status=1).stderr
+    assert "source changed" in video(job.replace("in.y4m", "whole.y4m"), status=1).stderr
+    assert "resuming after frame 16" in video(job).stderr
+    assert Path("out.y4m").read_bytes() == Path("whole.y4m").read_bytes()
+    assert not Path("out.y4m.part").exists()
+
+
+def test_an_interrupted_encode_resumes(video):
+    source = noise_y4m("in.y4m", 12)
+    Path("encoder").write_text(
+        f"#!/bin/sh\n[ -e out.mkv.part/0.times -a -e hold ] && kill -INT $PPID && exit 1\n"
+        f'exec {sys.prefix}/bin/ffmpeg "$@"\n'
+    )
+    Path("encoder").chmod(0o755)
+    Path("hold").touch()
+    job = "in.y4m -m same.onnx -o out.mkv --segment 5 --codec ffv1 --ffmpeg ./encoder"
+    video(job, status=-signal.SIGINT, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    Path("hold").unlink()
+    assert not Path("out.mkv").exists()
+    assert "5 finished frames" in video(job, status=1).stderr
+    video(f"{job} --resume")
+    assert np.abs(samples("out.mkv") - source.ravel()).max() <= 1
+
+
+def test_damage_is_reported_by_frame(video):
+    noise_y4m("in.y4m", 80)
+    tool("ffmpeg", "-i in.y4m -c:v ffv1 in.mkv")
+    for name in ("in.y4m", "in.mkv"):
+        whole = Path(name).read_bytes()
+        Path(name).write_bytes(whole[: len(whole) * 21 // 160])
+        assert "damaged at frame 10" in video(f"{name} -m same.onnx -o out.y4m", status=1).stderr
+    assert not list(Path().glob("out*"))
+    assert "would replace" in video("in.y4m -m same.onnx -o in.y4m --overwrite", status=1).stderr

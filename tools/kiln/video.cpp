@@ -1,0 +1,71 @@
+#include "video.h"
+
+#include <unistd.h>
+
+#include <cstring>
+#include <vector>
+
+#include "common/messages.h"
+
+namespace kiln::command {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path program_folder() { return fs::read_symlink("/proc/self/exe").parent_path(); }
+
+struct Link {
+  fs::path place, target;
+
+  fs::path backup() const { return place.string() + ".before-kiln"; }
+
+  // Whether the place holds anything but a link into some installation of kiln.
+  bool is_taken() const {
+    if (!fs::is_symlink(place)) return fs::exists(place);
+    return fs::exists(place) &&
+           !fs::exists(fs::canonical(place).parent_path() / "../lib/libkiln_vapoursynth.so");
+  }
+};
+
+}  // namespace
+
+void install_plugin(const PluginInstall& install) {
+  const fs::path libraries = program_folder().parent_path() / "lib";
+  std::vector<Link> links = {{install.folder / "libvskiln.so", libraries / "libkiln_vs_kiln.so"}};
+  if (install.drop_in) {
+    links.push_back({install.folder / "libvstrt.so", libraries / "libkiln_vs_trt.so"});
+    links.push_back({install.folder / "vsmlrt-cuda/trtexec", program_folder() / "trtexec"});
+  }
+
+  for (const Link& link : links) {
+    if (!fs::exists(link.target)) tools::fail("{} has not been built", link.target.string());
+    if (!link.is_taken()) continue;
+    if (!install.force) {
+      throw Error(fmt::format("{} exists, and is not kiln's", link.place.string()),
+                  "--force renames it and takes its place");
+    }
+    if (fs::exists(link.backup())) tools::fail("{} exists already", link.backup().string());
+  }
+  for (const Link& link : links) {
+    fs::create_directories(link.place.parent_path());
+    if (link.is_taken()) {
+      fs::rename(link.place, link.backup());
+      fmt::print("kept {}\n", link.backup().string());
+    }
+    fs::remove(link.place);
+    fs::create_symlink(link.target, link.place);
+    fmt::print("linked {}\n", link.place.string());
+  }
+}
+
+void run_video_program(std::span<char*> arguments) {
+  std::string program = program_folder() / "kiln-video";
+  std::vector<char*> words = {program.data()};
+  words.insert(words.end(), arguments.begin(), arguments.end());
+  words.push_back(nullptr);
+  execv(program.c_str(), words.data());
+  throw Error(fmt::format("cannot start {}: {}", program, std::strerror(errno)),
+              "build kiln with `make`: the bundle leaves out FFmpeg and this command");
+}
+
+}  // namespace kiln::command
