@@ -57,7 +57,8 @@ def main(build: Path, prefixes: list[str]) -> int:
     PASSED.mkdir(parents=True, exist_ok=True)
     included = included_files(build)
     roots = tuple(
-        str(SOURCE / prefix) for prefix in prefixes or ["src", "tools", "integrations", "python", "tests", "examples"]
+        str(SOURCE / prefix)
+        for prefix in prefixes or ["src", "tools", "integrations", "python", "tests", "examples"]
     )
     entries = json.loads((build / "compile_commands.json").read_text())
     jobs = {Path(e["file"]): included[build / e["output"]] for e in entries if e["file"].startswith(roots)}

@@ -3,10 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <optional>
 #include <set>
 #include <utility>
-
-#include "kiln/build.h"
 
 namespace kiln::video {
 namespace {
@@ -59,26 +58,17 @@ std::vector<Layer> picture_layers(const Network& network) {
   return ordered;
 }
 
-// Building is what infers shapes. At level 0 and on the CPU it neither tunes nor compiles.
-Shapes shapes_around(const std::vector<Layer>& layers, const Network& network, const Extents& probe) {
-  const std::string input = network.inputs()[0].name;
+Shapes shapes_around(const std::vector<Layer>& layers, Network network, const Extents& probe) {
+  network.set_input_shape(network.inputs()[0].name, probe);
   Names wanted;
   for (const Layer& layer : layers) {
     if (!is_sized(layer)) continue;
     wanted.insert({layer.inputs[0], layer.outputs[0]});
     if (layer.op_type.starts_with("Conv")) wanted.insert(layer.inputs[1]);
   }
-  wanted.erase(input);
-  wanted.erase(network.outputs()[0].name);
-
-  BuilderConfig config;
-  config.device = "cpu";
-  config.level = 0;
-  config.profiles = {{.shapes = {{input, {probe, probe, probe}}}}};
-  config.extra_outputs.assign(wanted.begin(), wanted.end());
-  const Engine engine = build(network, config);
-  Shapes shapes = {{input, probe}};
-  for (const PortInfo& port : engine.outputs()) shapes[port.name] = port.shape;
+  Shapes shapes;
+  for (const PortInfo& value : network.describe({wanted.begin(), wanted.end()}))
+    shapes[value.name] = value.shape;
   return shapes;
 }
 

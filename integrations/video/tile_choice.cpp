@@ -16,6 +16,8 @@ using frames::Size;
 
 // Divisible by the strides of any usual network.
 constexpr Size kProbe = {384, 384};
+// Where no overlap is exact, more than this only costs time.
+constexpr std::int64_t kMostInexactRadius = 32;
 constexpr double kMebibyte = 1 << 20;
 
 double budget_bytes(const Options& options) {
@@ -79,8 +81,10 @@ frames::Tiling choose_tiling(const Options& options, const TilingProblem& proble
   const Reach reach = network ? reach_of(*network, probe) : Reach{};
   const std::int64_t chroma_step = problem.subsampled ? 2 : 1;
   const std::int64_t alignment = std::lcm(options.alignment.value_or(reach.alignment), chroma_step);
+  const std::int64_t radius =
+      reach.global_op.empty() ? reach.radius : std::min(reach.radius, kMostInexactRadius);
   const std::int64_t overlap =
-      round_up(options.overlap.value_or(reach.radius + (problem.subsampled ? kChromaReach : 0)), alignment);
+      round_up(options.overlap.value_or(radius + (problem.subsampled ? kChromaReach : 0)), alignment);
   const auto aligned = [&](Size size) {
     return Size{round_up(size.width, alignment), round_up(size.height, alignment)};
   };
