@@ -25,15 +25,6 @@ struct Route {
   std::vector<std::pair<int, int>> next;  ///< an operand number, and the route that goes on to it
 };
 
-/// Such as a scalar in another type, which any number of layers may share.
-bool is_converted_source(const Node& node) {
-  constexpr int kLongestWay = 4;
-  const Node* source = &node;
-  for (int i = 0; i < kLongestWay && (source->is(ops::kCast) || is_simple_view(*source)); ++i)
-    source = source->inputs[0].node;
-  return source->op->op_class == OpClass::Source;
-}
-
 class Fuser {
  public:
   Fuser(const Boundaries& boundaries, const FusionPolicy& policy, Placement& placement)

@@ -64,6 +64,14 @@ bool is_anchor(const Node& node) {
   }
 }
 
+bool is_converted_source(const Node& node) {
+  constexpr int kLongestWay = 4;
+  const Node* source = &node;
+  for (int i = 0; i < kLongestWay && (source->is(ops::kCast) || is_simple_view(*source)); ++i)
+    source = source->inputs[0].node;
+  return source->op->op_class == OpClass::Source;
+}
+
 double rough_size(const Shape& shape) {
   constexpr i64 kTypicalExtent = 256;
   double size = 1;

@@ -8,6 +8,8 @@
 namespace kiln {
 
 bool is_anchor(const Node& node);
+/// A source, seen through a few views and casts: a scalar in another type, for instance.
+bool is_converted_source(const Node& node);
 
 /// The number of elements, with a guess for symbolic sizes.
 double rough_size(const Shape& shape);

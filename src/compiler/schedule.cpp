@@ -89,8 +89,8 @@ class StepWriter {
     while (!pending.empty()) {
       const Node* node = pending.back();
       pending.pop_back();
-      // Equal views and scalars are shared between layers, so their origins would mislead.
-      if (node == &root || (node->op->op_class != OpClass::Source && !node->is(ops::kBroadcast))) {
+      // Equal scalars, and views of them, are shared between layers, so their origins would mislead.
+      if (node == &root || !is_converted_source(*node)) {
         merge_origin(origin, node->origin);
       }
       for (const Value input : node->inputs) {

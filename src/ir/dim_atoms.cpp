@@ -178,7 +178,11 @@ bool proves_less_equal(const Dim& a, const Dim& b) {
     if (constant > kHugeConstant || constant < -kHugeConstant) return a == b;
   }
   int budget = 16;
-  return proves_non_negative(b - a, budget);
+  try {
+    return proves_non_negative(b - a, budget);
+  } catch (const Error&) {
+    return false;  // nested divisions scaled the coefficients past 64 bits
+  }
 }
 
 bool proves_multiple(const Dim& a, const Dim& divisor) { return split_multiples(a, divisor).rest == 0; }

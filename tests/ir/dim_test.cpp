@@ -153,6 +153,13 @@ TEST(Dim, SurvivesTheTextForm) {
   }
 }
 
+TEST(Dim, GivesUpAProofThatOutgrows64Bits) {
+  // Each step through a quotient scales all the other terms by its divisor.
+  Dim sum = 0;
+  for (const char* name : {"a", "b", "c", "d", "e", "f"}) sum += Dim::symbol(name) / 50000;
+  EXPECT_FALSE(proves_less_equal(sum, Dim::symbol("limit")));
+}
+
 TEST(Dim, SimplifiesIndexArithmetic) {
   const Dim n = Dim::symbol("n", {1, 100});
   const Dim m = Dim::symbol("m", {1, 100});

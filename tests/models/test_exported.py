@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 from judge import PRECISIONS, Judge, top_answers
 
+import kiln
+
 # With how many attentions each has.
 MODELS = {
     "resnet50": 0,
@@ -38,6 +40,14 @@ def test_model(name, exporter, precision, device, exported):
     # A GPU's attention kernels use tensor cores, which strict fp32 rules out.
     whole = 0 if (device, precision) == ("cuda", "fp32") else MODELS[name]
     assert sum(layer.op == "attention" for layer in judge.engine.layers) == whole
+
+
+@each_exporter
+@pytest.mark.parametrize("name", MODELS)
+def test_model_compiles_for_a_gpu(name, exporter, exported):
+    model = exported(name, exporter) / "model.onnx"
+    engine = kiln.build(model, device="cpu", precision="fp16", level=0, architectures=["sm_90a"])
+    assert "cuda sm_90a" in engine.targets
 
 
 def next_step(inputs, outputs, token):
