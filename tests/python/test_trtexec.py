@@ -183,6 +183,18 @@ def test_io_formats_set_each_type(trtexec, flags, types):
     assert_array_equal(engine.run({"input": X})["output"], [[1, 4, 9]])
 
 
+def test_io_formats_set_each_layout(trtexec):
+    save("negate (float[n, 3, 2, 2] x) => (float[n, 3, 2, 2] y) { y = Neg(x) }", "m.onnx")
+    x = np.arange(24, dtype=np.float32).reshape(2, 3, 2, 2)
+    x.transpose(0, 2, 3, 1).astype(np.float16).tofile("x.raw")
+    want = np.pad(-x, [(0, 0), (0, 1), (0, 0), (0, 0)]).reshape(2, 2, 2, 2, 2).transpose(0, 1, 3, 4, 2)
+    formats = "--inputIOFormats=fp16:dla_hwc4+hwc --outputIOFormats=chw2"
+    run = "--shapes=x:2x3x2x2 --loadInputs=x:x.raw --exportOutput=o.json --dumpOptimizationProfile"
+    for source in [f"--onnx=m.onnx {formats} --saveEngine=e", "--loadEngine=e"]:
+        assert "max=2x3x2x2" in trtexec(f"{source} {run}").stdout
+        assert read_json("o.json") == [{"name": "y", "dimensions": "2x2x2x2x2", "values": list(want.flat)}]
+
+
 @pytest.mark.parametrize(
     ("flags", "settings"),
     [
@@ -190,12 +202,20 @@ def test_io_formats_set_each_type(trtexec, flags, types):
         ("--best --noTF32 --builderOptimizationLevel=0", {"precision": "f16", "tf32": "off", "level": "0"}),
         ("--bf16", {"precision": "bf16"}),
         ("--fp16 --stronglyTyped", {"precision": "f32"}),
-        ("--fp16 --layerPrecisions=*:fp32", {"keep_wide.0": None}),
+        ("--fp16 --layerPrecisions=*:fp32", {"layer_type.0": None}),
         (
             "--fp16 --precisionConstraints=obey --layerPrecisions=output:fp16,*:fp32,gone:fp32",
-            {"keep_wide.0": "total", "keep_wide.1": None},
+            {"layer_type.0": "f16 for output", "layer_type.1": "f32 for total", "layer_type.2": None},
         ),
-        ("--fp16 --precisionConstraints=prefer --layerOutputTypes=out*:fp32", {"keep_wide.0": "output"}),
+        (
+            "--fp16 --precisionConstraints=prefer --layerOutputTypes=out*:fp32",
+            {"layer_type.0": "f32 for output"},
+        ),
+        (
+            "--fp16 --bf16 --precisionConstraints=obey --layerPrecisions=total:bf16",
+            {"precision": "f16", "layer_type.0": "bf16 for total"},
+        ),
+        ("--precisionConstraints=prefer --layerPrecisions=*:fp16", {"layer_type.0": None}),
     ],
 )
 def test_precision_flags_reach_the_engine(trtexec, flags, settings):
@@ -348,7 +368,8 @@ def test_command_lines_in_use(trtexec, flags):
         ("--profile=1", "number them from 0"),
         ("--loadEngine=e", "exactly one"),
         ("--best --stronglyTyped", "exclude each other"),
-        ("--inputIOFormats=fp16:hwc8", "use the layout chw"),
+        ("--inputIOFormats=fp16:dla_hwc4", "use the layout chw"),
+        ("--inputIOFormats=fp16:hwc7", "hwc7"),
         ("--int8 --fp16 --calib=c", "does not quantise"),
         ("--fp16 --useDLACore=0 --allowGPUFallback", "no DLA"),
         ("--safe", "not certified"),

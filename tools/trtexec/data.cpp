@@ -29,7 +29,7 @@ Inputs make_inputs(const Engine& engine, const Settings& settings, const Pairs& 
       if (are_values(input, numbers)) {
         inputs[input.name] = Tensor::of_integers(input.dtype, shape, numbers);
       } else {
-        shape = numbers;
+        shape = engine.format(input.name).stored_shape(numbers);
       }
     }
     if (const auto file = files.find(input.name))

@@ -15,7 +15,6 @@ namespace kiln::trtexec {
 namespace {
 
 using tools::fail;
-using Types = std::vector<std::optional<DType>>;
 
 constexpr int kMostStreams = 64;
 constexpr double kMebibyte = 1 << 20;
@@ -41,16 +40,22 @@ DType choose_precision(const Settings& settings) {
   return DType::F32;
 }
 
-void set_types(Network& network, void (Network::*set)(const std::string&, DType), const Types& types,
-               const std::vector<PortInfo>& ports, std::string_view role) {
-  if (types.size() > 1 && types.size() != ports.size()) {
-    fail("--{0}IOFormats has {1} formats, but the model has {2} {0}s", role, types.size(), ports.size());
+// Sets the types in the network, and returns the layouts that are not plain.
+std::map<std::string, IoFormat> apply_formats(Network& network,
+                                              void (Network::*set)(const std::string&, DType),
+                                              const std::vector<Format>& formats,
+                                              const std::vector<PortInfo>& ports, std::string_view role) {
+  if (formats.size() > 1 && formats.size() != ports.size()) {
+    fail("--{0}IOFormats has {1} formats, but the model has {2} {0}s", role, formats.size(), ports.size());
   }
-  for (std::size_t i = 0; i < ports.size() && !types.empty(); ++i) {
-    const DType dtype = types[types.size() == 1 ? 0 : i].value_or(ports[i].dtype);
+  std::map<std::string, IoFormat> layouts;
+  for (std::size_t i = 0; i < ports.size() && !formats.empty(); ++i) {
+    const Format& format = formats[formats.size() == 1 ? 0 : i];
+    if (format.layout != IoFormat::Linear) layouts[ports[i].name] = format.layout;
+    const DType dtype = format.dtype.value_or(ports[i].dtype);
     if (is_float(dtype) == is_float(ports[i].dtype)) {
       (network.*set)(ports[i].name, dtype);
-    } else if (types.size() == 1 && is_float(dtype)) {
+    } else if (formats.size() == 1 && is_float(dtype)) {
       warn("{} '{}' stays {}, since its values must stay exact", role, ports[i].name,
            type_word(ports[i].dtype));
     } else {
@@ -58,22 +63,27 @@ void set_types(Network& network, void (Network::*set)(const std::string&, DType)
            type_word(dtype));
     }
   }
+  return layouts;
 }
 
-bool asks_for_fp32(const std::optional<std::string>& types, const Settings& settings, DType permitted) {
-  bool wide = false;
+// The widest float type among those asked for that the flags permit.
+std::optional<DType> float_type(const std::optional<std::string>& types, const Settings& settings) {
+  std::optional<DType> widest;
   for (const std::string& type : split(types.value_or(""), '+')) {
-    parse_choice(type, {"fp32", "fp16", "bf16", "int32", "int8"});
-    wide = wide || type == "fp32";
-    const bool possible = type == "fp32" || type == "int32" || type == type_word(permitted);
-    if (!possible && settings.precision_constraints == "obey")
+    if (parse_choice(type, {"fp32", "fp16", "bf16", "int32", "int8"}) == "int32") continue;
+    const bool flagged =
+        (type == "fp16" && (settings.fp16 || settings.best)) || (type == "bf16" && settings.bf16);
+    if (type == "fp32" || (flagged && !settings.strongly_typed)) {
+      if (widest != DType::F32) widest = parse_precision(type);
+    } else if (settings.precision_constraints == "obey") {
       fail("a layer must be {}, which is not permitted", type);
+    }
   }
-  return wide;
+  return widest;
 }
 
 // The builder takes only the names of layers that simplification leaves, so an untuned build finds those.
-std::vector<std::string> layers_to_keep_wide(const Settings& settings, const Network& network,
+std::vector<LayerPrecision> layer_precisions(const Settings& settings, const Network& network,
                                              BuilderConfig config) {
   if (settings.layer_precisions.empty() && settings.layer_output_types.empty()) return {};
   if (settings.precision_constraints == "none") {
@@ -89,17 +99,20 @@ std::vector<std::string> layers_to_keep_wide(const Settings& settings, const Net
   std::set<std::string> names;
   for (const LayerInfo& layer : untuned.layers()) names.insert(layer.origins.begin(), layer.origins.end());
 
-  std::set<std::string> wide;
   for (const Pairs& types : {settings.layer_precisions, settings.layer_output_types}) {
     for (const Pairs::Entry& entry : types.entries()) {
       if (std::ranges::any_of(names, [&](const std::string& name) { return entry.matches(name); })) continue;
       warn("No layer that runs matches '{}'", entry.name);
     }
-    for (const std::string& name : names) {
-      if (asks_for_fp32(types.find(name), settings, config.precision)) wide.insert(name);
-    }
   }
-  return {wide.begin(), wide.end()};
+  std::vector<LayerPrecision> precisions;
+  for (const std::string& name : names) {
+    std::optional<DType> dtype = float_type(settings.layer_precisions.find(name), settings);
+    // A layer has one type, and a narrow result is no reason to compute narrowly.
+    if (float_type(settings.layer_output_types.find(name), settings) == DType::F32) dtype = DType::F32;
+    if (dtype) precisions.push_back({name, *dtype});
+  }
+  return precisions;
 }
 
 // Null if the file is not to be written either.
@@ -119,14 +132,16 @@ std::shared_ptr<TimingCache> read_timing_cache(const Settings& settings) {
 Engine build_engine(const Settings& settings, BuilderConfig config) {
   const tools::Stopwatch stopwatch;
   Network network = Network::from_onnx(settings.onnx);
-  set_types(network, &Network::set_input_type, settings.input_types, network.inputs(), "input");
-  set_types(network, &Network::set_output_type, settings.output_types, network.outputs(), "output");
+  config.io_formats =
+      apply_formats(network, &Network::set_input_type, settings.input_formats, network.inputs(), "input");
+  config.io_formats.merge(apply_formats(network, &Network::set_output_type, settings.output_formats,
+                                        network.outputs(), "output"));
   if (settings.prune) warn("Pruned {} weight tensors to 2 in 4; the outputs change", prune_2_of_4(network));
   config.name = settings.onnx.stem().string();
   config.precision = choose_precision(settings);
   config.profiles = build_profiles(settings, network.inputs());
   if (settings.cpu_only) config.architectures = {"sm_75", "sm_80", "sm_86", "sm_89", "sm_90a", "sm_120"};
-  config.keep_wide = layers_to_keep_wide(settings, network, config);
+  config.layer_precisions = layer_precisions(settings, network, config);
 
   const std::size_t cached = config.timing_cache ? config.timing_cache->size() : 0;
   const Engine engine = tools::concerning(settings.onnx.string(), [&] { return build(network, config); });

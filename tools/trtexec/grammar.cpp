@@ -31,6 +31,14 @@ DType parse_type(std::string_view word) {
   return *std::ranges::find(kIoTypes, parse_choice(word, words), type_word);
 }
 
+IoFormat choose_layout(std::string_view offer) {
+  std::vector<std::string> layouts = split(offer, '+');
+  if (std::ranges::count(layouts, "chw") > 0) return IoFormat::Linear;
+  std::erase_if(layouts, [](const std::string& layout) { return layout.starts_with("dla_"); });
+  if (layouts.empty()) throw Error(fmt::format("kiln has no layout '{}'", offer), "use the layout chw");
+  return parse_io_format(layouts[0]);
+}
+
 }  // namespace
 
 std::vector<std::string> split(std::string_view text, char separator) {
@@ -102,19 +110,17 @@ void Pairs::require_matches(const std::vector<std::string>& names, std::string_v
   }
 }
 
-std::vector<std::optional<DType>> parse_formats(std::string_view text) {
-  std::vector<std::optional<DType>> types;
+std::vector<Format> parse_formats(std::string_view text) {
+  std::vector<Format> formats;
   for (const std::string& format : split(text, ',')) {
     const std::size_t colon = format.find(':');
-    types.push_back(colon == std::string::npos ? std::nullopt
-                                               : std::optional(parse_type(format.substr(0, colon))));
-    const std::string layouts = colon == std::string::npos ? format : format.substr(colon + 1);
-    if (std::ranges::count(split(layouts, '+'), "chw") == 0) {
-      throw Error(fmt::format("kiln's inputs and outputs are row-major, not '{}'", layouts),
-                  "use the layout chw");
+    if (colon == std::string::npos) {
+      formats.push_back({.layout = choose_layout(format)});
+    } else {
+      formats.push_back({parse_type(format.substr(0, colon)), choose_layout(format.substr(colon + 1))});
     }
   }
-  return types;
+  return formats;
 }
 
 std::string type_word(DType dtype) {

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "kiln/io_format.h"
 #include "kiln/suggest.h"
 #include "kiln/tensor.h"
 
@@ -46,8 +47,13 @@ class Pairs {
   std::vector<Entry> entries_;
 };
 
-/// The type in each of a list of formats, as in fp16:chw,chw. Every format must offer the plain layout.
-std::vector<std::optional<DType>> parse_formats(std::string_view text);
+struct Format {
+  std::optional<DType> dtype;
+  IoFormat layout = IoFormat::Linear;
+};
+
+/// As in fp16:hwc8+chw4,chw. Of the layouts on offer it takes the plain one, or else the first that kiln has.
+std::vector<Format> parse_formats(std::string_view text);
 
 /// As in "fp16" and "int32", which trtexec also uses in the names of files.
 std::string type_word(DType dtype);

@@ -22,8 +22,11 @@ void print_ranges(const Engine& engine) {
       const ExtentRange range = shapes.contains(input.name)
                                     ? shapes.at(input.name)
                                     : ExtentRange{input.shape, input.shape, input.shape};
-      info("Model input {} (profile {}): min={}, opt={}, max={}", input.name, i, shape_text(range.min),
-           shape_text(range.opt), shape_text(range.max));
+      const auto text = [&](const Extents& stored) {
+        return shape_text(engine.format(input.name).model_shape(stored));
+      };
+      info("Model input {} (profile {}): min={}, opt={}, max={}", input.name, i, text(range.min),
+           text(range.opt), text(range.max));
     }
   }
 }

@@ -27,7 +27,7 @@ struct Settings {
   /// With the settings that go straight to the builder.
   BuilderConfig config;
   std::vector<ProfileShapes> profiles;
-  std::vector<std::optional<DType>> input_types, output_types;
+  std::vector<Format> input_formats, output_formats;
   bool fp16 = false, bf16 = false, best = false, strongly_typed = false;
   std::string precision_constraints = "none";
   Pairs layer_precisions, layer_output_types;
