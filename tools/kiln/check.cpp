@@ -33,13 +33,14 @@ std::vector<NamedTensor> read_references(const Job& job, const Options& options)
   return tools::read_tensors(tools::parse_requests(options.references, ports, "output"), ports, {});
 }
 
-AccuracyTest test_for(const Job& job, const std::optional<Network>& network, const Options& options) {
+AccuracyTest test_for(const Job& job, const std::optional<Network>& network, const BuilderConfig& config,
+                      const Options& options) {
   AccuracyTest test{.inputs = job.inputs, .comparison = options.comparison, .max_loss = options.max_error};
   test.comparison.measure = parse_measure(options.measure);
   if (!options.references.empty()) {
     test.references = read_references(job, options);
   } else if (network) {
-    test.references = tools::strict_results(*network, config_for(job, options), job.inputs);
+    test.references = tools::strict_results(*network, config, job.inputs);
   } else {
     throw Error(fmt::format("{} is a saved engine, which keeps no fp32 original", options.model.string()),
                 "add --onnx with its model, or --reference with the expected outputs");
@@ -91,7 +92,7 @@ int check(const Options& options) {
   const Job job = Job::prepare(options, Job::MissingInputs::MakeUp);
   const std::optional<Network> network =
       options.onnx_file.empty() ? job.model.network() : Network::from_onnx(options.onnx_file);
-  const AccuracyTest test = test_for(job, network, options);
+  const AccuracyTest test = test_for(job, network, config_for(job, options), options);
   const Outcome outcome = tools::run_test(job.engine, test);
   std::optional<Diagnosis> diagnosis;
   if (!outcome.passed() && network) diagnosis = tools::diagnose(*network, config_for(job, options), test);
@@ -99,12 +100,20 @@ int check(const Options& options) {
   return outcome.passed() ? 0 : 1;
 }
 
+Outcome test_route(const Job& job, const Options& options) {
+  Options without_route = options;  // the route must not sway its own judge
+  without_route.trial = {};
+  BuilderConfig config = without_route.builder_config();
+  config.device = job.engine.device().name();
+  return tools::run_test(job.engine, test_for(job, job.model.network(), config, options));
+}
+
 Engine build_within_limit(const Options& options, const std::filesystem::path& destination) {
   if (tools::Model::is_saved_engine(options.model))
     tools::fail("--max-error needs the ONNX file, not an engine");
   const Job job = Job::prepare(options, Job::MissingInputs::Refuse, {destination});
   const Network& network = *job.model.network();
-  const AccuracyTest test = test_for(job, network, options);
+  const AccuracyTest test = test_for(job, network, config_for(job, options), options);
   if (tools::run_test(job.engine, test).passed()) return job.engine;
 
   const Diagnosis diagnosis = tools::diagnose(network, config_for(job, options), test);

@@ -29,8 +29,7 @@ Engine profile_to_page(const Options& options) {
 
 int build(const Options& options) {
   const tools::Stopwatch stopwatch;
-  const std::filesystem::path path =
-      options.engine_file.empty() ? options.model.filename().replace_extension(".kiln") : options.engine_file;
+  const std::filesystem::path path = options.engine_destination();
   tools::require_writable({path}, {options.model});
   const Engine engine = options.repair ? build_within_limit(options, path)
                                        : tools::Model(options.model, options.builder_config()).engine();

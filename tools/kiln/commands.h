@@ -10,6 +10,7 @@ int run(const Options& options);
 int bench(const Options& options);
 int inspect(const Options& options);
 int check(const Options& options);
+int tune(const Options& options);
 int cache(const Options& options);
 int doctor(const Options& options);
 

@@ -38,7 +38,8 @@ Job Job::prepare(const Options& options, MissingInputs missing,
   }
   if (missing == MissingInputs::Refuse) require_all_given(inputs, model.inputs());
   // An engine that is kept must not be limited to the shapes of the samples.
-  const Engine engine = model.engine(options.repair ? Inputs{} : inputs);
+  const bool kept = options.repair || !options.trial.route.empty();
+  const Engine engine = model.engine(kept ? Inputs{} : inputs);
   for (const auto& [name, shape] : random.shapes) engine.input(name);  // throws for an unknown name
   const std::size_t given = inputs.size();
   if (missing == MissingInputs::MakeUp) tools::add_random_inputs(inputs, engine, random);

@@ -132,6 +132,47 @@ void add_check_options(CLI::App& app, Options& o) {
   app.add_option("--onnx", o.onnx_file, "The model that a saved engine was built from")->type_name("FILE");
 }
 
+void add_tune_options(CLI::App& app, Options& o) {
+  app.add_option("--routes", o.search.expression,
+                 "The knobs to search, as in '-precision=[fp16|bf16] -level=4'")
+      ->type_name("ROUTES");
+  app.add_option("--search", o.search.algorithm, "One knob at a time, every combination, or both in turn")
+      ->check(CLI::IsMember({"fast", "full", "mixed"}).description(""))
+      ->type_name("fast|full|mixed");
+  app.add_option("-o,--output", o.engine_file, "By default the model's name with .kiln, in this folder")
+      ->type_name("FILE");
+  app.add_option("--record", o.search_cache,
+                 "The record of the search; by default the output's name with .jsonl")
+      ->type_name("FILE");
+  const auto seconds = CLI::Range(0.0, 1e9).description("");
+  app.add_option("--time-limit", o.search.time_limit, "Start no trial after this many seconds")
+      ->check(seconds);
+  app.add_option("--trial-deadline", o.search.trial_deadline, "Kill a trial after this many seconds")
+      ->check(seconds)
+      ->capture_default_str();
+  app.add_option("--seconds", o.round_seconds, "The least length of each of a trial's three rounds")
+      ->check(seconds)
+      ->capture_default_str();
+  app.add_flag("--dry-run", o.dry_run, "List the routes, and stop")->excludes("--json");
+  CLI::Option* resume =
+      app.add_option("--continue", o.resumed_cache, "Resume the search in this record")->type_name("FILE");
+  app.add_option("--trial-route", o.trial.route)->group("");
+  app.add_option("--trial-engine", o.trial.engine_file)->group("");
+  app.add_option("--trial-result", o.trial.result_file)->group("");
+  add_check_options(app, o);
+  app.remove_option(app.get_option("--onnx"));
+  app.get_option("MODEL")->required(false)->description("An ONNX file");
+  app.callback([&app, resume] {
+    for (const CLI::Option* option : app.parse_order()) {
+      const std::string name = option->get_name();
+      if (resume->count() > 0 && option != resume && name != "--json" && name != "--quiet" &&
+          name != "--verbose") {
+        throw CLI::ExcludesError("--continue", name);
+      }
+    }
+  });
+}
+
 void add_inspect_options(CLI::App& app, Options& o) {
   CLI::Option* page =
       app.add_option("--html", o.page_file, "Time each layer, and write one page with the graph");
@@ -158,6 +199,7 @@ class CommandLine {
   int run(int argc, char** argv) {
     try {
       if (argc > 1 && argv[1] == std::string_view("video")) run_video_program({argv + 2, argv + argc});
+      options_.search.arguments.assign(argv + 1, argv + argc);
       app_.parse(argc, argv);
       if (argc == 1) throw CLI::CallForHelp();
       refuse_unknown_words();
@@ -200,6 +242,11 @@ class CommandLine {
   kiln check model.kiln --onnx model.onnx --measure cosine --max-error 1e-4
   kiln check model.kiln --input input_0.pb --reference output_0.pb)"),
                       options_);
+
+    add_tune_options(add(tune, "tune", "Search for the fastest settings that are accurate enough", R"(
+  kiln tune model.onnx --routes '-precision=[fp16|bf16] -level=[3|5]' --input samples.npz
+  kiln tune --continue model.kiln.jsonl)"),
+                     options_);
 
     add_inspect_options(add(inspect, "inspect", "Describe an engine and its layers", R"(
   kiln inspect model.onnx --precision fp16 --json

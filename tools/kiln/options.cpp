@@ -2,6 +2,7 @@
 
 #include "common/messages.h"
 #include "common/model.h"
+#include "common/routes.h"
 
 namespace kiln::command {
 namespace {
@@ -24,6 +25,10 @@ auto parse_pairs(std::string_view option, const std::vector<std::string>& pairs,
 
 }  // namespace
 
+std::filesystem::path Options::engine_destination() const {
+  return engine_file.empty() ? model.filename().replace_extension(".kiln") : engine_file;
+}
+
 BuilderConfig Options::builder_config() const {
   if (!build_only.empty() && tools::Model::is_saved_engine(model)) {
     throw Error(fmt::format("{} cannot change {}, which is already built", build_only[0], model.string()),
@@ -37,6 +42,7 @@ BuilderConfig Options::builder_config() const {
     result.profiles = {{parse_pairs("--shape", shapes, ExtentRange::parse),
                         parse_pairs("--values", values, ExtentRange::parse)}};
   }
+  tools::apply_route(trial.route, result);
   result.progress = tools::progress_bar();
   return result;
 }

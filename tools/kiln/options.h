@@ -7,6 +7,7 @@
 
 #include "common/picture_tensor.h"
 #include "common/random_inputs.h"
+#include "common/search.h"
 #include "kiln/accuracy.h"
 #include "kiln/build.h"
 
@@ -45,8 +46,16 @@ struct Options {
   /// For `build`: whether to keep layers wide until the limit is met.
   bool repair = false;
 
+  // Searching build routes.
+  tools::SearchRequest search;
+  std::filesystem::path search_cache, resumed_cache;
+  bool dry_run = false;
+  /// Set in the child processes of a search.
+  tools::TrialOrder trial;
+
   bool clear_cache = false;
 
+  std::filesystem::path engine_destination() const;
   BuilderConfig builder_config() const;
   tools::PictureOptions picture_options() const;
   tools::RandomOptions random_options() const;

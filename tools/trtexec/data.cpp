@@ -39,8 +39,8 @@ Inputs make_inputs(const Engine& engine, const Settings& settings, const Pairs& 
   return inputs;
 }
 
-bool validate(const Engine& engine, const Settings& settings) {
-  std::map<std::string, double> worst;
+void validate(const Engine& engine, const Settings& settings, tools::Measurement& measurement) {
+  std::map<std::string, double>& worst = measurement.losses;
   Context context(engine);
   for (const Sample& sample : settings.samples) {
     sample.references.require_matches(names_of(engine.outputs()), "output");
@@ -51,14 +51,12 @@ bool validate(const Engine& engine, const Settings& settings) {
       worst[name] = std::max(worst[name], loss(got, want, settings.comparison));
     }
   }
-  bool passed = true;
   for (const auto& [name, value] : worst) {
     const bool fails = value >= settings.threshold;
     info("Accuracy loss for tensor {} ({}): {:.6f}{}", name, log_name(settings.comparison.measure), value,
          fails ? fmt::format(" [FAIL: >= threshold {:g}]", settings.threshold) : "");
-    passed = passed && !fails;
+    if (fails) measurement.accuracy_failed = true;
   }
-  return passed;
 }
 
 }  // namespace kiln::trtexec

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "common/routes.h"
 #include "common/timing.h"
 #include "kiln/file.h"
 #include "kiln/plugin.h"
@@ -139,6 +140,7 @@ Engine build_engine(const Settings& settings, BuilderConfig config) {
   if (settings.prune) warn("Pruned {} weight tensors to 2 in 4; the outputs change", prune_2_of_4(network));
   config.name = settings.onnx.stem().string();
   config.precision = choose_precision(settings);
+  tools::apply_route(settings.route, config);
   config.profiles = build_profiles(settings, network.inputs());
   if (settings.cpu_only) config.architectures = {"sm_75", "sm_80", "sm_86", "sm_89", "sm_90a", "sm_120"};
   config.layer_precisions = layer_precisions(settings, network, config);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/messages.h"
+#include "common/routes.h"
 
 namespace kiln::trtexec {
 namespace {
@@ -231,6 +232,34 @@ Flags report_flags() {
   };
 }
 
+void set_route(S& s, Text value) {
+  BuilderConfig checked;
+  tools::apply_route(value, checked);
+  s.route = value;
+}
+
+Flags route_flags() {
+  return {
+      {"helpBuildRoute", "[KNOB]", "Describe the knobs, and stop", [](S& s, Text v) { s.knob_help = v; }},
+      {"setBuildRoute", "ROUTE", "Build with these knobs, as in -level=4", set_route},
+      {"tuneBuildRoutes", "ROUTES", "Search for the fastest, as in -level=[3|5]",
+       [](S& s, Text v) { s.search.expression = v; }},
+      {"tuneBuildRouteFile", "FILE", "The same, from a file", path(&S::route_file)},
+      {"tuningSearch", "fast|full|mixed", "One knob at a time, every combination, or both in turn",
+       [](S& s, Text v) { s.search.algorithm = parse_choice(v, {"fast", "full", "mixed"}); }},
+      {"tuningTimeOut", "SECONDS", "Start no trial after this",
+       [](S& s, Text v) { s.search.time_limit = parse_number(v, -1); }},
+      {"tuningTrialTimeOut", "SECONDS", "Kill a trial after this; by default an hour",
+       [](S& s, Text v) { s.search.trial_deadline = parse_number(v, 0); }},
+      {"tuningCacheFile", "FILE", "The record of the search", path(&S::search_cache)},
+      {"continue", "", "Resume the search in that file", set(&S::resume)},
+      {"dryRun", "", "List the routes, and stop", set(&S::dry_run)},
+      {"saveAllEngines", "", "Also keep each trial's engine",
+       [](S& s, Text) { s.search.keep_all_engines = true; }},
+      {"tuningResultFile", "FILE", "Write this run's time and losses as JSON", path(&S::result_file)},
+  };
+}
+
 Flags ignored_flags() {
   const std::string needless = "kiln needs no such setting";
   const std::string portable = "engines hold a portable graph and no host code";
@@ -284,10 +313,6 @@ Flags refused_flags() {
               "kiln has no DLA back end"),
       refused("safe restricted safetyPlugins", "kiln is not certified for safety"),
       refused("dumpKernelText", "kiln writes kernels to the folder that KILN_DUMP names"),
-      refused("helpBuildRoute setBuildRoute tuneBuildRoutes tuneBuildRouteFile tuningSearch tuningTimeOut",
-              "kiln does not search build routes"),
-      refused("tuningCacheFile continue dryRun saveAllEngines tuningResultFile",
-              "kiln does not search build routes"),
       refused("remoteAutoTuningConfig", "load the engine on that machine, which tunes it there"),
   };
 }
@@ -297,7 +322,8 @@ Flags refused_flags() {
 const std::vector<Flag>& all_flags() {
   static const Flags kFlags = [] {
     Flags flags;
-    for (const auto group : {build_flags, inference_flags, report_flags, ignored_flags, refused_flags}) {
+    for (const auto group :
+         {build_flags, inference_flags, report_flags, route_flags, ignored_flags, refused_flags}) {
       std::ranges::move(group(), std::back_inserter(flags));
     }
     return flags;

@@ -12,7 +12,7 @@ struct Flag {
 
   /// Spellings, separated by spaces.
   std::string names;
-  /// The form of the value, for the help; empty for a switch.
+  /// The form of the value, for the help; empty for a switch, and in brackets if it is optional.
   std::string form;
   /// What it does, or why it does nothing or is refused.
   std::string help;

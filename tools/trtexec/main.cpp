@@ -9,6 +9,7 @@
 #include "kiln/version.h"
 #include "log.h"
 #include "reports.h"
+#include "tuning.h"
 
 namespace kiln::trtexec {
 namespace {
@@ -16,11 +17,21 @@ namespace {
 // Scripts read the release from this, to choose their flags.
 constexpr std::string_view kBanner = "TensorRT.trtexec [TensorRT v101600] [b0]";
 
-void infer(const Engine& loaded, const Settings& settings) {
+double mean_compute_ms(const Trace& trace) {
+  double sum = 0;
+  for (const Query& query : trace.queries) sum += query.compute;
+  return sum / static_cast<double>(trace.queries.size());
+}
+
+void infer(const Engine& loaded, const Settings& settings, tools::Measurement& measurement) {
   const Inputs inputs =
       make_inputs(loaded, settings, settings.samples.empty() ? Pairs() : settings.samples.back().inputs);
   const Engine engine = loaded.specialized_for(inputs);
-  if (!settings.skip_inference) report_times(time_queries(engine, settings, inputs), engine, settings);
+  if (!settings.skip_inference) {
+    const Trace trace = time_queries(engine, settings, inputs);
+    report_times(trace, engine, settings);
+    measurement.milliseconds = mean_compute_ms(trace);
+  }
   Context context = start_context(engine, settings, inputs);
   if (!settings.skip_inference) report_tensors(context, inputs, settings);
   if (settings.profiles_layers()) report_profile(context, settings);
@@ -28,9 +39,12 @@ void infer(const Engine& loaded, const Settings& settings) {
 
 void run(const Settings& settings) {
   info("This is kiln {}, which takes trtexec's flags. It is not TensorRT.", version());
+  if (settings.knob_help) return print_knobs(*settings.knob_help);
+  if (settings.searches()) return tune(settings);
   for (const std::string& note : settings.notes) warn("{}", note);
   std::vector written = {settings.save_engine,  settings.timing_cache_file, settings.output_file,
-                         settings.profile_file, settings.layers_file,       settings.times_file};
+                         settings.profile_file, settings.layers_file,       settings.times_file,
+                         settings.result_file};
   std::erase(written, std::filesystem::path());
   tools::require_writable(written, settings.files_read());
 
@@ -39,8 +53,11 @@ void run(const Settings& settings) {
   info("Device: {}", tools::device_text(engine.device()));
   report_engine(engine, settings);
   if (settings.cpu_only || settings.time_deserialize) return;
-  if (!settings.skip_inference || settings.profiles_layers()) infer(engine, settings);
-  if (settings.validates() && !validate(engine, settings)) tools::fail("Accuracy validation FAILED");
+  tools::Measurement measurement;
+  if (!settings.skip_inference || settings.profiles_layers()) infer(engine, settings, measurement);
+  if (settings.validates()) validate(engine, settings, measurement);
+  if (!settings.result_file.empty()) measurement.write(settings.result_file);
+  if (measurement.accuracy_failed) tools::fail("Accuracy validation FAILED");
 }
 
 // Returns whether `work` succeeded.

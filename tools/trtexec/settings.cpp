@@ -17,6 +17,10 @@ using Names = std::set<std::string>;
 const std::map<std::string, Names> kGroups = {{"profile", {"minShapes", "optShapes", "maxShapes"}},
                                               {"refPair", {"loadInputs", "loadRefOutputs"}}};
 
+// The flags that direct a search, and that its trials do not get.
+const Names kSearchFlags = {"tuneBuildRoutes",    "tuneBuildRouteFile", "tuningSearch", "tuningTimeOut",
+                            "tuningTrialTimeOut", "tuningCacheFile",    "dryRun",       "saveAllEngines"};
+
 const Flag& flag_named(const std::string& name, const std::string& argument) {
   std::vector<std::string> known;
   for (const Flag& flag : all_flags()) {
@@ -32,7 +36,8 @@ const Flag& flag_named(const std::string& name, const std::string& argument) {
 void apply(const Flag& flag, const std::optional<std::string>& value, Settings& settings) {
   if (flag.kind == Flag::Kind::Refused) fail("refused: {}", flag.help);
   if (flag.form.empty() && value) fail("it takes no value");
-  if (!flag.form.empty() && value.value_or("").empty()) fail("it needs a value: {}", flag.form);
+  if (!flag.form.empty() && !flag.form.starts_with('[') && value.value_or("").empty())
+    fail("it needs a value: {}", flag.form);
   if (flag.apply) flag.apply(settings, value.value_or(""));
 }
 
@@ -56,22 +61,47 @@ void check_validation(const Settings& s, const Names& given) {
   }
 }
 
+void check_routes(const Settings& s, const Names& given) {
+  for (const std::string& flag : kSearchFlags) {
+    if (given.contains(flag) && !s.searches())
+      fail("--{} needs --tuneBuildRoutes or --tuneBuildRouteFile", flag);
+  }
+  if ((s.searches() || !s.route.empty()) && s.onnx.empty()) fail("build routes need --onnx");
+  if (!s.searches() && s.result_file.empty()) return;
+  if (s.skip_inference || s.cpu_only || s.time_deserialize || s.version_only)
+    fail("tuning needs inference, which another flag skips");
+  if (!s.searches()) return;
+  if (!s.route.empty() || !s.result_file.empty())
+    fail("a search sets --setBuildRoute and --tuningResultFile itself");
+  if (s.validates() && s.save_engine.empty() && !s.dry_run)
+    fail("a search with references needs --saveEngine");
+}
+
 void check_together(const Settings& s, const Names& given) {
+  if (s.knob_help) return;
+  if (s.resume) {
+    if (given != Names{"continue", "tuningCacheFile"})
+      fail("--continue takes --tuningCacheFile and nothing else");
+    return;
+  }
   if (s.onnx.empty() == s.load_engine.empty()) fail("give exactly one of --onnx and --loadEngine");
   for (const auto& [one, other] : {std::pair("loadEngine", "saveEngine"),
                                    {"best", "stronglyTyped"},
                                    {"includeDataTransfers", "noDataTransfers"},
+                                   {"tuneBuildRoutes", "tuneBuildRouteFile"},
                                    {"loadEngine", "cpuOnly"}}) {
     if (given.contains(one) && given.contains(other)) fail("--{} and --{} exclude each other", one, other);
   }
   for (const auto& [flag, needed] : {std::pair("getPlanVersionOnly", "loadEngine"),
                                      {"weightStreamingBudget", "allowWeightStreaming"},
+                                     {"saveAllEngines", "saveEngine"},
                                      {"errorOnTimingCacheMiss", "timingCacheFile"}}) {
     if (given.contains(flag) && !given.contains(needed)) fail("--{} needs --{}", flag, needed);
   }
   if (s.time_refit && s.onnx.empty() && s.refit_from.empty())
     fail("--timeRefit needs --onnx or --refitFromOnnx");
   check_validation(s, given);
+  check_routes(s, given);
 }
 
 void note_build_flags_without_a_build(Settings& s, const Names& given) {
@@ -112,6 +142,7 @@ Settings parse_arguments(std::span<const std::string> arguments) {
 
     const auto value = sign == std::string::npos ? std::nullopt : std::optional(argument.substr(sign + 1));
     tools::concerning(name, [&] { apply(flag, value, settings); });
+    if (!kSearchFlags.contains(key) && key != "saveEngine") settings.search.arguments.push_back(argument);
     if (flag.kind == Flag::Kind::Ignored)
       settings.notes.push_back(fmt::format("{} has no effect: {}", name, flag.help));
   }

@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <span>
 
+#include "common/search_cache.h"
 #include "grammar.h"
 #include "kiln/accuracy.h"
 #include "kiln/build.h"
@@ -51,6 +52,13 @@ struct Settings {
   Comparison comparison{.measure = Measure::L0};
   double threshold = 0;
 
+  // Build routes.
+  std::string route;
+  std::optional<std::string> knob_help;
+  tools::SearchRequest search;
+  Path route_file, search_cache = "best_config.json", result_file;
+  bool resume = false, dry_run = false;
+
   // Reports.
   bool verbose = false;
   int average_runs = 10;
@@ -65,6 +73,7 @@ struct Settings {
   std::vector<std::string> notes;
 
   bool validates() const { return !samples.empty() && !samples[0].references.empty(); }
+  bool searches() const { return resume || !search.expression.empty() || !route_file.empty(); }
   bool profiles_layers() const { return dump_profile || !profile_file.empty(); }
   std::vector<Path> files_read() const;
 };

@@ -1,0 +1,14 @@
+// The flags that search build routes.
+#pragma once
+
+#include "settings.h"
+
+namespace kiln::trtexec {
+
+/// Describes one knob as JSON, or all if the name is empty.
+void print_knobs(const std::string& name);
+
+/// Starts, resumes or only lists a search.
+void tune(const Settings& settings);
+
+}  // namespace kiln::trtexec
