@@ -11,12 +11,6 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-bool mentions(const Instruction& instruction, const Dim& symbol) {
-  return instruction.expression.uses(symbol) ||
-         std::ranges::any_of(instruction.conditions,
-                             [&](const Dim& condition) { return condition.uses(symbol); });
-}
-
 /// Spreads `marked` from each instruction to those that use it, as an argument or through a Lookup's symbol.
 std::vector<bool> spread(const Program& program, const std::function<bool(const Instruction&)>& marked) {
   std::vector<bool> result;
@@ -24,7 +18,7 @@ std::vector<bool> spread(const Program& program, const std::function<bool(const 
   for (const Instruction& instruction : program.code) {
     result.push_back(
         marked(instruction) || std::ranges::any_of(instruction.args, [&](int arg) { return result[arg]; }) ||
-        std::ranges::any_of(symbols, [&](const Dim& symbol) { return mentions(instruction, symbol); }));
+        std::ranges::any_of(symbols, [&](const Dim& symbol) { return instruction.mentions(symbol); }));
     if (result.back() && instruction.kind == Kind::Lookup) symbols.push_back(instruction.symbol);
   }
   return result;
@@ -55,6 +49,11 @@ std::string format_instruction(const Instruction& i) {
 }
 
 }  // namespace
+
+bool Instruction::mentions(const Dim& other) const {
+  return expression.uses(other) ||
+         std::ranges::any_of(conditions, [&](const Dim& condition) { return condition.uses(other); });
+}
 
 Program Program::over(Shape shape) {
   Program program{std::move(shape)};
@@ -109,7 +108,7 @@ Program Program::pruned() const {
   for (std::size_t i = code.size(); i-- > 0;) {
     if (code[i].kind == Kind::Store) live[i] = true;
     for (std::size_t user = i + 1; code[i].kind == Kind::Lookup && !live[i] && user < code.size(); ++user) {
-      live[i] = live[user] && mentions(code[user], code[i].symbol);
+      live[i] = live[user] && code[user].mentions(code[i].symbol);
     }
     if (!live[i]) continue;
     for (const int arg : code[i].args) live[arg] = true;
@@ -195,7 +194,7 @@ std::vector<bool> Program::depends_on_anchor() const {
 }
 
 std::vector<bool> Program::varies_along(int axis) const {
-  return spread(*this, [&](const Instruction& instruction) { return mentions(instruction, index[axis]); });
+  return spread(*this, [&](const Instruction& instruction) { return instruction.mentions(index[axis]); });
 }
 
 std::string format_as(const Program& program) {

@@ -41,6 +41,9 @@ struct Instruction {
   int buffer = -1;  ///< a position in Region::buffers
   Tensor constant;
   bool narrowed = false;
+
+  /// Whether its expression or conditions use that symbol.
+  bool mentions(const Dim& other) const;
 };
 
 /// An array in one of a region's buffers: element [i...] is at offset + sum(i * strides). Axes of size 1 have

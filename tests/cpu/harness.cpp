@@ -22,17 +22,6 @@ std::shared_ptr<void> fenced_memory(std::size_t bytes) {
           [=](void*) { munmap(start, whole); }};
 }
 
-Bindings sizes_of(const Graph& graph, const std::vector<Tensor>& inputs) {
-  Bindings sizes;
-  for (int port = 0; port < inputs.size(); ++port) {
-    const Shape& shape = graph.inputs()[port].value.shape();
-    for (int axis = 0; axis < shape.size(); ++axis) {
-      if (shape[axis].as_symbol()) sizes.set(shape[axis], inputs[port].shape()[axis]);
-    }
-  }
-  return sizes;
-}
-
 }  // namespace
 
 std::shared_ptr<Backend> open_cpu(const Knobs& knobs) {

@@ -30,17 +30,6 @@ std::shared_ptr<Backend> open_cuda(const BackendOptions& options) {
   return backend;
 }
 
-Bindings sizes_of(const Graph& graph, const std::vector<Tensor>& inputs) {
-  Bindings sizes;
-  for (int port = 0; port < inputs.size(); ++port) {
-    const Shape& shape = graph.inputs()[port].value.shape();
-    for (int axis = 0; axis < shape.size(); ++axis) {
-      if (shape[axis].as_symbol()) sizes.set(shape[axis], inputs[port].shape()[axis]);
-    }
-  }
-  return sizes;
-}
-
 /// A graph's regions with all their candidates, the best by the cost model first.
 struct Offers {
   Offers(const Backend& backend, const Graph& graph, const Bindings& typical)

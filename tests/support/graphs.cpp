@@ -58,4 +58,15 @@ std::string error_of(const std::function<void()>& action) {
   return "no error";
 }
 
+Bindings sizes_of(const Graph& graph, const std::vector<Tensor>& inputs) {
+  Bindings sizes;
+  for (int port = 0; port < inputs.size(); ++port) {
+    const Shape& shape = graph.inputs()[port].value.shape();
+    for (int axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis].as_symbol()) sizes.set(shape[axis], inputs[port].shape()[axis]);
+    }
+  }
+  return sizes;
+}
+
 }  // namespace kiln::test

@@ -24,6 +24,9 @@ int count_ops(const Graph& graph, std::string_view name);
 testing::AssertionResult interpreter_agrees(const Graph& original, const Graph& changed,
                                             const Sizes& sizes = {}, Tolerance tolerance = {});
 
+/// The values that these inputs give to the symbols in their shapes.
+Bindings sizes_of(const Graph& graph, const std::vector<Tensor>& inputs);
+
 /// The message of the Error that `action` throws, or "no error".
 std::string error_of(const std::function<void()>& action);
 

@@ -9,12 +9,6 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-bool mentions(const Instruction& instruction, const Dim& symbol) {
-  return instruction.expression.uses(symbol) ||
-         std::ranges::any_of(instruction.conditions,
-                             [&](const Dim& condition) { return condition.uses(symbol); });
-}
-
 /// Roughly the machine instructions for one value.
 i64 cost_of(const Instruction& i) {
   using enum ScalarOp;
@@ -57,7 +51,7 @@ VectorPlan::VectorPlan(const Program& program, const CodeOptions& options)
     const Instruction& instruction = program.code[i];
     int longest_run = options.width;
     for (const int lookup : all_lookups) {
-      if (!mentions(instruction, program.code[lookup].symbol)) continue;
+      if (!instruction.mentions(program.code[lookup].symbol)) continue;
       lookups_[i].push_back(lookup);
       longest_run = std::min(longest_run, steady_runs_[lookup]);
     }
