@@ -34,3 +34,5 @@ add_dependencies(product kiln_command trtexec_command integrations kiln_onnx kil
 if(KILN_BUILD_PYTHON)
   add_dependencies(product kiln_python)
 endif()
+
+include(cmake/install.cmake)

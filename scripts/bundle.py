@@ -6,16 +6,14 @@ own, kept in the build tree, so that packing again compresses only what has chan
 
 import io
 import lzma
-import re
-import subprocess
 import sys
 import tarfile
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-SOURCE = Path(__file__).resolve().parents[1]
-ENVIRONMENT = Path(sys.prefix).resolve()
+from binaries import ENVIRONMENT, SOURCE, copy_binary, libraries_of, output_of
+
 SOURCE_FILES = [
     "LICENSE",
     "pyproject.toml",
@@ -37,22 +35,11 @@ exec python3 "$@"
 """
 
 
-def output_of(*command: str | Path) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, cwd=SOURCE).stdout
-
-
 def tar_member(name: str, data: bytes, executable: bool) -> bytes:
     info = tarfile.TarInfo(f"kiln/{name}")
     info.size = len(data)
     info.mode = 0o755 if executable else 0o644
     return info.tobuf() + data + bytes(-len(data) % tarfile.BLOCKSIZE)
-
-
-def libraries_of(binaries: list[Path]) -> dict[str, Path]:
-    """Those from the environment, by their place in the archive. The rest are glibc's."""
-    found = re.findall(r"(\S+) => (/.*) \(0x", output_of("ldd", *binaries))
-    resolved = {f"lib/{name}": Path(path).resolve() for name, path in found}
-    return {name: path for name, path in resolved.items() if path.is_relative_to(ENVIRONMENT)}
 
 
 def packed_binary(name: str, path: Path, cache: Path) -> bytes:
@@ -62,13 +49,10 @@ def packed_binary(name: str, path: Path, cache: Path) -> bytes:
     if kept.exists():
         return kept.read_bytes()
 
-    ours = not path.is_relative_to(ENVIRONMENT)  # the environment's libraries already look beside themselves
+    ours = not path.is_relative_to(ENVIRONMENT)
     with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder) / "binary"
-        output_of(ENVIRONMENT / "bin/x86_64-conda-linux-gnu-strip", "-o", copy, path)
-        if ours:
-            to_libraries = "../" * name.count("/") + "lib"
-            output_of("patchelf", "--force-rpath", "--set-rpath", f"$ORIGIN/{to_libraries}", copy)
+        copy = Path(folder, name)
+        copy_binary(path, copy, Path(folder, "lib"))
         packed = lzma.compress(tar_member(name, copy.read_bytes(), True), preset=0 if ours else 4)
     for stale in cache.glob(f"{key}@*"):
         stale.unlink()
@@ -100,7 +84,8 @@ def write_whole(path: Path, data: bytes) -> None:
 def main(build: Path, archive: Path, test_programs: list[str]) -> None:
     ours = [build / "bin" / name for name in ("kiln", "trtexec", *test_programs)]
     ours += [*build.glob("lib/*.so"), *build.glob("lib/kiln-*"), *build.glob("python/kiln/*.so")]
-    binaries = libraries_of(ours) | {str(path.relative_to(build)): path for path in ours}
+    binaries = {f"lib/{name}": path for name, path in libraries_of(ours).items()}
+    binaries |= {str(path.relative_to(build)): path for path in ours}
     with ThreadPoolExecutor() as pool:
         streams = list(pool.map(lambda name: packed_binary(name, binaries[name], build / "bundle"), binaries))
     write_whole(archive, b"".join([*streams, packed_sources(build)]))

@@ -1,0 +1,69 @@
+"""Programs built with the system's compiler against a prefix that was installed and then moved."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from small_models import AFFINE, save
+
+import kiln
+
+EXAMPLES = Path(__file__).resolve().parents[2] / "examples"
+BUILD = Path(kiln.__file__).parents[2]
+TOOLS = Path(sys.prefix) / "bin"
+ANSWER = "output = 1 4 9\ntotal = 6\n"
+
+pytestmark = pytest.mark.skipif(
+    not ((BUILD / "cmake_install.cmake").exists() and shutil.which("g++", path=os.defpath)),
+    reason="needs a build tree and the system's compiler",
+)
+
+PROJECT = f"""cmake_minimum_required(VERSION 3.20)
+project(user C CXX)
+find_package(kiln {kiln.__version__} REQUIRED)
+add_executable(c_user "{EXAMPLES}/run_model.c")
+target_link_libraries(c_user kiln::kiln)
+add_executable(cpp_user "{EXAMPLES}/nvinfer_program.cpp")
+target_link_libraries(cpp_user kiln::tensorrt)
+"""
+
+
+def run(*command):
+    variables = {"PATH": os.defpath, "KILN_CACHE_DIR": os.environ["KILN_CACHE_DIR"]}
+    result = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("prefix")
+    run(TOOLS / "cmake", "--install", BUILD, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved")
+
+
+def test_the_prefix_needs_only_glibc(prefix):
+    assert kiln.__version__ in run(prefix / "bin/kiln", "--version")
+    assert os.access(prefix / "lib/kiln/kiln-compile-helper", os.X_OK)
+    lines = run("ldd", prefix / "bin/kiln", *prefix.glob("lib/kiln/*")).splitlines()
+    outside = {line.split(".so")[0].strip() for line in lines if "=>" in line and str(prefix) not in line}
+    assert outside <= {"libc", "libdl", "libm", "libpthread", "librt"}
+
+
+def test_find_package(prefix, tmp_path):
+    (tmp_path / "CMakeLists.txt").write_text(PROJECT)
+    build = tmp_path / "build"
+    options = ["-GNinja", f"-DCMAKE_MAKE_PROGRAM={TOOLS}/ninja", f"-DCMAKE_PREFIX_PATH={prefix}"]
+    run(TOOLS / "cmake", "-S", tmp_path, "-B", build, *options)
+    run(TOOLS / "cmake", "--build", build)
+    for name in ("c_user", "cpp_user"):
+        assert run(build / name, save(AFFINE, tmp_path / "m.onnx"), "1", "2", "3") == ANSWER
+
+
+def test_pkg_config(prefix, tmp_path):
+    options = run(TOOLS / "pkg-config", "--cflags", "--libs", prefix / "lib/pkgconfig/kiln.pc").split()
+    run("cc", EXAMPLES / "run_model.c", *options, "-o", tmp_path / "user")
+    assert run(tmp_path / "user", save(AFFINE, tmp_path / "m.onnx"), "1", "2", "3") == ANSWER
