@@ -13,6 +13,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
 #include "kiln/kiln.h"
 
@@ -20,7 +21,26 @@ namespace kiln::python {
 
 namespace nb = nanobind;
 
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+/// Lets other Python threads run while it lives. A daemon thread that comes back after the interpreter has
+/// begun to exit is ended by unwinding, which would abort the process here. It waits for the exit instead.
+class GilReleased {
+ public:
+  GilReleased() = default;
+  GilReleased(const GilReleased&) = delete;
+  GilReleased& operator=(const GilReleased&) = delete;
+  ~GilReleased() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      while (true) pause();
+    }
+  }
+
+ private:
+  PyThreadState* state_ = PyEval_SaveThread();
+};
+
+using WithoutGil = nb::call_guard<GilReleased>;
 
 /// Binds an enum whose values run from 0 to `last` under the names that name_of() gives.
 template <class Enum>

@@ -36,7 +36,7 @@ Engine with_progress(Config config, nb::handle callback, Work work) {
     return !failure;
   };
   try {
-    const nb::gil_scoped_release release;
+    const GilReleased release;
     Engine engine = work(config);
     if (failure) throw Cancelled();
     return engine;

@@ -291,6 +291,19 @@ def run_python(script):
     subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"PYTHONPATH": package})
 
 
+def test_a_daemon_thread_may_be_running_at_exit(tmp_path):
+    (tmp_path / "affine.onnx").write_bytes(parse(AFFINE).SerializeToString())
+    run_python(f"""
+import threading, numpy, kiln
+engine = kiln.build({str(tmp_path / "affine.onnx")!r}, device="cpu")
+started = threading.Event()
+def serve():
+    while engine.run({{"input": numpy.ones((100000, 3), "float32")}}):
+        started.set()
+threading.Thread(target=serve, daemon=True).start()
+assert started.wait(60)""")
+
+
 def test_importing_loads_no_back_end():
     run_python("""
 import sys, kiln
