@@ -106,6 +106,7 @@ struct DeviceInfo {
   bool shares_host_memory = false;
   /// Ceilings, for cost models and profiles.
   double narrow_flops = 0, f32_flops = 0, bytes_per_second = 0;
+  i64 cache_bytes = 0;  ///< of the last cache before its memory; 0 if unknown
 };
 
 /// Thread-safe.

@@ -12,6 +12,8 @@ struct SizedSegment {
   /// For each of its launches; null where there is nothing to compute.
   std::vector<const Winner*> winners;
   ArenaLayout arena;
+  /// For each of its launches, the values of Step::offsets.
+  std::vector<Extents> offsets;
 };
 
 /// `winners` has one for each launch. Without any, the plan's own are taken.

@@ -43,6 +43,9 @@ class FusionPolicy {
   /// An anchor that takes an epilogue must take any: its stores may be strided, scattered or conditional.
   virtual bool takes_epilogue(const Node& anchor) const = 0;
   virtual StorageCosts storage_costs() const { return {}; }
+  /// For an op of the back end's own: the operands that share the first axis of the result, if each position
+  /// along it is computed from that position alone.
+  virtual std::vector<int> batched_operands(const Node& /*anchor*/) const { return {}; }
 };
 
 struct Buffer {
@@ -63,6 +66,8 @@ struct Step {
   /// result of the control node. Those are row-major from the buffer's start, and the results are
   /// temporaries.
   std::vector<int> buffers;
+  /// Of a slice of a region: the byte in each of those at which the region's buffer starts. Otherwise empty.
+  Shape offsets;
 };
 
 /// The steps are in an order in which they can run. Several may write parts of one buffer. The sizes of a
@@ -72,6 +77,8 @@ struct Schedule {
   GraphPtr graph;  ///< owns the nodes that the steps point to
   std::vector<Buffer> buffers;
   std::vector<Step> steps;
+  /// Owns the anchors of slices. Their operands and results have fewer rows than the graph's.
+  std::vector<std::shared_ptr<const Node>> sliced_nodes;
 };
 
 /// Schedules one graph; those nested in it are left to calls of their own. The result depends only on the

@@ -10,6 +10,7 @@
 namespace kiln::compiler {
 
 inline constexpr int kHighestLevel = 5;
+inline constexpr int kHighestTilingLevel = 3;
 
 struct TuneSettings {
   /// 0 lets the cost model choose; each level above compiles and times more candidates.
@@ -25,6 +26,11 @@ struct TuneSettings {
   /// Consulted before the disk cache, and given every choice.
   std::shared_ptr<TimingCache> timing_cache;
   bool use_disk_cache = true;
+  /// Above 0, chains of kernels may run in slices of the batch that stay in the device's cache. Each level
+  /// times one more size of slice.
+  int tiling_level = 0;
+  /// The most bytes of that cache that a slice may count on. By default, all of it.
+  std::optional<std::int64_t> tiling_l2_limit;
 };
 
 }  // namespace kiln::compiler

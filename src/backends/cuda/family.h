@@ -46,6 +46,8 @@ struct Family {
   OperandNeed (*need)(const Node& node, int operand, const Target& target) = nullptr;
   Extents (*result_order)(const Node& node) = nullptr;
   bool takes_epilogue = true;
+  /// As in FusionPolicy, for an op of this back end's own.
+  std::vector<int> batched_operands;
   /// Between them they make exactly one plain proposal for any region.
   std::vector<Tactic> tactics;
 };
