@@ -1,7 +1,7 @@
 """Runs clang-tidy on a finished build's sources: tidy.py BUILD_DIR [PATH_PREFIX ...]
 
-A file that passed is not checked again until it, a header that it includes or the checks change. The
-verdicts are kept by content in the user's cache folder, so that every checkout shares them.
+A file that passed is not checked again until it, a header that it includes, the checks or clang-tidy's
+version change. The verdicts are kept by content in the user's cache folder, which every checkout shares.
 """
 
 import hashlib
@@ -16,17 +16,24 @@ from pathlib import Path
 SOURCE = Path(__file__).resolve().parents[1]
 ENVIRONMENT = Path(sys.prefix).resolve()
 PASSED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "kiln-tidy"
-# A header gets the same verdict from every file that includes it, and these decide the rest.
-SETTINGS = [SOURCE / ".clang-tidy", SOURCE / "environment.yml"]
 # For omp.h, of which the environment has only GCC's.
 GCC_HEADERS = list(ENVIRONMENT.glob("lib/gcc/*/*/include"))
 
 
 @cache
 def digest(path: Path) -> bytes:
-    if path.resolve().is_relative_to(ENVIRONMENT):
-        return b""
-    return hashlib.sha256(path.read_bytes()).digest()
+    # conda writes the environment's place into a few headers.
+    return hashlib.sha256(path.read_bytes().replace(bytes(ENVIRONMENT), b"")).digest()
+
+
+@cache
+def checker() -> bytes:
+    version = subprocess.check_output(["clang-tidy", "--version"]).partition(b"version")[2].split()[0]
+    return version + digest(SOURCE / ".clang-tidy")
+
+
+def verdict_of(included: list[Path]) -> Path:
+    return PASSED / hashlib.sha256(checker() + b"".join(map(digest, included))).hexdigest()
 
 
 def included_files(build: Path) -> dict[Path, list[Path]]:
@@ -40,7 +47,7 @@ def included_files(build: Path) -> dict[Path, list[Path]]:
 
 
 def check(build: Path, source: Path, included: list[Path]) -> bool:
-    verdict = PASSED / hashlib.sha256(b"".join(map(digest, [*SETTINGS, *included]))).hexdigest()
+    verdict = verdict_of(included)
     if verdict.exists():
         return True
     command = ["clang-tidy", "--quiet", "-p", str(build), "--extra-arg=-w", str(source)]
