@@ -40,7 +40,7 @@ dependencies:
   - cuda-nvdisasm
   # Python module
   - nanobind
-  - scikit-build-core
+  - wheel
   - numpy
   # Video
   - ffmpeg=9.*=lgpl*
@@ -62,3 +62,5 @@ dependencies:
       - ml_dtypes
       - pytest-xdist
       - scikit-image
+      - ray[data,serve]==2.61.*
+      - tritonclient[http]
