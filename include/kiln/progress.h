@@ -17,7 +17,7 @@ struct ProgressEvent {
   std::int64_t total = 0;
 };
 
-/// Any thread may call it, but only one at a time. Returning false cancels the work.
+/// Any thread may call it, one at a time; long steps repeat the last count. Returning false cancels the work.
 using ProgressMonitor = std::function<bool(const ProgressEvent&)>;
 
 class Cancelled : public Error {

@@ -30,6 +30,8 @@ class Kernel {
   virtual ~Kernel() = default;
   /// False for weights of which the kernel keeps a packed copy: they need not be on the device.
   virtual bool reads(int /*buffer*/) const { return true; }
+  /// On a device with memory of its own, those copies. Only a refit writes to them.
+  virtual std::vector<std::span<std::byte>> packed() const { return {}; }
 };
 
 /// One way to run a region. The tuner compiles, checks, times and chooses.
@@ -106,6 +108,7 @@ struct DeviceInfo {
   bool shares_host_memory = false;
   /// Ceilings, for cost models and profiles.
   double narrow_flops = 0, f32_flops = 0, bytes_per_second = 0;
+  int streams = 1;      ///< the most launches of a batch that run side by side
   i64 cache_bytes = 0;  ///< of the last cache before its memory; 0 if unknown
 };
 

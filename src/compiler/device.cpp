@@ -11,15 +11,21 @@
 namespace kiln::compiler {
 namespace {
 
+BackendPtr new_backend(const std::string& name, const BackendOptions& options) {
+  std::shared_ptr<Backend> backend;
+  reinterpret_cast<OpenBackend*>(module_symbol(name, "kiln_open_backend"))(options, backend);
+  return backend;
+}
+
 BackendPtr open_module(const std::string& name, const BackendOptions& options) {
   using Request = std::tuple<std::string, int, std::string, Knobs>;
   static std::mutex mutex;
   // Never destroyed: by the time that statics are, a driver may have shut down.
-  static auto& opened = *new std::map<Request, std::shared_ptr<Backend>>;
+  static auto& opened = *new std::map<Request, BackendPtr>;
 
   const std::scoped_lock lock(mutex);
-  std::shared_ptr<Backend>& backend = opened[{name, options.device, options.architecture, options.knobs}];
-  if (!backend) reinterpret_cast<OpenBackend*>(module_symbol(name, "kiln_open_backend"))(options, backend);
+  BackendPtr& backend = opened[{name, options.device, options.architecture, options.knobs}];
+  if (!backend) backend = new_backend(name, options);
   return backend;
 }
 
@@ -60,6 +66,11 @@ Device device_named(std::string_view name) {
 BackendPtr open_backend(std::string_view device, const Knobs& knobs) {
   const auto [backend, index] = device_named(device);
   return open_module(backend, {.device = index, .knobs = knobs});
+}
+
+BackendPtr open_private_backend(std::string_view device, const Knobs& knobs) {
+  const auto [backend, index] = device_named(device);
+  return new_backend(backend, {.device = index, .knobs = knobs});
 }
 
 std::string backend_name(std::string_view device) { return device_named(device).backend; }

@@ -17,6 +17,9 @@ using Knobs = std::map<std::string, std::string>;
 /// requests share one back end.
 BackendPtr open_backend(std::string_view device, const Knobs& knobs = {});
 
+/// One that shares no memory with any other, so that its weights can be overwritten.
+BackendPtr open_private_backend(std::string_view device, const Knobs& knobs = {});
+
 /// The back end that `device` stands for: "cpu" or "cuda".
 std::string backend_name(std::string_view device);
 

@@ -53,7 +53,8 @@ class CudaBackend : public Backend {
              .can_run = gpu_ != nullptr,
              .narrow_flops = target_.narrow_flops,
              .f32_flops = target_.f32_flops,
-             .bytes_per_second = target_.bytes_per_second};
+             .bytes_per_second = target_.bytes_per_second,
+             .streams = launch_settings_.streams};
   }
 
   const DeviceInfo& info() const override { return info_; }

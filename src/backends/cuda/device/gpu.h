@@ -37,7 +37,7 @@ class Gpu {
   const Target& target() const { return target_; }
 
   std::shared_ptr<void> allocate(std::size_t bytes) const;
-  /// Returns when the copy is complete. Equal tensors share their memory, so it must not be written.
+  /// Returns when the copy is complete. Equal tensors of one Gpu object share their memory.
   std::shared_ptr<void> upload(const Tensor& tensor) const;
   /// Loads what compile() gave, unless the code of that key is loaded already. Kernels share an SM only if
   /// they divide its memory alike between shared memory and L1 cache, so those that are to overlap ask for

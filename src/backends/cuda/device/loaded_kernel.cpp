@@ -83,9 +83,8 @@ LoadedKernel::LoadedKernel(const Gpu& gpu, std::shared_ptr<const Proposal> propo
     : proposal_(std::move(proposal)), functions_(std::move(functions)), serial_(next_serial()) {
   for (const auto& pack : proposal_->packed) {
     const Tensor weights = pack(region);
-    packed_.push_back(gpu.upload(weights));
-    if (packed_.size() == 1)
-      packed_weights_ = {static_cast<const std::byte*>(packed_[0].get()), weights.bytes()};
+    void* memory = uploads_.emplace_back(gpu.upload(weights)).get();
+    packed_.emplace_back(static_cast<std::byte*>(memory), weights.bytes());
   }
   for (const RegionBuffer& buffer : region.buffers) needed_.push_back(!buffer.is_constant());
   for (const auto& call : proposal_->calls) {
@@ -101,7 +100,7 @@ LoadedKernel::LoadedKernel(const Gpu& gpu, std::shared_ptr<const Proposal> propo
 
 void* LoadedKernel::resolve(const Address& address, const Launch& launch, const Bindings& sizes) const {
   void* base = address.space == Address::Space::Buffer   ? launch.buffers[address.index]
-               : address.space == Address::Space::Packed ? packed_[address.index].get()
+               : address.space == Address::Space::Packed ? packed_[address.index].data()
                                                          : launch.workspace;
   return static_cast<std::byte*>(base) + address.byte_offset.evaluate(sizes);
 }

@@ -42,13 +42,16 @@ class LoadedKernel : public Kernel {
                std::vector<std::shared_ptr<const Function>> functions, const Region& region);
 
   bool reads(int buffer) const override { return needed_[buffer]; }
+  std::vector<std::span<std::byte>> packed() const override { return packed_; }
   /// Unlike the kernel's address, it is never given to another.
   u64 serial() const { return serial_; }
   /// Leaves out calls whose grids are empty.
   std::vector<BoundCall> bind(const Launch& launch, const Bindings& sizes,
                               const Surroundings& surroundings) const;
   /// The first of its packed tensors, in device memory; empty if it has none.
-  std::span<const std::byte> packed_weights() const { return packed_weights_; }
+  std::span<const std::byte> packed_weights() const {
+    return packed_.empty() ? std::span<std::byte>() : packed_[0];
+  }
 
  private:
   void* resolve(const Address& address, const Launch& launch, const Bindings& sizes) const;
@@ -57,8 +60,8 @@ class LoadedKernel : public Kernel {
 
   std::shared_ptr<const Proposal> proposal_;
   std::vector<std::shared_ptr<const Function>> functions_;
-  std::vector<std::shared_ptr<void>> packed_;
-  std::span<const std::byte> packed_weights_;
+  std::vector<std::shared_ptr<void>> uploads_;  ///< keep `packed_` alive
+  std::vector<std::span<std::byte>> packed_;
   std::vector<bool> needed_;
   u64 serial_;
 };
