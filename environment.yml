@@ -48,6 +48,7 @@ dependencies:
   # Tests and linters
   - gtest=1.17
   - gmock=1.17
+  - openssh
   - pytest
   - ruff
   - mypy
