@@ -52,7 +52,7 @@ class GraphBatch : public Batch {
 
   void run() override {
     const Gpu::Scope scope(queue_.gpu());
-    if (bound_.size() <= 1 || queue_.capturing()) {
+    if (bound_.size() <= 1 || !queue_.settings().graph || queue_.capturing()) {
       for (const BoundLaunch& calls : bound_) {
         for (const BoundCall& call : *calls) call.enqueue(queue_.stream(), queue_.settings().dependent);
       }

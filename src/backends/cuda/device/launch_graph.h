@@ -7,6 +7,8 @@ namespace kiln::cuda {
 struct LaunchSettings {
   int streams = 1;         ///< the most launches that run side by side
   bool dependent = false;  ///< programmatic dependent launch
+  bool graph = true;       ///< one CUDA graph, and not a launch for each kernel
+  bool spin_wait = true;   ///< a waiting thread may poll, which wakes it sooner than sleeping does
 };
 
 /// The calls of one launch. A new binding is a new object, so an unchanged one is known by its address.

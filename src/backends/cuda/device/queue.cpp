@@ -55,7 +55,12 @@ void StreamQueue::wait() {
         "the engine has to wait for the GPU, which a stream that is being captured does not allow",
         "run it outside the capture, or give it device buffers and a model without data-dependent sizes");
   }
-  KILN_CUDA(cuStreamSynchronize, stream_);
+  if (settings_.spin_wait) {
+    KILN_CUDA(cuStreamSynchronize, stream_);
+  } else {
+    KILN_CUDA(cuEventRecord, resources_->alarm.get(), stream_);
+    KILN_CUDA(cuEventSynchronize, resources_->alarm.get());
+  }
 }
 
 u32 StreamQueue::take_fault() {

@@ -32,6 +32,7 @@ class StreamQueue : public Queue {
     Owned<CUstream> stream = new_stream(CU_STREAM_DEFAULT);
     Owned<void*> fault_word = new_pinned(sizeof(u32));
     Owned<CUevent> progress = new_event();
+    Owned<CUevent> alarm = new_event(CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC);
     Staging staging;
     ~Resources();
   };
