@@ -42,6 +42,9 @@ class Network {
   /// The bytes may be freed afterwards. External data, if the model has any, is in `folder`.
   static Network from_onnx_bytes(std::string_view bytes, const std::filesystem::path& folder = {});
 
+  /// The files that from_onnx() read: the model, and then its external data.
+  const std::vector<std::filesystem::path>& source_files() const { return source_files_; }
+
   /// As declared; building infers the outputs' types and shapes.
   std::vector<PortInfo> inputs() const;
   std::vector<PortInfo> outputs() const;
@@ -62,6 +65,10 @@ class Network {
   void mark_output(const std::string& name);
   void unmark_output(const std::string& name);
 
+  /// Has the plugins that are registered now take over the ONNX operators of their names. Returns the number
+  /// of such layers.
+  int override_with_plugins();
+
   // These throw Error for an unknown name.
 
   void set_weight(const std::string& name, const Tensor& value);
@@ -81,6 +88,7 @@ class Network {
   network::Network& edit();
 
   std::shared_ptr<network::Network> contents_;
+  std::vector<std::filesystem::path> source_files_;
 };
 
 }  // namespace kiln

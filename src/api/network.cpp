@@ -102,7 +102,13 @@ Network::Network() : Network(network::Network{}) {}
 Network::Network(network::Network contents)
     : contents_(std::make_shared<network::Network>(std::move(contents))) {}
 
-Network Network::from_onnx(const std::filesystem::path& path) { return Network(network::import_onnx(path)); }
+Network Network::from_onnx(const std::filesystem::path& path) {
+  std::set<std::filesystem::path> data_files;
+  Network result(network::import_onnx(path, &data_files));
+  result.source_files_ = {path};
+  result.source_files_.insert(result.source_files_.end(), data_files.begin(), data_files.end());
+  return result;
+}
 
 Network Network::from_onnx_bytes(std::string_view bytes, const std::filesystem::path& folder) {
   return Network(network::import_onnx_bytes(bytes, folder));
@@ -149,6 +155,8 @@ void Network::unmark_output(const std::string& name) {
   named(edit().outputs, name, "output");
   std::erase_if(edit().outputs, [&](const network::Declaration& output) { return output.name == name; });
 }
+
+int Network::override_with_plugins() { return network::override_with_plugins(edit()); }
 
 void Network::set_weight(const std::string& name, const Tensor& value) {
   named(edit().weights, name, "weight").value = value;

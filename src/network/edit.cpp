@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "network/operators/plugins.h"
 
 namespace kiln::network {
 
@@ -46,6 +47,26 @@ Declaration& adapt_port(Network& network, bool is_input, const std::string& name
   adapter.outputs = {is_input ? inner : name};
   network.layers.push_back(std::move(adapter));
   return *port;
+}
+
+int override_with_plugins(Network& network) {
+  int count = 0;
+  const auto descend = [&](NetworkPtr& nested) {
+    Network copy = *nested;
+    count += override_with_plugins(copy);
+    nested = std::make_shared<Network>(std::move(copy));
+  };
+  for (Function& function : network.functions) descend(function.body);
+  for (Layer& layer : network.layers) {
+    if (layer.domain.empty() && is_registered_plugin(layer)) {
+      layer.domain = "plugin";
+      ++count;
+    }
+    for (auto& [name, attribute] : layer.attributes) {
+      if (auto* nested = std::get_if<NetworkPtr>(&attribute)) descend(*nested);
+    }
+  }
+  return count;
 }
 
 }  // namespace kiln::network

@@ -11,4 +11,7 @@ void rename_value(Network& network, const std::string& from, const std::string& 
 /// for the caller to declare what it has become.
 Declaration& adapt_port(Network& network, bool is_input, const std::string& name, Layer adapter);
 
+/// Moves the layers that a registered plugin is named after out of ONNX's domain, and returns their number.
+int override_with_plugins(Network& network);
+
 }  // namespace kiln::network

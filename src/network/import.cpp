@@ -31,9 +31,10 @@ Network import_source(const OnnxSource& source) {
 
 }  // namespace
 
-Network import_onnx(const std::filesystem::path& path) {
+Network import_onnx(const std::filesystem::path& path, std::set<std::filesystem::path>* data_files) {
   const Tensor bytes = map_file(path);
-  return import_source({as_text(bytes), path.string(), std::filesystem::absolute(path).parent_path()});
+  return import_source(
+      {as_text(bytes), path.string(), std::filesystem::absolute(path).parent_path(), data_files});
 }
 
 Network import_onnx_bytes(std::string_view bytes, const std::filesystem::path& folder) {

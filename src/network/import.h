@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 #include <string_view>
 
 #include "network/network.h"
@@ -9,7 +10,8 @@
 namespace kiln::network {
 
 /// Throws Error, naming the file, unless it is a whole ONNX model. Operators are not checked until lowering.
-Network import_onnx(const std::filesystem::path& path);
+/// `data_files`, if given, receives the files of its external data.
+Network import_onnx(const std::filesystem::path& path, std::set<std::filesystem::path>* data_files = nullptr);
 
 /// The same for a model in memory, which may be freed afterwards. Its external data, if any, is in `folder`.
 Network import_onnx_bytes(std::string_view bytes, const std::filesystem::path& folder = {});

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -13,6 +14,8 @@ struct OnnxSource {
   std::string_view bytes;
   std::string name;              ///< for messages
   std::filesystem::path folder;  ///< of external data; empty if there is none to look in
+  /// If given, receives the files of external data that were read.
+  std::set<std::filesystem::path>* data_files = nullptr;
 };
 
 extern "C" void kiln_import_onnx(const OnnxSource& source, Network& network);

@@ -153,7 +153,7 @@ onnx::ModelProto parse_model(const OnnxSource& source) {
 extern "C" void kiln_import_onnx(const OnnxSource& source, Network& network) {
   onnx::ModelProto model = parse_model(source);
   try {
-    const TensorReader tensors(source.folder);
+    const TensorReader tensors(source.folder, source.data_files);
     const Importer importer(tensors, model.opset_import());
     network = importer.convert(*model.mutable_graph());
     require(!network.outputs.empty(), "it has no outputs");

@@ -71,6 +71,7 @@ Tensor TensorReader::read_external(const onnx::TensorProto& proto, i64 expected_
   std::error_code error;
   const auto size = static_cast<i64>(fs::file_size(path, error));
   require(!error, "cannot read {}: {}", path.string(), error.message());
+  if (files_ != nullptr) files_->insert(path);
 
   const i64 offset = external_number(proto, "offset", 0);
   const i64 length = external_number(proto, "length", 0);

@@ -3,6 +3,7 @@
 #include <onnx/onnx_pb.h>
 
 #include <filesystem>
+#include <set>
 #include <variant>
 
 #include "network/network.h"
@@ -14,8 +15,9 @@ class TensorReader {
  public:
   using Result = std::variant<Tensor, Unrepresentable>;
 
-  /// External data lies in `folder`. Without one, there may be none.
-  explicit TensorReader(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  /// External data lies in `folder`. Without one, there may be none. `files`, if given, receives those read.
+  explicit TensorReader(std::filesystem::path folder, std::set<std::filesystem::path>* files = nullptr)
+      : folder_(std::move(folder)), files_(files) {}
 
   Result read(onnx::TensorProto& proto) const;
   Result read(onnx::SparseTensorProto& proto) const;
@@ -24,6 +26,7 @@ class TensorReader {
   Tensor read_external(const onnx::TensorProto& proto, i64 expected_bytes) const;
 
   std::filesystem::path folder_;
+  std::set<std::filesystem::path>* files_;
 };
 
 }  // namespace kiln::network
