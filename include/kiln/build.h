@@ -12,6 +12,7 @@
 #include "kiln/network.h"
 #include "kiln/profile.h"
 #include "kiln/progress.h"
+#include "kiln/quantization.h"
 #include "kiln/timing_cache.h"
 
 namespace kiln {
@@ -67,6 +68,8 @@ struct BuilderConfig : DeviceConfig {
   bool refittable = false;
   /// The caller's own, for Engine::metadata().
   std::map<std::string, std::string> metadata;
+  /// `precision` then applies to what is not quantised.
+  QuantizationConfig quantization;
 };
 
 /// Reads "fp32", "fp16" or "bf16", and throws Error for anything else.

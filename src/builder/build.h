@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "kiln/quantization.h"
 #include "network/network.h"
 #include "runtime/engine.h"
 
@@ -33,6 +34,7 @@ struct GraphSettings {
   std::vector<std::string> extra_outputs;
   /// These win over keep_wide.
   std::vector<LayerType> layer_types;
+  QuantizationConfig quantization;
 };
 
 /// What decides the code for a device.

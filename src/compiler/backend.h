@@ -110,6 +110,8 @@ struct DeviceInfo {
   double narrow_flops = 0, f32_flops = 0, bytes_per_second = 0;
   int streams = 1;      ///< the most launches of a batch that run side by side
   i64 cache_bytes = 0;  ///< of the last cache before its memory; 0 if unknown
+  /// Whether it multiplies 8-bit floats, or rounds as if it did.
+  bool has_fp8 = false;
 };
 
 /// Thread-safe.

@@ -55,6 +55,7 @@ class CpuBackend : public Backend {
     info_.name = fmt::format("CPU ({}, {} thread{})", processor(), threads, threads == 1 ? "" : "s");
     info_.target = fmt::format("cpu {}{}", processor(), settings_.emulate_narrow ? " emulate-narrow" : "");
     info_.shares_host_memory = true;
+    info_.has_fp8 = settings_.emulate_narrow;
     info_.f32_flops = info_.narrow_flops = 2 * threads * kCyclesPerSecond / product_cycles(1);
     info_.bytes_per_second = kBytesPerSecond * threads;
   }

@@ -54,7 +54,8 @@ class CudaBackend : public Backend {
              .narrow_flops = target_.narrow_flops,
              .f32_flops = target_.f32_flops,
              .bytes_per_second = target_.bytes_per_second,
-             .streams = launch_settings_.streams};
+             .streams = launch_settings_.streams,
+             .has_fp8 = target_.architecture >= 89};
   }
 
   const DeviceInfo& info() const override { return info_; }

@@ -4,6 +4,7 @@
 #include "backends/cuda/family.h"
 #include "backends/cuda/products/fused_ops.h"
 #include "passes/passes.h"
+#include "passes/quantized/lower.h"
 
 namespace kiln::cuda {
 namespace {
@@ -34,7 +35,8 @@ Graph apply_family_rules(const Graph& graph, const Target& target) {
 }  // namespace
 
 Graph prepare(const Graph& graph, const Target& target) {
-  const Graph merged = passes::rewrite_once(graph, {merge_pointwise_conv(target)});
+  const Graph lowered = passes::lower_quantized(graph, [](const Node&) { return false; });
+  const Graph merged = passes::rewrite_once(lowered, {merge_pointwise_conv(target)});
   const Graph rewritten = apply_family_rules(expand_untaken(merged, target), target);
   return passes::fold_weights(expand_untaken(rewritten, target));
 }

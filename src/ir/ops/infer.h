@@ -16,6 +16,12 @@ inline void require_same_dtype(Value a, Value b) {
   require(a.dtype() == b.dtype(), "element types {} and {} differ", a.dtype(), b.dtype());
 }
 
+/// The operands of a product have one type, or are both 8-bit integers or both 8-bit floats.
+inline void require_multipliable(Value a, Value b) {
+  const auto is_byte = [](Value x) { return bits_of(x.dtype()) == 8 && x.dtype() != DType::Bool; };
+  if (!is_byte(a) || !is_byte(b) || is_float(a.dtype()) != is_float(b.dtype())) require_same_dtype(a, b);
+}
+
 inline void require_same_shape(Value a, Value b) {
   require(a.shape() == b.shape(), "shapes {} and {} differ", a.shape(), b.shape());
 }

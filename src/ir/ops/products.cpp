@@ -12,7 +12,7 @@ std::vector<Type> infer_matmul(const Node& node) {
   require_operands(node, 2);
   const Value a = node.inputs[0];
   const Value b = node.inputs[1];
-  require_same_dtype(a, b);
+  require_multipliable(a, b);
   require(a.rank() >= 2 && a.rank() == b.rank() && a.dim(-1) == b.dim(-2) &&
               std::equal(a.shape().begin(), a.shape().end() - 2, b.shape().begin()),
           "shapes {} and {} cannot be multiplied", a.shape(), b.shape());

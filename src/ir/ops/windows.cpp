@@ -47,7 +47,7 @@ i64 checked_groups(const Node& node) {
   require_operands(node, 2);
   const Value x = node.inputs[0];
   const Value w = node.inputs[1];
-  require_same_dtype(x, w);
+  require_multipliable(x, w);
   require(x.rank() >= 3 && x.rank() == w.rank(), "input {} and filter {} do not match", x.shape(), w.shape());
   const i64 groups = node.attrs.integer("groups");
   require(groups > 0 && proves_multiple(w.dim(0), groups), "filter {} cannot form {} groups", w.shape(),
@@ -111,7 +111,7 @@ std::vector<Value> define_conv_transpose(Builder& b, const Node& node) {
   const i64 groups = node.attrs.integer("groups");
   const int axes = x.rank() - 2;
   const Shape& shape = node.types[0].shape;
-  const Value zero = b.scalar(0, x.dtype());
+  const Value zero = b.scalar(0, node.inputs[1].dtype());
 
   Value w = b.unflatten(node.inputs[1], 0, {groups, x.dim(1) / groups});
   Window phase_window{Extents(axes, 1), Extents(axes, 1)};

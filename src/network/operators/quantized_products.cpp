@@ -116,9 +116,12 @@ Results matmul_n_bits(Builder& b, const Call& c) {
     return spread_blocks(b, b.reshape(parameter, blocks), 1, block, depth);
   };
 
-  Value codes = unpack_codes(b, c[1], rows, depth, bits);
-  Value zero = b.scalar(1 << (bits - 1), DType::U8);
-  if (c.has(3)) zero = spread(is_float(c[3].dtype()) ? c[3] : unpack_codes(b, c[3], rows, blocks[1], bits));
+  const DType dtype = bits == 8 ? DType::U8 : DType::U4;
+  const Value codes = unpack_codes(b, c[1], rows, depth, bits);
+  Value zero = b.scalar(1 << (bits - 1), dtype);
+  if (c.has(3))
+    zero =
+        spread(is_float(c[3].dtype()) ? c[3] : b.cast(unpack_codes(b, c[3], rows, blocks[1], bits), dtype));
   const Value w = dequantize(b, b.cast(codes, zero.dtype()), spread(c[2]), zero);
   return plus_optional(b, b.matmul(c[0], b.transpose(w, {1, 0})), c.optional(5));
 }

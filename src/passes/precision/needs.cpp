@@ -82,6 +82,7 @@ bool Needs::is_delicate(const Node& product) const {
 }
 
 bool Needs::needs_exact(const Node& node, int operand) const {
+  if (node.is(ops::kQuantize) && operand == 0 && bits_of(node.types[0].dtype) <= 8) return false;
   if (!can_retype(node) || has_own_type(node, operand)) return true;
   if (is_product(node)) return is_delicate(node);
   if (node.is(ops::kSoftmax)) return may_add_mask(node.inputs[0]);

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/layer_ops.h"
 #include "passes/constants.h"
 #include "passes/rules/rules.h"
 
@@ -21,7 +22,13 @@ struct Member {
 };
 using Group = std::vector<Member>;
 
-bool is_plain_weight(Value value) { return viewed(value).made_by(ops::kConstant) != nullptr; }
+/// A constant, quantised or not.
+bool is_plain_weight(Value value) {
+  for (const OpDef* op : {&ops::kDequantize, &ops::kQuantize}) {
+    if (const Value codes = operand_of(viewed(value), *op)) value = codes;
+  }
+  return viewed(value).made_by(ops::kConstant) != nullptr;
+}
 
 class Finder {
  public:
@@ -38,7 +45,8 @@ class Finder {
     for (const auto& node : graph_.nodes()) {
       if (!node->is(ops::kMatmul) || node->result().rank() != 2 || constant[node->id]) continue;
       const std::optional<Member> member = as_member(*node);
-      if (!member) continue;
+      if (!member || !constant[member->weights.node->id]) continue;
+      if (member->bias && !constant[member->bias.node->id]) continue;
       const Value x = node->inputs[0];
       auto [place, added] = open.try_emplace({x.node->id, x.index, node->attrs.hash()}, groups.size());
       if (added || groups[place->second].size() == kMostMembers) {
@@ -68,6 +76,7 @@ class Finder {
   bool has_epilogue(const Node& node) const {
     return std::ranges::any_of(readers_[node.id], [&](const Node* reader) {
       if (!reader) return true;  // so is writing an output
+      if (reader->is(ops::kQuantize)) return true;
       if (!reader->is(ops::kReshape)) return reader->op->op_class == OpClass::Elementwise;
       return reader->result().dim(-1) == node.result().dim(-1) && has_epilogue(*reader);
     });

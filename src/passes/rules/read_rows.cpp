@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "ir/layer_ops.h"
 #include "passes/rules/rules.h"
 
 namespace kiln::passes {
@@ -39,10 +40,9 @@ std::span<const Value> row_operands(const Node& node) {
   const int rank = node.types.size() == 1 ? node.result().rank() : 0;
   const bool first_only = node.is(ops::kReshape) || (node.is(ops::kMatmul) && rank == 2) ||
                           (node.is(ops::kNormalize) && node.attrs.integers("axes") == Extents{rank - 1});
-  return std::span(node.inputs)
-      .first(node.op->op_class == OpClass::Elementwise ? node.inputs.size()
-             : first_only                              ? 1
-                                                       : 0);
+  const bool all =
+      node.op->op_class == OpClass::Elementwise || node.is(ops::kQuantize) || node.is(ops::kDequantize);
+  return std::span(node.inputs).first(all ? node.inputs.size() : first_only ? 1 : 0);
 }
 
 /// The row-wise nodes whose results reach nothing but the slice, in the order of the graph.

@@ -1,0 +1,180 @@
+#include "passes/quantized/coded.h"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "ir/layer_ops.h"
+#include "passes/constants.h"
+#include "passes/match.h"
+
+namespace kiln::passes {
+namespace {
+
+/// Keeps the time linear in the graph's size.
+constexpr int kMostViews = 12;
+
+/// `parameter` belongs to the operand of `view`. Gives the result's.
+Value parameter_after(Builder& b, const Node& view, Value parameter) {
+  const Value x = view.inputs[0];
+  if (view.is(ops::kTranspose)) return b.transpose(parameter, view.attrs.integers("perm"));
+  if (view.is(ops::kReshape)) {
+    const Shape& shape = view.types[0].shape;
+    const Value small = reshaped_parameter(b, parameter, x.shape(), shape);
+    return small ? small : b.reshape(stretch(b, parameter, x.shape()), shape);
+  }
+  for (int axis = 0; view.is(ops::kSlice) && axis < x.rank(); ++axis) {
+    if (parameter.dim(axis) == 1) continue;
+    parameter = b.slice_axis(parameter, axis, view.attrs.dims("starts")[axis], view.result().dim(axis),
+                             view.attrs.dims("steps")[axis]);
+  }
+  return parameter;
+}
+
+Value joined_parameter(Rewriter& rw, const std::vector<Coded>& parts, Value Coded::* member, i64 axis) {
+  const Value first = parts[0].*member;
+  const auto is_first = [&](const Coded& part) {
+    return part.*member == first || (splat(first) && splat(part.*member) == splat(first));
+  };
+  if (first.dim(axis) == 1 && std::ranges::all_of(parts, is_first)) return first;
+  Shape shape = first.shape();
+  for (const Coded& part : parts) {
+    shape[axis] = 1;
+    shape = rw.broadcast_shape(shape, (part.*member).shape());
+  }
+  std::vector<Value> pieces;
+  for (const Coded& part : parts) {
+    shape[axis] = part.codes.dim(axis);
+    pieces.push_back(stretch(rw, part.*member, shape));
+  }
+  return rw.concat(pieces, axis);
+}
+
+std::optional<Coded> coded_within(Rewriter& rw, Value real, int views);
+
+std::optional<Coded> coded_concat(Rewriter& rw, const Node& concat, int views) {
+  std::vector<Coded> parts;
+  std::vector<Value> codes;
+  for (const Value input : concat.inputs) {
+    const std::optional<Coded> part = coded_within(rw, input, views);
+    if (!part) return std::nullopt;
+    parts.push_back(*part);
+    codes.push_back(part->codes);
+    if (part->codes.dtype() != codes[0].dtype() || part->scale.dtype() != parts[0].scale.dtype())
+      return std::nullopt;
+  }
+  const i64 axis = concat.attrs.integer("axis");
+  return Coded{rw.concat(codes, axis), joined_parameter(rw, parts, &Coded::scale, axis),
+               joined_parameter(rw, parts, &Coded::zero, axis)};
+}
+
+std::optional<Coded> coded_within(Rewriter& rw, Value real, int views) {
+  const Node& node = *uncast(real).node;
+  if (node.is(ops::kDequantize)) return operands_of(node);
+  if (node.op->op_class != OpClass::View || views == 0) return std::nullopt;
+  if (node.is(ops::kConcat)) return coded_concat(rw, node, views / 2);
+  const std::optional<Coded> x = coded_within(rw, node.inputs[0], views - 1);
+  if (!x) return std::nullopt;
+  const Builder::Scope scope(rw, node.origin);
+  if (node.is(ops::kPad)) {
+    if (splat(uncast(node.inputs[1])) != 0 || x->scale.size() != 1 || x->zero.size() != 1)
+      return std::nullopt;
+    return Coded{rw.emit(ops::kPad, {x->codes, rw.reshape(x->zero, {})}, node.attrs).result(), x->scale,
+                 x->zero};
+  }
+  return Coded{rw.emit(*node.op, {x->codes}, node.attrs).result(), parameter_after(rw, node, x->scale),
+               parameter_after(rw, node, x->zero)};
+}
+
+std::optional<Tensor> evaluated(Value constant) {
+  const std::vector<Tensor> results = evaluate_constant(*constant.node);
+  return results.empty() ? std::nullopt : std::optional(results[constant.index]);
+}
+
+/// The greatest divisor of `block` for which the rows of the matrix are equal within each block.
+i64 common_block(const Tensor& matrix, i64 block) {
+  const std::size_t bytes = matrix.bytes() / matrix.shape()[0];
+  const auto* rows = static_cast<const char*>(matrix.data());
+  for (i64 row = 1; row < matrix.shape()[0]; ++row) {
+    if (std::memcmp(rows + row * bytes, rows + (row - 1) * bytes, bytes) != 0) block = std::gcd(block, row);
+  }
+  return block;
+}
+
+}  // namespace
+
+Coded operands_of(const Node& node) {
+  const auto small = [](Value parameter) {
+    while (parameter.made_by(ops::kBroadcast)) parameter = parameter.node->inputs[0];
+    return parameter;
+  };
+  return {node.inputs[0], small(node.inputs[1]), small(node.inputs[2])};
+}
+
+std::optional<Coded> coded(Rewriter& rw, Value real) { return coded_within(rw, real, kMostViews); }
+
+bool rounds_nothing(const Node& node) {
+  const auto is_working_type = [](DType dtype) { return dtype >= DType::F16 && dtype <= DType::F32; };
+  return node.is(ops::kCast) && is_working_type(node.inputs[0].dtype()) &&
+         (node.narrowed ? is_working_type(node.types[0].dtype) : node.types[0].dtype == DType::F32);
+}
+
+std::optional<double> uniform_value(Rewriter& rw, Value value) {
+  value = viewed(value);
+  const std::optional<Tensor> tensor = rw.is_constant(value) ? evaluated(value) : std::nullopt;
+  if (!tensor || tensor->size() == 0 || common_block(tensor->reshaped({tensor->size(), 1}), 0) != 0)
+    return std::nullopt;
+  return Tensor(tensor->dtype(), {}, tensor->storage()).to_doubles()[0];
+}
+
+bool varies_only_along(Value parameter, int axis) { return parameter.size() == parameter.dim(axis); }
+
+Value reshaped_parameter(Builder& b, Value parameter, const Shape& from, const Shape& to) {
+  Shape shape(to.size(), 1);
+  if (parameter.size() == 1) return b.reshape(parameter, shape);
+  const auto axis = std::ranges::find(parameter.shape(), parameter.size()) - parameter.shape().begin();
+  if (axis == parameter.rank()) return {};
+  const Dim after = product(std::span(from).subspan(axis + 1));
+  for (std::size_t place = 0; place < to.size(); ++place) {
+    if (to[place] != parameter.size() || product(std::span(to).subspan(place + 1)) != after) continue;
+    shape[place] = to[place];
+    return b.reshape(parameter, shape);
+  }
+  return {};
+}
+
+Coded with_signed_codes(Builder& b, const Coded& x) {
+  const DType dtype = x.codes.dtype();
+  if (!is_integer(dtype) || is_signed_integer(dtype) || bits_of(dtype) > 8) return x;
+  const DType twin = dtype == DType::U8 ? DType::I8 : dtype == DType::U4 ? DType::I4 : DType::I2;
+  const auto shifted = [&](Value codes) {
+    return b.bitcast(b.bit_xor(codes, 1 << (bits_of(dtype) - 1)), twin);
+  };
+  return {shifted(x.codes), x.scale, shifted(x.zero)};
+}
+
+std::optional<BlockWeights> block_weights(Rewriter& rw, Value weights) {
+  if (weights.rank() != 2 || !rw.is_constant(weights) || weights.size() == 0) return std::nullopt;
+  const std::optional<Coded> found = coded(rw, weights);
+  if (!found || bits_of(found->codes.dtype()) > 8) return std::nullopt;
+  const Builder::Scope scope(rw, weights.node->origin);
+  const Coded w = with_signed_codes(rw, *found);
+  const bool centred = uniform_value(rw, w.zero) == 0;
+
+  i64 block = 0;
+  for (const Value parameter : centred ? std::vector{w.scale} : std::vector{w.scale, w.zero}) {
+    const std::optional<Tensor> rows = evaluated(parameter);
+    if (!rows) return std::nullopt;
+    block = common_block(*rows, block);
+  }
+  if (block == 0) block = weights.dim(0).value();
+  const Dim blocks = ceil_div(weights.dim(0), block);
+  const auto by_block = [&](Value parameter) {
+    if (parameter.dim(0) != 1) parameter = rw.slice_axis(parameter, 0, 0, blocks, block);
+    const Tensor table = evaluated(stretch(rw, parameter, {blocks, weights.dim(1)})).value();
+    return rw.constant(table.converted(DType::F32));
+  };
+  return BlockWeights{w.codes, by_block(w.scale), centred ? Value() : by_block(w.zero), block};
+}
+
+}  // namespace kiln::passes
