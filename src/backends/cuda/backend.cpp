@@ -115,9 +115,13 @@ class CudaBackend : public Backend {
       launch_settings_.streams = integer_knob(name, value, 1, kMostStreams);
     } else if (name == "dependent_launch") {
       launch_settings_.dependent = integer_knob(name, value, 0, 1) != 0;
+    } else if (name == "graph" || name == "spin_wait") {
+      (name == "graph" ? launch_settings_.graph : launch_settings_.spin_wait) =
+          integer_knob(name, value, 0, 1) != 0;
     } else {
       throw Error(fmt::format("the CUDA back end has no knob '{}'", name),
-                  "use architecture, half_sums, cudnn, cublas, multiprocessors, streams or dependent_launch");
+                  "use architecture, half_sums, cudnn, cublas, multiprocessors, streams, dependent_launch, "
+                  "graph or spin_wait");
     }
   }
 
