@@ -49,6 +49,7 @@ dependencies:
   - gtest=1.17
   - gmock=1.17
   - openssh
+  - nss_wrapper
   - pytest
   - ruff
   - mypy

@@ -9,9 +9,10 @@ import subprocess
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from numpy.testing import assert_array_equal
-from small_models import AFFINE, LOOKUP, SEQUENCE, save
+from small_models import AFFINE, LOOKUP, SEQUENCE, parse, save
 
 import kiln
 
@@ -88,7 +89,7 @@ def test_doctor_tests_each_device(cli):
     assert any("libdnnl" in path for path in report["libraries"])
 
 
-@pytest.mark.parametrize("command", ["build", "run", "bench", "inspect", "doctor"])
+@pytest.mark.parametrize("command", ["build", "run", "bench", "check", "tune", "inspect", "cache", "doctor"])
 def test_help_gives_examples(cli, command):
     assert command in cli().stdout
     assert f"Examples:\n  kiln {command}" in cli(f"{command} --help").stdout
@@ -188,6 +189,23 @@ def test_a_bad_command_gives_one_message_and_changes_nothing(cli, files, command
     result = cli(command, status=status)
     assert (result.stdout, result.stderr.count("error:")) == ("", 1)
     assert message in result.stderr
+    assert folder_contents() == before
+
+
+def test_no_command_overwrites_external_weights(cli, program):
+    model = parse(AFFINE)
+    model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(np.float32([1, 2, 3]), "scale"))
+    onnx.save(model, "m.onnx", save_as_external_data=True, location="w.bin", size_threshold=0)
+    before = folder_contents()
+    for command in (
+        "kiln build m.onnx -o w.bin",
+        "kiln bench m.onnx -o w.bin",
+        "kiln inspect m.onnx --html w.bin",
+        "kiln tune m.onnx --routes=-level=0 -o w.bin",
+        "trtexec --onnx=m.onnx --saveEngine=w.bin",
+        "trtexec --onnx=m.onnx --markDebug=total --saveDebugTensors=total:w.bin",
+    ):
+        assert "would be overwritten" in program(*command.split(), status=1).stderr
     assert folder_contents() == before
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -77,6 +78,47 @@ def test_warm_up_duration_and_idle_time_are_kept_on_every_stream(trtexec):
     span = max(query["endD2hMs"] for query in queries) - queries[0]["startH2dMs"]
     assert span >= 50
     assert 2 <= len(queries) <= 2 * (span / 5 + 1)
+
+
+@pytest.fixture
+def gpu(device):
+    if device == "cpu":
+        pytest.skip("the flags have no effect on the CPU")
+
+
+@pytest.mark.parametrize("exposed", [False, True])
+def test_copies_overlap_with_compute_unless_exposed(trtexec, gpu, exposed):
+    save("negate (float[1000000] x) => (float[1000000] y) { y = Neg(x) }", "m.onnx")
+    trtexec(
+        "--onnx=m.onnx --includeDataTransfers --iterations=60 --exportTimes=t.json" + " --exposeDMA" * exposed
+    )
+    queries = read_json("t.json")
+    assert all(q["h2dMs"] > 0 and q["d2hMs"] > 0 and q["endH2dMs"] <= q["startComputeMs"] for q in queries)
+    assert any(b["startH2dMs"] < a["endD2hMs"] for a, b in pairwise(queries)) != exposed
+
+
+def test_how_runs_launch_and_wait_is_no_part_of_the_engine(trtexec, gpu):
+    flags = "--noCudaGraph --noSpinWait --loadInputs=input:x.raw --dumpOutput"
+    for source in ("--onnx=m.onnx --saveEngine=e --tacticSources=-cudnn --maxAuxStreams=0", "--loadEngine=e"):
+        output = trtexec(f"{source} {flags}").stdout
+        assert "CUDA graph: off; spin wait: off" in output
+        assert " 1 4 9\n" in output
+    assert [word in Path("e").read_bytes() for word in (b"cudnn", b"streams", b"spin_wait")] == [
+        True,
+        True,
+        False,
+    ]
+
+
+def test_memory_is_sized_as_the_strategy_says(trtexec):
+    save("square (float[n, n] x) => (float[n, n] y) { t = MatMul(x, x) y = MatMul(t, x) }", "m.onnx")
+    profiles = "--profile=0 --minShapes=x:1x1 --maxShapes=x:64x64 --profile=1 --maxShapes=x:256x256"
+    trtexec(f"--onnx=m.onnx {profiles} --saveEngine=e --skipInference --builderOptimizationLevel=0")
+    sizes = []
+    for strategy in ("runtime", "profile", "static"):
+        output = trtexec(f"--loadEngine=e --shapes=x:16x16 --allocationStrategy={strategy}").stdout
+        sizes.append(int(re.search(rf"intermediate values \({strategy}\): (\d+) bytes", output)[1]))
+    assert 4 * 16**2 <= sizes[0] < 4 * 64**2 <= sizes[1] < 4 * 256**2 <= sizes[2]
 
 
 def test_outputs_are_dumped_and_exported(trtexec):
@@ -190,9 +232,13 @@ def test_io_formats_set_each_layout(trtexec):
     want = np.pad(-x, [(0, 0), (0, 1), (0, 0), (0, 0)]).reshape(2, 2, 2, 2, 2).transpose(0, 1, 3, 4, 2)
     formats = "--inputIOFormats=fp16:dla_hwc4+hwc --outputIOFormats=chw2"
     run = "--shapes=x:2x3x2x2 --loadInputs=x:x.raw --exportOutput=o.json --dumpOptimizationProfile"
+    run += " --dumpRawBindingsToFile"
     for source in [f"--onnx=m.onnx {formats} --saveEngine=e", "--loadEngine=e"]:
         assert "max=2x3x2x2" in trtexec(f"{source} {run}").stdout
-        assert read_json("o.json") == [{"name": "y", "dimensions": "2x2x2x2x2", "values": list(want.flat)}]
+        assert read_json("o.json") == [{"name": "y", "dimensions": "2x3x2x2", "values": list((-x).flat)}]
+        assert_array_equal(np.fromfile("y.output.2.2.2.2.2.fp32.raw", np.float32), want.flat)
+    trtexec(f"--onnx=m.onnx --inputIOFormats=fp16:hwc --outputIOFormats=fp16:hwc8 {run}")
+    assert read_json("o.json")[0]["values"] == list((-x).flat)
 
 
 @pytest.mark.parametrize(
@@ -225,7 +271,8 @@ def test_precision_flags_reach_the_engine(trtexec, flags, settings):
 
 
 def test_a_saved_engine_is_loaded(trtexec):
-    trtexec("--onnx=m.onnx --saveEngine=m.plan --cpuOnly")
+    trtexec("--onnx=m.onnx --saveEngine=m.plan --cpuOnly --dumpKernelText")
+    assert any("struct" in path.read_text() for path in Path("m.plan.kernels").glob("*.cu"))
     assert any("sm_120" in target for target in kiln.load("m.plan").targets)
     assert " 1 4 9\n" in trtexec("--loadEngine=m.plan --loadInputs=input:x.raw --dumpOutput").stdout
     assert (
@@ -282,6 +329,16 @@ def test_marked_tensors_are_saved(trtexec):
     assert [output["name"] for output in read_json("o.json")] == ["y"]
 
 
+def test_the_results_of_fused_layers_are_saved(trtexec):
+    nodes = "t = MatMul(x, x) fused = Relu(t) u = MatMul(fused, x) y = Neg(u)"
+    save(f"chain (float[2, 2] x) => (float[2, 2] y) {{ {nodes} }}", "m.onnx")
+    np.float32([1, -2, 3, 4]).tofile("x.raw")
+    trtexec(
+        "--onnx=m.onnx --loadInputs=x:x.raw --markUnfusedTensorsAsDebugTensors --saveAllDebugTensors=string"
+    )
+    assert {path.name: path.read_text() for path in Path().glob("*.str")} == {"0000_fused.str": "0 0 15 10\n"}
+
+
 @pytest.mark.parametrize(
     ("declaration", "got", "want", "algorithm", "line"),
     [
@@ -320,35 +377,112 @@ def test_the_worst_of_several_pairs_counts(trtexec):
     assert "total (L1): 3.000000 [FAIL" in result.stdout
 
 
-# The combinations of flags in public projects' instructions, on a small model.
+PICTURES = """pictures (float[n, 3, h, w] input) => (float[n, 4, h, w] scores)
+    <int64[4] size = {4, 3, 3, 3}> {
+    k = ConstantOfShape<value = float[1] {0.25}>(size)
+    ["/stem/Conv"] t = Conv<pads = [1, 1, 1, 1]>(input, k)
+    ["/head/Softmax"] scores = Softmax<axis = 1>(t)
+}"""
+TOKENS = """tokens (int64[n, s] input_ids, int64[n, s] attention_mask) => (float[n, s] y)
+    <float[5] table = {10, 11, 12, 13, 14}> {
+    rows = Gather(table, input_ids)
+    keep = Cast<to = 1>(attention_mask)
+    y = Mul(rows, keep)
+}"""
+RANGE = "--minShapes=input:1x3x8x8 --optShapes=input:2x3x16x16 --maxShapes=input:4x3x32x32"
+ONE_SHAPE = "--shapes=input:2x3x16x16"
+HALF_IO = "--inputIOFormats=fp16:chw --outputIOFormats=fp16:chw"
+NO_LIBRARIES = "--tacticSources=-CUDNN,-CUBLAS,-CUBLAS_LT"
+STEADY = "--noDataTransfers --useCudaGraph --useSpinWait"
+EXPORTS = "--exportProfile=p.json --exportLayerInfo=l.json --profilingVerbosity=detailed"
+
+
+# The combinations of flags that public projects' instructions and scripts use, by the kind of project, with
+# the flags that are expected to have no effect.
 @pytest.mark.parametrize(
-    "flags",
+    ("flags", "idle"),
     [
-        "--fp16 --saveEngine=e",
-        "--fp16 --dumpProfile",
-        "--exportProfile=p.json",
-        "--saveEngine=e --fp16 --workspace=4096",
-        "--shapes=input:16x3 --saveEngine=e",
-        "--shapes='input':1x3 --saveEngine=e --verbose --explicitBatch",
-        "--saveEngine=e --fp16 {range}",
-        "--saveEngine=e {range}",
-        "--skipInference {range} --saveEngine=e --device=0",
-        "--saveEngine=e --explicitBatch {range}",
-        "{range} --workspace=1024 --saveEngine=e --shapes=input:4x3 --verbose",
-        "{range} --workspace=1024 --saveEngine=e --shapes=input:4x3 --verbose --fp16",
-        "--saveEngine=e --memPoolSize=workspace:4GiB --avgRuns=100",
-        "--saveEngine=e --shapes=input:1x3 --avgRuns=100 --fp16 --workspace=20480 --useCudaGraph",
-        "--fp16 --precisionConstraints=obey --layerPrecisions=output:fp16,total:fp16 --saveEngine=e",
-        "--fp16 --saveEngine=e --shapes=input:32x3 --useCudaGraph --builderOptimizationLevel=5",
+        pytest.param(f"{ONE_SHAPE} --fp16", "", id="forum answer"),
+        pytest.param(f"{RANGE} --fp16", "", id="training toolkit"),
+        pytest.param(f"{RANGE} --skipInference --device=0", "", id="anomaly detector"),
+        pytest.param(f"{ONE_SHAPE} --avgRuns=100 --fp16 --workspace=20480 --useCudaGraph", "", id="detector"),
+        pytest.param(f"{RANGE} --fp16 --workspace=64 --buildOnly", "", id="segmentation"),
+        pytest.param(
+            f"--explicitBatch {RANGE} --workspace=40960 --buildOnly --fp16 --verbose",
+            "--explicitBatch",
+            id="super-resolution",
+        ),
+        pytest.param(
+            f"--stronglyTyped --optShapes=input:2x3x16x16 {HALF_IO} --builderOptimizationLevel=5"
+            f" {NO_LIBRARIES} --skipInference",
+            "",
+            id="video player",
+        ),
+        pytest.param(f"{RANGE} --stronglyTyped --consistency", "--consistency", id="point clouds"),
+        pytest.param(
+            f"{ONE_SHAPE} --fp16 --verbose --dumpProfile --dumpLayerInfo --separateProfileRun {STEADY}",
+            "--separateProfileRun",
+            id="profiling notes",
+        ),
+        pytest.param(
+            f"{ONE_SHAPE} --fp16 {EXPORTS} --maxAuxStreams=0 --builderOptimizationLevel=5 {STEADY}",
+            "",
+            id="bug report",
+        ),
+        pytest.param(
+            f"{ONE_SHAPE} --memPoolSize=workspace:256M --noTF32 --builderOptimizationLevel=0 --iterations=1"
+            f" {NO_LIBRARIES},-EDGE_MASK_CONVOLUTIONS,-JIT_CONVOLUTIONS --exportOutput=o.json --avgRuns=1",
+            "EDGE_MASK_CONVOLUTIONS JIT_CONVOLUTIONS",
+            id="board test",
+        ),
+        pytest.param(
+            f"{ONE_SHAPE} --skipInference --fp16 --precisionConstraints=obey --useCudaGraph"
+            " --layerPrecisions=*Softmax:fp32,/stem/Conv:fp32",
+            "",
+            id="driving model",
+        ),
+        pytest.param(
+            f"{ONE_SHAPE} --fp16 --precisionConstraints=obey --layerPrecisions='*':fp32 --workspace=1024"
+            " --iterations=200 --avgRuns=50",
+            "",
+            id="vision transformer",
+        ),
+        pytest.param(
+            f"{ONE_SHAPE} --exportProfile=p.json --timingCacheFile=c --outputIOFormats=fp32:chw --fp16"
+            " --allowGPUFallback --useSpinWait --separateProfileRun --useCudaGraph",
+            "--allowGPUFallback --separateProfileRun",
+            id="face landmarks",
+        ),
+        pytest.param(
+            f"{ONE_SHAPE} --dumpProfile --workspace=90120 --noTF32 {NO_LIBRARIES} {EXPORTS}"
+            " --exportOutput=o.json",
+            "",
+            id="embedded benchmark",
+        ),
     ],
 )
-def test_command_lines_in_use(trtexec, flags):
-    flags = flags.format(range="--minShapes=input:1x3 --optShapes=input:4x3 --maxShapes=input:16x3")
-    result = trtexec(f"--onnx=m.onnx {flags}")
+def test_command_lines_in_use(trtexec, flags, idle):
+    result = trtexec(f"--onnx={save(PICTURES, 'm.onnx')} --saveEngine=e {flags}")
     assert ("[V]" in result.stdout) == ("--verbose" in flags)
-    assert result.stderr.count("has no effect") == flags.count("explicitBatch")
-    if "--saveEngine" in flags:
-        assert "Throughput" in trtexec("--loadEngine=e --dumpLayerInfo").stdout
+    assert re.findall(r"(\S+) has no effect:", result.stderr) == idle.split()
+    assert all(read_json(name) for name in re.findall(r"=(\w\.json)", flags))
+    engine = kiln.load("e")
+    assert engine.settings["precision"] == ("f16" if "--fp16" in flags else "f32")
+    assert_array_equal(engine.run({"input": np.ones((2, 3, 16, 16), np.float32)})["scores"], 0.25)
+
+
+def test_command_lines_in_use_for_text(trtexec):
+    corners = " ".join(
+        f"--{corner}Shapes='input_ids':1x{length},attention_mask:1x{length}"
+        for corner, length in [("min", 1), ("opt", 16), ("max", 64)]
+    )
+    formats = "--inputIOFormats=int32:chw --outputIOFormats=fp16:chw"
+    trtexec(f"--onnx={save(TOKENS, 'm.onnx')} --saveEngine=e --fp16 {corners} {formats}")
+    assert [port.dtype.name for port in kiln.load("e").inputs] == ["int32", "int32"]
+    assert (
+        "y: (1x64)" in trtexec(f"--loadEngine=e --shapes=*:1x64 --avgRuns=500 {STEADY} --dumpOutput").stdout
+    )
+    assert "y: (1x8)" in trtexec("--loadEngine=e --stronglyTyped --optShapes=*:1x8 --dumpOutput").stdout
 
 
 @pytest.mark.parametrize(
@@ -378,6 +512,8 @@ def test_command_lines_in_use(trtexec, flags):
         ("--accuracyAlgorithm=l1 --atol=1", "only to --accuracyAlgorithm=l0"),
         ("--refPair=0 --loadInputs=input:x.raw", "at least two pairs"),
         ("--remoteAutoTuningConfig=ssh://me:se@cret@host", "ssh://***:***@host"),
+        ("--tacticSources=-cudnm", "did you mean 'CUDNN'"),
+        ("--useCudaGraph --noCudaGraph", "exclude each other"),
     ],
 )
 def test_bad_command_lines_fail_briefly(trtexec, flags, message):

@@ -2,11 +2,13 @@
 
 import json
 import re
+import shlex
 import subprocess
 import time
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from small_models import AFFINE, save
 
@@ -50,11 +52,16 @@ def built_route(path):
     [("fast", ["3 on", "3 off", "0 on", "1 on"]), ("full", ["0 off", "0 on", "1 off", "1 on"])],
 )
 def test_a_dry_run_lists_the_routes(trtexec, search, routes):
-    Path("routes").write_bytes(b"-level=[0 | 1]\r\n\r\n-precision=fp16 -tf32=[off|on]\r\n")
+    Path("routes").write_bytes(b"\xef\xbb\xbf-level=[0 | 1]\r\n\r\n-precision=fp16 -tf32=[off|on]\r\n")
     output = trtexec("--tuneBuildRouteFile=routes", f"--tuningSearch={search}", "--dryRun").stdout
     listed = re.findall(r"\[(\d)\]:-level=(\d) -precision=fp16 -tf32=(\w+)", output)
     assert listed == [(str(i), *route.split()) for i, route in enumerate(routes)]
     assert not CACHE.exists()
+
+
+def test_a_dry_run_gives_json(program):
+    output = program("kiln", "tune", "--routes=-tf32=[off]", "--dry-run", "--json").stdout
+    assert json.loads(output) == {"routes": ["-tf32=on", "-tf32=off"]}
 
 
 def test_knobs_are_described_and_set(program, trtexec):
@@ -150,6 +157,46 @@ def test_a_record_is_neither_overwritten_nor_resumed_with_other_files(program, t
         CACHE.write_text(text)
         assert message in program("trtexec", *RESUME, status=1).stderr
         assert CACHE.read_text() == text
+
+
+def test_resuming_notices_other_weights_and_another_device(program, trtexec):
+    model = onnx.load("m.onnx")
+    model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(np.float32([1, 2, 3]), "scale"))
+    onnx.save(model, "m.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+    trtexec(TWO_KNOBS, "--tuningTimeOut=0")
+    program("kiln", "tune", "m.onnx", "--routes=-level=[0]", "--seconds=0", "--time-limit=0", "--record=r")
+    resumptions = {CACHE: ("trtexec", *RESUME), Path("r"): ("kiln", "tune", "--continue=r")}
+
+    np.float32([1, 2, 4]).tofile("weights")
+    assert all("weights has changed" in program(*words, status=1).stderr for words in resumptions.values())
+    np.float32([1, 2, 3]).tofile("weights")
+    for record, words in resumptions.items():
+        text = record.read_text()
+        record.write_text(text.replace('"device_description":"', '"device_description":"an older '))
+        assert "timed on an older" in program(*words, status=1).stderr
+        record.write_text(text)
+        if kiln.devices() != ["cpu"]:
+            assert "is now" in program(*words, status=1, env={"CUDA_VISIBLE_DEVICES": ""}).stderr
+        program(*words)
+
+
+def test_the_first_line_describes_the_search(trtexec):
+    np.float32([1, 2, 3]).tofile("x.raw")
+    np.float32([6]).tofile("y.raw")
+    check = "--loadInputs=input:x.raw --loadRefOutputs=total:y.raw --accuracyThreshold=0.5 --atol=0.25"
+    result = trtexec(TWO_KNOBS, "--tuningTimeOut=0", "--saveEngine=e", *check.split())
+    header, here = json.loads(CACHE.read_text().splitlines()[0]), Path.cwd()
+    assert shlex.split(header["command_line"]) == list(map(str, result.args))
+    assert (header["accuracy_algorithm"], header["searching_algorithm"]) == ("l0", "fast")
+    assert header["accuracy_parameter"] == {"atol": 0.25, "rtol": 1e-5, "epsilon": 0.5}
+    assert "-level=3" in header["default_build_route"].split()
+    assert header["files"] == {
+        "onnx": f"{here}/m.onnx",
+        "save_engine": f"{here}/e",
+        "inputs": [{"input": f"{here}/x.raw"}],
+        "ref_outputs": [{"total": f"{here}/y.raw"}],
+    }
+    assert {f"--onnx={here}/m.onnx", f"--loadInputs='input':{here}/x.raw"} < set(header["argv"])
 
 
 def test_a_hung_trial_is_killed_and_recorded(program):

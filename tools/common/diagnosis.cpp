@@ -24,12 +24,6 @@ const std::string& label_of(const Layer& layer) {
   return layer.name.empty() && !layer.outputs.empty() ? layer.outputs[0] : layer.name;
 }
 
-std::string shell_quoted(std::string_view text) {
-  std::string quoted = "'";
-  for (const char letter : text) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
-  return quoted + "'";
-}
-
 BuilderConfig for_a_trial(BuilderConfig config) {
   config.level = 0;
   config.architectures.clear();
@@ -105,7 +99,7 @@ class Investigation {
     narrow_what_may_be(wide, config);
     Diagnosis diagnosis = explain(wide);
     diagnosis.remedy = "add";
-    for (const std::string& layer : wide) diagnosis.remedy += " --keep-wide " + shell_quoted(layer);
+    for (const std::string& layer : wide) diagnosis.remedy += " --keep-wide " + shell_word(layer);
     diagnosis.repaired = keeping_wide(config, wide);
     return diagnosis;
   }

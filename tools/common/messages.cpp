@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 #include <mutex>
 
 #include "kiln/profile.h"
@@ -16,6 +17,7 @@ constexpr std::string_view kClearLine = "\r\x1b[K";
 
 std::mutex terminal_mutex;
 std::string bar_shown;
+void (*other_printer)(LogLevel, std::string_view) = nullptr;
 
 std::string bar_text(const ProgressEvent& event) {
   const std::int64_t filled =
@@ -30,9 +32,12 @@ void tell(LogLevel level, std::string_view message) {
   constexpr std::array kPrefixes = {"debug: ", "", "warning: ", "error: "};
   if (level < log_level()) return;
   const std::scoped_lock lock(terminal_mutex);
+  if (other_printer != nullptr) return other_printer(level, message);
   fmt::print(stderr, "{}{}{}\n{}", bar_shown.empty() ? "" : kClearLine, kPrefixes.at(static_cast<int>(level)),
              message, bar_shown);
 }
+
+void redirect_messages(void (*printer)(LogLevel, std::string_view)) { other_printer = printer; }
 
 ProgressMonitor progress_bar() {
   if (isatty(STDERR_FILENO) == 0 || log_level() > LogLevel::Info) return {};
@@ -42,6 +47,16 @@ ProgressMonitor progress_bar() {
     fmt::print(stderr, "{}{}", kClearLine, bar_shown);
     return true;
   };
+}
+
+std::string shell_word(std::string_view text) {
+  const auto plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 || std::string_view("_-+=:,./@").find(c) != std::string_view::npos;
+  };
+  if (!text.empty() && std::ranges::all_of(text, plain)) return std::string(text);
+  std::string quoted = "'";
+  for (const char letter : text) quoted += letter == '\'' ? "'\\''" : std::string(1, letter);
+  return quoted + "'";
 }
 
 std::string size_text(double bytes) {

@@ -31,8 +31,14 @@ auto concerning(std::string_view subject, const Work& work) {
 /// Prints a line above the progress bar, unless the log level hides it.
 void tell(LogLevel level, std::string_view message);
 
+/// Has `tell` call `printer` instead, for a program whose lines have a form of their own.
+void redirect_messages(void (*printer)(LogLevel, std::string_view));
+
 /// Draws a bar if standard error is a terminal, and is empty otherwise.
 ProgressMonitor progress_bar();
+
+/// One word for a POSIX shell, in quotes if it needs them.
+std::string shell_word(std::string_view text);
 
 /// As in "12.5 MiB".
 std::string size_text(double bytes);

@@ -30,6 +30,10 @@ bool Model::is_saved_engine(const std::filesystem::path& path) {
   return extension == ".kiln" || extension == ".engine" || extension == ".plan" || is_engine_file(path);
 }
 
+std::vector<std::filesystem::path> Model::files() const {
+  return network_ ? network_->source_files() : std::vector{path_};
+}
+
 std::vector<PortInfo> Model::inputs() const {
   std::vector<PortInfo> ports = engine_ ? engine_->inputs() : network_->inputs();
   for (PortInfo& port : ports) {

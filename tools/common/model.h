@@ -15,6 +15,9 @@ class Model {
 
   static bool is_saved_engine(const std::filesystem::path& path);
 
+  /// The file itself, and any that hold its weights.
+  std::vector<std::filesystem::path> files() const;
+
   /// With the shapes that the config fixes filled in.
   std::vector<PortInfo> inputs() const;
   std::vector<PortInfo> outputs() const;

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstring>
 #include <memory>
+#include <utility>
 
 #include "common/messages.h"
 
@@ -99,8 +100,15 @@ Picture<float> decode_png(std::string_view bytes) {
 
 Picture<float> decode_jpeg(std::string_view bytes) {
   const Jpeg jpeg(tj3Init(TJINIT_DECOMPRESS), tj3Destroy);
+  bool warned = false;
   const auto check = [&](int status) {
-    if (status != 0) fail("bad JPEG picture: {}", tj3GetErrorStr(jpeg.get()));
+    if (status == 0) return;
+    // Cameras and editors leave stray bytes between the parts of a file, which cost no pixel.
+    const std::string_view message = tj3GetErrorStr(jpeg.get());
+    const bool only_stray_bytes =
+        tj3GetErrorCode(jpeg.get()) == TJERR_WARNING && message.find("extraneous") != std::string_view::npos;
+    if (!only_stray_bytes) fail("bad JPEG picture: {}", message);
+    if (!std::exchange(warned, true)) tell(LogLevel::Warning, message);
   };
   check(tj3DecompressHeader(jpeg.get(), unsigned_bytes(bytes), bytes.size()));
   const std::int64_t width = tj3Get(jpeg.get(), TJPARAM_JPEGWIDTH);

@@ -122,13 +122,19 @@ class Search {
 
 }  // namespace
 
-void print_routes(const SearchRequest& request) {
+std::vector<std::string> routes_of(const SearchRequest& request) {
   if (request.algorithm == "mixed") fail("the routes of a mixed search depend on its timings");
-  std::size_t index = 0;
+  std::vector<std::string> routes;
   RouteSpace(request.expression).for_each(request.algorithm == "full", [&](const std::string& route) {
-    fmt::print("[{}]:{}\n", index++, route);
+    routes.push_back(route);
     return true;
   });
+  return routes;
+}
+
+void print_routes(const SearchRequest& request) {
+  std::size_t index = 0;
+  for (const std::string& route : routes_of(request)) fmt::print("[{}]:{}\n", index++, route);
 }
 
 SearchResult start_search(const SearchRequest& request, const fs::path& cache_file,

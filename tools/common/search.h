@@ -27,7 +27,8 @@ struct SearchResult {
   std::filesystem::path engine_file;
 };
 
-/// Prints the routes that the search would try.
+/// Those that the search would try. Throws Error for a mixed one.
+std::vector<std::string> routes_of(const SearchRequest& request);
 void print_routes(const SearchRequest& request);
 
 /// Both throw Error if no trial is valid.

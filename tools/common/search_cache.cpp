@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 #include <ranges>
 
+#include "common/child.h"
 #include "common/messages.h"
 #include "common/report.h"
 #include "kiln/file.h"
@@ -22,6 +23,11 @@ std::string fingerprint(const fs::path& path) {
   const Tensor bytes = read_file(path);
   return fmt::format("{} bytes, CRC {:08x}", bytes.bytes(),
                      mz_crc32(MZ_CRC32_INIT, static_cast<const unsigned char*>(bytes.data()), bytes.bytes()));
+}
+
+// A GPU that this process opened would stay open, and take memory from every trial.
+std::string describe_device(const std::string& request) {
+  return result_in_a_copy([&] { return Device(request).description(); });
 }
 
 std::string tuner_version(const std::string& program) { return fmt::format("{} {}", program, version()); }
@@ -41,9 +47,14 @@ SearchRequest request_from(const Json& header, const std::string& program) {
   if (writer != tuner_version(program))
     fail("it was written by {}, and this is {}", writer, tuner_version(program));
   fs::current_path(header.at("directory").get<std::string>());
-  for (const auto& file : header.at("files").items()) {
+  for (const auto& file : header.at("fingerprints").items()) {
     if (file.value() == fingerprint(file.key())) continue;
     throw Error(fmt::format("{} has changed since the search began", file.key()), "start a new search");
+  }
+  const std::string before = header.at("device_description"), now = describe_device(header.at("device"));
+  if (now != before) {
+    throw Error(fmt::format("its trials were timed on {}, and the device is now {}", before, now),
+                "resume it on that device, or start a new search");
   }
   return {.expression = header.at("tuning_expr"),
           .algorithm = header.at("searching_algorithm"),
@@ -79,18 +90,24 @@ void SearchCache::create(const fs::path& path, const std::string& program, const
   for (const fs::path& file : request.files) {
     if (!file.empty()) files[absolute(file).string()] = fingerprint(file);
   }
-  const Json header = {
-      {"tuner_version", tuner_version(program)},
-      {"searching_algorithm", request.algorithm},
-      {"tuning_expr", request.expression},
-      {"time_limit", request.time_limit},
-      {"trial_deadline", request.trial_deadline},
-      {"save_engine", request.engine_file.empty() ? "" : absolute(request.engine_file).string()},
-      {"save_all_engines", request.keep_all_engines},
-      {"files", files},
-      {"directory", fs::current_path().string()},
-      {"argv", request.arguments}};
-  write_file(path, header.dump() + "\n");
+  Json header = {{"tuner_version", tuner_version(program)},
+                 {"searching_algorithm", request.algorithm},
+                 {"tuning_expr", request.expression},
+                 {"time_limit", request.time_limit},
+                 {"trial_deadline", request.trial_deadline},
+                 {"save_engine", request.engine_file.empty() ? "" : absolute(request.engine_file).string()},
+                 {"save_all_engines", request.keep_all_engines},
+                 {"device", request.device},
+                 {"device_description", describe_device(request.device)},
+                 {"fingerprints", files},
+                 {"directory", fs::current_path().string()},
+                 {"argv", request.arguments}};
+  header.update(Json::parse(request.description));
+  try {
+    write_file(path, header.dump() + "\n");
+  } catch (const Json::type_error&) {
+    fail("a search is recorded as JSON, so its arguments and its folder's name must be UTF-8");
+  }
 }
 
 SearchCache::SearchCache(const fs::path& path, const std::string& program) try

@@ -21,6 +21,9 @@ struct SearchRequest {
   /// What every trial is given, and the files that it reads.
   std::vector<std::string> arguments;
   std::vector<std::filesystem::path> files;
+  std::string device = "auto";
+  /// A JSON object of further fields for the record's first line, which only other programs read.
+  std::string description = "{}";
 };
 
 struct Measurement {
@@ -50,7 +53,8 @@ class SearchCache {
                      const SearchRequest& request);
 
   /// Locks the file, drops a half-written last line, and enters the folder in which the search began. Throws
-  /// Error if another program or release wrote it, or if a file that the trials read has changed.
+  /// Error if another program or release wrote it, or if the device or a file that the trials read has
+  /// changed.
   SearchCache(const std::filesystem::path& path, const std::string& program);
 
   const SearchRequest& request() const { return request_; }

@@ -6,6 +6,7 @@
 #include "common/messages.h"
 #include "common/model.h"
 #include "common/page.h"
+#include "common/remote_tuning.h"
 #include "common/report.h"
 #include "common/timing.h"
 #include "common/trace.h"
@@ -25,14 +26,22 @@ Engine profile_to_page(const Options& options) {
   return context.engine();
 }
 
+Engine build_as_told(const Options& options, const std::filesystem::path& destination) {
+  const BuilderConfig config = options.builder_config();
+  const auto host =
+      options.remote.empty() ? std::nullopt : std::optional(tools::RemoteHost::parse(options.remote));
+  const tools::Model model(options.model, host ? tools::for_the_near_end(config) : config);
+  tools::require_writable({destination}, model.files());
+  return host ? tools::tune_on(*host, model.engine(), config) : model.engine();
+}
+
 }  // namespace
 
 int build(const Options& options) {
   const tools::Stopwatch stopwatch;
   const std::filesystem::path path = options.engine_destination();
   tools::require_writable({path}, {options.model});
-  const Engine engine = options.repair ? build_within_limit(options, path)
-                                       : tools::Model(options.model, options.builder_config()).engine();
+  const Engine engine = options.repair ? build_within_limit(options, path) : build_as_told(options, path);
   engine.save(path);
   const double seconds = stopwatch.seconds();
 

@@ -25,7 +25,8 @@ Job Job::prepare(const Options& options, MissingInputs missing,
   const auto input_files = tools::parse_requests(options.inputs, model.inputs(), "input");
   const auto output_files = tools::parse_requests(options.outputs, model.outputs(), "output");
 
-  std::vector<std::filesystem::path> read = {options.model, options.onnx_file};
+  std::vector<std::filesystem::path> read = model.files();
+  read.push_back(options.onnx_file);
   for (const tools::TensorFile& file : input_files) read.push_back(file.path);
   std::erase(also_written, std::filesystem::path());
   for (const tools::TensorFile& file : output_files) also_written.push_back(file.path);

@@ -4,6 +4,8 @@
 
 #include "commands.h"
 #include "common/messages.h"
+#include "common/remote_tuning.h"
+#include "kiln/plugin.h"
 #include "kiln/suggest.h"
 #include "kiln/version.h"
 #include "video.h"
@@ -24,6 +26,7 @@ void add_model_options(CLI::App& app, Options& o) {
   app.add_option("MODEL", o.model, "An ONNX file or a saved engine")->type_name("")->required();
   add_repeated(app, "--shape", o.shapes, "NAME=SHAPE",
                "An input's shape, such as 1x3x224x224, or its range as MIN:OPT:MAX");
+  add_repeated(app, "--plugin", o.plugins, "FILE", "A library of custom operators");
 
   app.option_defaults()->group(kBuildGroup);
   app.add_option("--precision", o.precision,
@@ -97,9 +100,13 @@ void add_build_options(CLI::App& app, Options& o) {
   app.add_option("-o,--output", o.engine_file, "By default the model's name with .kiln, in this folder")
       ->type_name("FILE");
   add_model_options(app, o);
+  CLI::Option* remote = app.add_option("--remote", o.remote, "Tune on another machine, for its --device")
+                            ->type_name("ssh://USER@HOST");
   add_input_options(app, o, "--sample-inputs");
   CLI::Option* limit = add_limit_options(app, o, "Keep as few layers wide as meet this limit on the samples");
-  limit->each([&o](const std::string& /*value*/) { o.repair = true; })->needs("--sample-inputs");
+  limit->each([&o](const std::string& /*value*/) { o.repair = true; })
+      ->needs("--sample-inputs")
+      ->excludes(remote);
   for (const char* name : {"--sample-inputs", "--measure", "--atol", "--rtol"})
     app.get_option(name)->needs(limit);
 }
@@ -153,7 +160,7 @@ void add_tune_options(CLI::App& app, Options& o) {
   app.add_option("--seconds", o.round_seconds, "The least length of each of a trial's three rounds")
       ->check(seconds)
       ->capture_default_str();
-  app.add_flag("--dry-run", o.dry_run, "List the routes, and stop")->excludes("--json");
+  app.add_flag("--dry-run", o.dry_run, "List the routes, and stop");
   CLI::Option* resume =
       app.add_option("--continue", o.resumed_cache, "Resume the search in this record")->type_name("FILE");
   app.add_option("--trial-route", o.trial.route)->group("");
@@ -223,6 +230,7 @@ class CommandLine {
   kiln build model.onnx -o model.kiln --precision fp16
   kiln build up.onnx --shape input=1x3x16x16:1x3x720x1280:1x3x1080x1920
   kiln build model.onnx --device cpu --arch sm_89,sm_90a
+  kiln build model.onnx --remote 'ssh://me@gpu-box?remote_exec_path=/opt/kiln/bin/kiln'
   kiln build model.onnx --precision fp16 --sample-inputs samples.npz --max-error 0.002)"),
                       options_);
 
@@ -258,6 +266,13 @@ class CommandLine {
 
     add(doctor, "doctor", "Test the devices and libraries that kiln finds here", "\n  kiln doctor");
     add_video_commands();
+
+    const auto serve = [](const Options& /*options*/) {
+      tools::serve_as_the_far_end();
+      return EXIT_SUCCESS;
+    };
+    add(serve, std::string(tools::kFarEndCommand), "What `kiln build --remote` runs on the other machine", "")
+        .group("");
   }
 
   void add_video_commands() {
@@ -322,6 +337,7 @@ class CommandLine {
       }
     }
     try {
+      for (const std::string& library : options_.plugins) load_plugin_library(library);
       const int status = actions_.at(&app)(options_);
       if (std::fflush(stdout) != 0) tools::fail("cannot write to standard output");
       return status;
@@ -334,7 +350,20 @@ class CommandLine {
     }
   }
 
-  int report(const Error& error, int status) const {
+  // An address in the wrong place would be quoted, and with it any password.
+  std::string without_credentials(std::string text) const {
+    for (const std::string& argument : options_.search.arguments) {
+      const std::size_t scheme = argument.find("://"), at = argument.rfind('@');
+      if (scheme == std::string::npos || at == std::string::npos || at < scheme) continue;
+      const std::string secret = argument.substr(scheme, at + 1 - scheme);
+      if (const std::size_t found = text.find(secret); found != std::string::npos)
+        text.replace(found, secret.size(), tools::masked(secret));
+    }
+    return text;
+  }
+
+  int report(const Error& original, int status) const {
+    const Error error(without_credentials(original.cause()), without_credentials(original.remedy()));
     set_log_level(LogLevel::Error);
     tools::tell(LogLevel::Error, error.what());
     if (options_.json) print_error_json(error);

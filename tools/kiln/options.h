@@ -26,6 +26,9 @@ struct Options {
   /// Those given of the options that only building from ONNX can obey.
   std::vector<std::string> build_only;
   std::filesystem::path engine_file;
+  std::vector<std::string> plugins;
+  /// The address of the machine that tunes, if not this one.
+  std::string remote;
 
   // Running.
   std::vector<std::string> inputs, outputs, random;

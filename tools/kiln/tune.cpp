@@ -53,7 +53,9 @@ tools::SearchRequest request_of(const Options& options) {
   const tools::Model model(options.model, options.builder_config());
   tools::SearchRequest request = options.search;
   request.engine_file = options.engine_destination();
-  request.files = {options.model};
+  request.device = options.config.device;
+  request.files = model.files();
+  request.files.insert(request.files.end(), options.plugins.begin(), options.plugins.end());
   for (const auto& file : tools::parse_requests(options.inputs, model.inputs(), "input"))
     request.files.push_back(file.path);
   for (const auto& file : tools::parse_requests(options.references, model.outputs(), "output"))
@@ -75,7 +77,11 @@ tools::SearchResult search(const Options& options) {
 int tune(const Options& options) {
   if (!options.trial.route.empty()) return run_trial(options);
   if (options.dry_run) {
-    tools::print_routes(options.search);
+    if (options.json) {
+      fmt::print("{}", tools::json_text({{"routes", tools::routes_of(options.search)}}));
+    } else {
+      tools::print_routes(options.search);
+    }
     return 0;
   }
   const auto [best, valid, total, file] = search(options);

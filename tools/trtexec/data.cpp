@@ -15,6 +15,13 @@ std::string_view log_name(Measure measure) {
   return kNames[static_cast<int>(measure)];
 }
 
+// Even for an engine that is already built, an input that --shapes leaves out runs at its --optShapes.
+std::optional<std::string> shape_to_run(const Settings& settings, const std::string& input) {
+  const std::optional<std::string> shape = settings.shapes.find(input);
+  if (shape || settings.profile >= std::ssize(settings.profiles)) return shape;
+  return settings.profiles[settings.profile].opt.find(input);
+}
+
 }  // namespace
 
 Inputs make_inputs(const Engine& engine, const Settings& settings, const Pairs& files) {
@@ -24,7 +31,7 @@ Inputs make_inputs(const Engine& engine, const Settings& settings, const Pairs& 
   tools::RandomOptions random{.floats = {-1, 1}, .profile = settings.profile};
   for (const PortInfo& input : engine.inputs()) {
     Extents& shape = random.shapes[input.name] = engine.typical_shape(input.name, settings.profile);
-    if (const auto given = settings.shapes.find(input.name)) {
+    if (const auto given = shape_to_run(settings, input.name)) {
       const Extents numbers = parse_dims(*given);
       if (are_values(input, numbers)) {
         inputs[input.name] = Tensor::of_integers(input.dtype, shape, numbers);

@@ -1,14 +1,17 @@
 #include "engine.h"
 
 #include <algorithm>
-#include <set>
+#include <cstdlib>
 
+#include "common/remote_tuning.h"
 #include "common/routes.h"
+#include "common/tensor_files.h"
 #include "common/timing.h"
 #include "kiln/file.h"
 #include "kiln/plugin.h"
 #include "kiln/refit.h"
 #include "kiln/sparsity.h"
+#include "layers.h"
 #include "log.h"
 #include "shapes.h"
 
@@ -17,17 +20,18 @@ namespace {
 
 using tools::fail;
 
-constexpr int kMostStreams = 64;
 constexpr double kMebibyte = 1 << 20;
 
 // Only a machine with no GPU at all falls back to the CPU.
 std::string choose_device(const Settings& settings) {
+  if (settings.remote) return settings.device_request();
   if (settings.cpu_only) return "cpu";
   try {
     return Device(fmt::format("cuda:{}", settings.device)).name();
   } catch (const NoDevice&) {
     if (settings.device > 0) throw;
     warn("There is no GPU; running on the CPU");
+    for (const std::string& flag : settings.gpu_flags) warn("{} has no effect on the CPU", flag);
     return "cpu";
   }
 }
@@ -67,55 +71,6 @@ std::map<std::string, IoFormat> apply_formats(Network& network,
   return layouts;
 }
 
-// The widest float type among those asked for that the flags permit.
-std::optional<DType> float_type(const std::optional<std::string>& types, const Settings& settings) {
-  std::optional<DType> widest;
-  for (const std::string& type : split(types.value_or(""), '+')) {
-    if (parse_choice(type, {"fp32", "fp16", "bf16", "int32", "int8"}) == "int32") continue;
-    const bool flagged =
-        (type == "fp16" && (settings.fp16 || settings.best)) || (type == "bf16" && settings.bf16);
-    if (type == "fp32" || (flagged && !settings.strongly_typed)) {
-      if (widest != DType::F32) widest = parse_precision(type);
-    } else if (settings.precision_constraints == "obey") {
-      fail("a layer must be {}, which is not permitted", type);
-    }
-  }
-  return widest;
-}
-
-// The builder takes only the names of layers that simplification leaves, so an untuned build finds those.
-std::vector<LayerPrecision> layer_precisions(const Settings& settings, const Network& network,
-                                             BuilderConfig config) {
-  if (settings.layer_precisions.empty() && settings.layer_output_types.empty()) return {};
-  if (settings.precision_constraints == "none") {
-    warn("--layerPrecisions and --layerOutputTypes have no effect without --precisionConstraints");
-    return {};
-  }
-  config.level = 0;
-  config.architectures.clear();
-  config.timing_cache = nullptr;
-  const Engine untuned = build(network, config);
-  if (untuned.is_deferred())
-    fail("layers cannot be given precisions in a model that is compiled at its first run");
-  std::set<std::string> names;
-  for (const LayerInfo& layer : untuned.layers()) names.insert(layer.origins.begin(), layer.origins.end());
-
-  for (const Pairs& types : {settings.layer_precisions, settings.layer_output_types}) {
-    for (const Pairs::Entry& entry : types.entries()) {
-      if (std::ranges::any_of(names, [&](const std::string& name) { return entry.matches(name); })) continue;
-      warn("No layer that runs matches '{}'", entry.name);
-    }
-  }
-  std::vector<LayerPrecision> precisions;
-  for (const std::string& name : names) {
-    std::optional<DType> dtype = float_type(settings.layer_precisions.find(name), settings);
-    // A layer has one type, and a narrow result is no reason to compute narrowly.
-    if (float_type(settings.layer_output_types.find(name), settings) == DType::F32) dtype = DType::F32;
-    if (dtype) precisions.push_back({name, *dtype});
-  }
-  return precisions;
-}
-
 // Null if the file is not to be written either.
 std::shared_ptr<TimingCache> read_timing_cache(const Settings& settings) {
   if (settings.timing_cache_file.empty() || !settings.config.use_cache) return nullptr;
@@ -130,9 +85,25 @@ std::shared_ptr<TimingCache> read_timing_cache(const Settings& settings) {
   }
 }
 
-Engine build_engine(const Settings& settings, BuilderConfig config) {
-  const tools::Stopwatch stopwatch;
-  Network network = Network::from_onnx(settings.onnx);
+Network read_model(const std::filesystem::path& path, const Settings& settings) {
+  Network network = Network::from_onnx(path);
+  tools::require_writable(settings.files_written(), network.source_files());
+  return network;
+}
+
+// Only a kernel that is compiled is written out, so the cache must give none.
+void dump_kernels(const Settings& settings, BuilderConfig& config) {
+  const std::filesystem::path& stem =
+      settings.save_engine.empty() ? settings.onnx.stem() : settings.save_engine;
+  const std::string folder = stem.string() + ".kernels";
+  setenv("KILN_DUMP", folder.c_str(), 1);
+  config.use_cache = false;
+  info("The graphs and any generated kernels go to {}", folder);
+}
+
+Engine build_network(const Settings& settings, BuilderConfig config) {
+  Network network = read_model(settings.onnx, settings);
+  if (settings.plugins_override) info("Plugins override {} layers", network.override_with_plugins());
   config.io_formats =
       apply_formats(network, &Network::set_input_type, settings.input_formats, network.inputs(), "input");
   config.io_formats.merge(apply_formats(network, &Network::set_output_type, settings.output_formats,
@@ -142,30 +113,53 @@ Engine build_engine(const Settings& settings, BuilderConfig config) {
   config.precision = choose_precision(settings);
   tools::apply_route(settings.route, config);
   config.profiles = build_profiles(settings, network.inputs());
-  if (settings.cpu_only) config.architectures = {"sm_75", "sm_80", "sm_86", "sm_89", "sm_90a", "sm_120"};
-  config.layer_precisions = layer_precisions(settings, network, config);
+  if (settings.cpu_only && !settings.remote)
+    config.architectures = {"sm_75", "sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_120"};
 
+  BuilderConfig here = settings.remote ? tools::for_the_near_end(config) : config;
+  here.layer_precisions = layer_precisions(settings, network, here);
+  if (settings.mark_unfused)
+    std::ranges::copy(unfused_tensors(network, here), back_inserter(here.extra_outputs));
+  if (settings.dump_kernels) dump_kernels(settings, here);
+  const Engine engine = tools::concerning(settings.onnx.string(), [&] { return build(network, here); });
+  return settings.remote ? tools::tune_on(*settings.remote, engine, config) : engine;
+}
+
+// How a run launches and waits is no part of the engine, which would record these knobs if it were built
+// with them.
+DeviceConfig for_running(DeviceConfig config, const Settings& settings) {
+  if (config.device == "cpu") return config;
+  config.knobs["graph"] = settings.cuda_graph ? "1" : "0";
+  config.knobs["spin_wait"] = settings.spin_wait ? "1" : "0";
+  return config;
+}
+
+Engine build_engine(const Settings& settings, BuilderConfig config) {
+  const tools::Stopwatch stopwatch;
   const std::size_t cached = config.timing_cache ? config.timing_cache->size() : 0;
-  const Engine engine = tools::concerning(settings.onnx.string(), [&] { return build(network, config); });
+  std::optional<Engine> engine = build_network(settings, config);
   if (settings.error_on_cache_miss && config.timing_cache && config.timing_cache->size() > cached) {
     fail("{} lacks {} of the layers", settings.timing_cache_file.string(),
          config.timing_cache->size() - cached);
   }
-  const Tensor bytes = settings.strip_weights ? serialize_without_weights(engine) : engine.serialize();
+  Tensor bytes = settings.strip_weights ? serialize_without_weights(*engine) : engine->serialize();
   info("Engine built in {:g} sec.", stopwatch.seconds());
   info("Created engine with size: {:g} MiB", static_cast<double>(bytes.bytes()) / kMebibyte);
   if (!settings.save_engine.empty()) write_file(settings.save_engine, as_text(bytes));
-  if (settings.skip_inference || settings.cpu_only || settings.strip_weights) return engine;
+  if (settings.skip_inference || settings.builds_for_elsewhere()) return *engine;
 
+  if (settings.strip_weights) bytes = engine->serialize();
+  config.knobs = config_of(*engine).knobs;  // with those of the route
+  engine.reset();                           // or the device would hold the weights twice
   const tools::Stopwatch loading;
-  const Engine loaded = load_bytes(as_text(bytes), config);
+  const Engine loaded = load_bytes(as_text(bytes), for_running(config, settings));
   info("Engine deserialized in {:g} sec.", loading.seconds());
   return loaded;
 }
 
 Engine load_engine(const Settings& settings, const BuilderConfig& config) {
   const tools::Stopwatch stopwatch;
-  const Engine engine = load(settings.load_engine, config);
+  const Engine engine = load(settings.load_engine, for_running(config, settings));
   // The library reads and deserialises in one step.
   info("Loaded engine with size: {:g} MiB", static_cast<double>(file_size(settings.load_engine)) / kMebibyte);
   info("Engine loaded in {:g} sec.", stopwatch.seconds());
@@ -180,7 +174,8 @@ Engine refit_as_asked(const Engine& engine, const Settings& settings) {
     }
   }
   if (settings.refit_from.empty() && !settings.time_refit) return engine;
-  const Network model = Network::from_onnx(settings.refit_from.empty() ? settings.onnx : settings.refit_from);
+  const Network model =
+      read_model(settings.refit_from.empty() ? settings.onnx : settings.refit_from, settings);
   const tools::Stopwatch stopwatch;
   const Engine refitted = refit(engine, model);
   info("Engine refitted in {:g} ms.", stopwatch.seconds() * 1e3);
@@ -193,9 +188,7 @@ Engine obtain_engine(const Settings& settings) {
   for (const std::filesystem::path& library : settings.plugins) load_plugin_library(library);
   BuilderConfig config = settings.config;
   config.device = choose_device(settings);
-  if (config.device != "cpu" && settings.aux_streams >= 0) {
-    config.knobs["streams"] = std::to_string(std::min(*settings.aux_streams + 1, kMostStreams));
-  }
+  if (config.device != "cpu") config.knobs = settings.gpu_knobs;
   config.timing_cache = read_timing_cache(settings);
   const Engine engine =
       settings.onnx.empty() ? load_engine(settings, config) : build_engine(settings, config);

@@ -1,6 +1,7 @@
 #include "flags.h"
 
 #include <algorithm>
+#include <cctype>
 
 #include "common/messages.h"
 #include "common/routes.h"
@@ -30,9 +31,6 @@ Apply number(double S::* member, double least) {
 }
 Apply integer(int S::* member, int least) {
   return [=](S& s, Text value) { s.*member = parse_integer(value, least); };
-}
-Apply one_of(const std::vector<std::string>& choices) {
-  return [=](S& /*s*/, Text value) { parse_choice(value, choices); };
 }
 
 Pairs parse_shapes(Text value) {
@@ -77,10 +75,22 @@ void set_pools(S& s, Text value) {
   }
 }
 
-void check_switches(S& /*s*/, Text value) {
-  for (Text word : split(value, ',')) {
-    if (!word.starts_with('+') && !word.starts_with('-')) fail("'{}' does not start with + or -", word);
+void set_tactic_sources(S& s, Text value) {
+  for (auto [source, on] : parse_switches(value)) {
+    for (char& letter : source) letter = static_cast<char>(std::toupper(static_cast<unsigned char>(letter)));
+    parse_choice(source, {"CUBLAS", "CUBLAS_LT", "CUDNN", "EDGE_MASK_CONVOLUTIONS", "JIT_CONVOLUTIONS"});
+    if (source == "CUDNN" || source == "CUBLAS_LT") {
+      s.gpu_knobs[source == "CUDNN" ? "cudnn" : "cublas"] = on ? "1" : "0";
+    } else if (source != "CUBLAS" || on) {  // of cuBLAS, kiln uses only cuBLASLt
+      s.notes.push_back(fmt::format("the tactic source {} has no effect: kiln has no such source", source));
+    }
   }
+}
+
+void set_aux_streams(S& s, Text value) {
+  constexpr int kMostStreams = 64;
+  const int extra = parse_integer(value, -1);
+  if (extra >= 0) s.gpu_knobs["streams"] = std::to_string(std::min(extra + 1, kMostStreams));
 }
 
 void check_device_types(S& /*s*/, Text value) {
@@ -92,7 +102,7 @@ void check_device_types(S& /*s*/, Text value) {
 
 void set_compatibility(S& s, Text value) {
   if (parse_choice(value, {"none", "ampere+", "sameComputeCapability"}) != "ampere+") return;
-  s.config.architectures = {"sm_80", "sm_86", "sm_89", "sm_90a", "sm_120"};
+  s.config.architectures = {"sm_80", "sm_86", "sm_89", "sm_90a", "sm_100", "sm_120"};
 }
 
 void set_sparsity(S& s, Text value) {
@@ -109,7 +119,7 @@ void set_verbosity(S& s, Text value) {
 }
 
 void set_algorithm(S& s, Text value) {
-  parse_choice(value, {"l0", "l1", "l2", "lInf", "cos"});
+  s.algorithm = parse_choice(value, {"l0", "l1", "l2", "lInf", "cos"});
   s.comparison.measure = value == "lInf"  ? Measure::LInf
                          : value == "cos" ? Measure::Cosine
                                           : parse_measure(value);
@@ -161,10 +171,16 @@ Flags build_flags() {
        path(&S::timing_cache_file)},
       {"noBuilderCache", "", "Use no cache at all", [](S& s, Text) { s.config.use_cache = false; }},
       {"errorOnTimingCacheMiss", "", "Fail if that file lacks a layer", set(&S::error_on_cache_miss)},
-      {"maxAuxStreams", "N", "The most extra streams in a run",
-       [](S& s, Text v) { s.aux_streams = parse_integer(v, -1); }},
+      {"maxAuxStreams", "N", "The most extra streams in a run", set_aux_streams},
+      {"tacticSources", "SWITCHES", "-CUDNN and -CUBLAS_LT keep those libraries out", set_tactic_sources},
       {"hardwareCompatibilityLevel", "LEVEL", "ampere+ includes code for sm_80 to sm_120", set_compatibility},
       {"cpuOnly", "", "Build for sm_75 to sm_120 without a GPU, and stop", set(&S::cpu_only)},
+      {"remoteAutoTuningConfig", "URL", "Tune on ssh://USER@HOST?remote_exec_path=KILN, and stop",
+       [](S& s, Text v) { s.remote = tools::RemoteHost::parse(v); }},
+      {"dumpKernelText", "", "Write the generated kernels to the folder ENGINE.kernels",
+       set(&S::dump_kernels)},
+      {"markUnfusedTensorsAsDebugTensors", "", "Keep each fused layer's result observable",
+       set(&S::mark_unfused)},
       {"markDebug", "NAME,...", "Keep these tensors observable",
        [](S& s, Text v) { s.config.extra_outputs = split(v, ','); }},
       {"sparsity", "disable|enable|force", "force prunes the weights to 2 in 4", set_sparsity},
@@ -175,6 +191,8 @@ Flags build_flags() {
       {"dumpRefit", "", "List the weights that can be replaced", set(&S::dump_refit)},
       {"staticPlugins plugins dynamicPlugins", "FILE", "Load a library of kiln plugins; may be repeated",
        [](S& s, Text v) { s.plugins.push_back(path_of(v)); }},
+      {"enablePluginOverride", "", "Plugins replace ONNX's operators of the same name",
+       set(&S::plugins_override)},
       {"skipInference buildOnly", "", "Stop after building", set(&S::skip_inference)},
       {"getPlanVersionOnly", "", "Print the release that built the engine, and stop", set(&S::version_only)},
       {"timeDeserialize", "", "Time loading the engine, and stop", set(&S::time_deserialize)},
@@ -197,8 +215,14 @@ Flags inference_flags() {
       {"threads", "", "One host thread for each context, as there always is"},
       {"includeDataTransfers", "", "Copy inputs and outputs in every run", set(&S::transfers)},
       {"noDataTransfers", "", "Do not; the default", set(&S::transfers, false)},
-      {"exposeDMA", "", "Do not overlap copies with compute; they never do"},
-      {"useCudaGraph", "", "Run as a CUDA graph, as kiln always does on a GPU"},
+      {"exposeDMA", "", "Do not overlap copies with compute", set(&S::expose_dma)},
+      {"useCudaGraph", "", "Run as a CUDA graph; the default"},
+      {"noCudaGraph", "", "Launch the kernels one by one", set(&S::cuda_graph, false)},
+      {"useSpinWait", "", "Poll while waiting for the GPU; the default"},
+      {"noSpinWait", "", "Sleep instead", set(&S::spin_wait, false)},
+      {"allocationStrategy", "static|profile|runtime",
+       "Size memory for all profiles, this one, or these shapes",
+       [](S& s, Text v) { s.allocation = parse_choice(v, {"static", "profile", "runtime"}); }},
       {"loadRefOutputs", "NAME:FILE,...", "Raw expected outputs",
        [](S& s, Text v) { current(s.samples).references = Pairs(v); }},
       {"refPair", "N", "Starts one of several sets of inputs and expected outputs", start_group(&S::samples)},
@@ -275,12 +299,9 @@ Flags ignored_flags() {
               needless),
       ignored("minShapesCalib optShapesCalib maxShapesCalib calibProfile", "VALUE",
               "kiln does not calibrate"),
-      ignored("allocationStrategy", "NAME", "memory is sized for the shapes at hand",
-              one_of({"static", "profile", "runtime"})),
       ignored("allowWeightStreaming", "", "weights stay on the device"),
       ignored("weightStreamingBudget", "SIZE", "weights stay on the device"),
-      ignored("tacticSources", "SWITCHES", "all kernels are kiln's own", check_switches),
-      ignored("preview", "SWITCHES", needless, check_switches),
+      ignored("preview", "SWITCHES", needless, [](S&, Text v) { parse_switches(v); }),
       ignored("tilingOptimizationLevel l2LimitForTiling", "N", "kiln does not tile across kernels"),
       ignored("versionCompatible vc excludeLeanRuntime", "", portable),
       ignored("leanDLLPath useRuntime", "VALUE", portable),
@@ -294,8 +315,6 @@ Flags ignored_flags() {
               [](S&, Text v) {
                 if (parse_integer(v, -1) >= 0) fail("kiln has no DLA back end");
               }),
-      ignored("noCudaGraph", "", "kiln always runs a CUDA graph on a GPU"),
-      ignored("useSpinWait noSpinWait", "", "the driver chooses how to wait"),
       ignored("separateProfileRun", "", "layers are always timed in a run of their own"),
   };
 }
@@ -306,14 +325,10 @@ Flags refused_flags() {
       refused("maxBatch batch", "give the batch size in --shapes"),
       refused("int8 fp8 int4 calib", "kiln does not quantise; a model's own quantisation needs no flag"),
       refused("setPluginsToSerialize", "engines hold no host code"),
-      refused("enablePluginOverride", "plugins serve only operators that kiln does not know"),
-      refused("markUnfusedTensorsAsDebugTensors", "name the tensors with --markDebug"),
       refused("distributiveIndependence", "kiln does not guarantee it"),
       refused("buildDLAStandalone reportCapabilityDLA uint8AsymmetricQuantizationDLA",
               "kiln has no DLA back end"),
       refused("safe restricted safetyPlugins", "kiln is not certified for safety"),
-      refused("dumpKernelText", "kiln writes kernels to the folder that KILN_DUMP names"),
-      refused("remoteAutoTuningConfig", "load the engine on that machine, which tunes it there"),
   };
 }
 

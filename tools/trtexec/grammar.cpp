@@ -84,6 +84,15 @@ std::int64_t parse_size(std::string_view text, double unit) {
 
 Extents parse_dims(std::string_view text) { return text.empty() ? Extents{} : parse_shape(text); }
 
+std::vector<std::pair<std::string, bool>> parse_switches(std::string_view text) {
+  std::vector<std::pair<std::string, bool>> switches;
+  for (const std::string& word : split(text, ',')) {
+    if (!word.starts_with('+') && !word.starts_with('-')) fail("'{}' does not start with + or -", word);
+    switches.emplace_back(word.substr(1), word.starts_with('+'));
+  }
+  return switches;
+}
+
 bool Pairs::Entry::matches(std::string_view other) const {
   const std::size_t star = name.find('*');
   if (star == std::string::npos) return other == name;

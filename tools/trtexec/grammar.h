@@ -1,7 +1,6 @@
 // The forms that the values of trtexec's flags take. Each parser throws Error for anything else.
 #pragma once
 
-#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -23,6 +22,9 @@ std::string parse_choice(std::string_view text, const std::vector<std::string>& 
 std::int64_t parse_size(std::string_view text, double unit);
 /// As in 1x3x224x224; "scalar" and nothing both have rank 0.
 Extents parse_dims(std::string_view text);
+
+/// As in +a,-b: each word, and whether it is switched on.
+std::vector<std::pair<std::string, bool>> parse_switches(std::string_view text);
 
 /// Values by name, as in input:1x3,'a:0':scalar. The first * in a name matches any text.
 class Pairs {

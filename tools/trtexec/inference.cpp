@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <future>
+#include <list>
+#include <mutex>
 #include <thread>
 
 #include "common/timing.h"
@@ -12,76 +14,115 @@ namespace {
 // Runs that nothing comes between are queued this long ahead, so that the device never waits for the host.
 constexpr double kBurstMs = 10;
 constexpr double kLongestBurst = 1024;
+// While one query computes, the next uploads and the last downloads.
+constexpr int kOverlappingQueries = 3;
 
 void pause(double ms) { std::this_thread::sleep_for(std::chrono::duration<double, std::milli>(ms)); }
 
+/// Queries that compute one after another. Where copies overlap with that, several threads take turns, each
+/// with a context of its own.
 class Stream {
  public:
   Stream(const Engine& engine, const Settings& settings, const Inputs& inputs)
-      : context_(start_context(engine, settings, inputs)),
-        settings_(settings),
-        inputs_(inputs),
-        copies_(copies_data(engine, settings)) {}
+      : settings_(settings), inputs_(inputs), copies_(copies_data(engine, settings)) {
+    const bool overlaps = copies_ && !settings.expose_dma && settings.idle_ms == 0;
+    for (int i = 0; i < (overlaps ? kOverlappingQueries : 1); ++i)
+      contexts_.push_back(loaded_context(engine, settings, inputs));
+    arena_bytes_ = contexts_[0].arena_bytes();
+    if (settings.allocation != "runtime") share_an_arena(engine);
+    for (Context& context : contexts_) {
+      context.enqueue();
+      context.wait();
+    }
+  }
 
-  Trace run(const tools::Stopwatch& clock) {
+  std::size_t arena_bytes() const { return arena_bytes_; }
+
+  void start(const tools::Stopwatch& clock, std::vector<std::future<Trace>>& traces) {
+    for (Context& context : contexts_)
+      traces.push_back(std::async(std::launch::async, [&] { return run(context, clock); }));
+  }
+
+ private:
+  void share_an_arena(const Engine& engine) {
+    for (int profile = 0; profile < std::max<int>(engine.profiles().size(), 1); ++profile) {
+      if (settings_.allocation == "static" || profile == settings_.profile)
+        arena_bytes_ = std::max(arena_bytes_, engine.arena_bytes(profile));
+    }
+    arena_ = engine.device().allocate(DType::U8, {static_cast<std::int64_t>(arena_bytes_)});
+    for (Context& context : contexts_) context.set_arena(arena_.data, arena_bytes_);
+  }
+
+  Trace run(Context& context, const tools::Stopwatch& clock) {
     Trace trace;
     pause(settings_.sleep_ms);
     const bool endless = settings_.duration_seconds < 0;
-    const auto fewest = static_cast<std::size_t>(std::max(settings_.iterations, 1));
+    const std::size_t fewest = (std::max(settings_.iterations, 1) - 1) / contexts_.size() + 1;
     for (int burst = 1;;) {
-      for (const Query& query : run_burst(burst, clock)) {
+      const std::vector<Query> queries =
+          copies_ ? std::vector{run_with_copies(context, clock)} : run_burst(context, burst, clock);
+      for (const Query& query : queries) {
         if (query.start < settings_.warm_up_ms) {
           ++trace.warm_up_queries;
         } else if (!endless) {
           trace.queries.push_back(query);
         }
-        last_ms_ = query.compute;
       }
       const std::size_t done = trace.queries.size();
       const bool long_enough =
           done > 0 && trace.queries.back().end() - trace.queries[0].start >= settings_.duration_seconds * 1e3;
       if (long_enough && done >= fewest) return trace;
       pause(settings_.idle_ms);
-      burst = next_burst(long_enough ? static_cast<double>(fewest - done) : kLongestBurst);
+      const double most = long_enough ? std::min<double>(fewest - done, kLongestBurst) : kLongestBurst;
+      if (settings_.idle_ms == 0)
+        burst = static_cast<int>(std::clamp(kBurstMs / std::max(queries.back().compute, 1e-6), 1.0, most));
     }
   }
 
- private:
-  int next_burst(double most) const {
-    if (copies_ || settings_.idle_ms > 0) return 1;
-    return static_cast<int>(
-        std::clamp(kBurstMs / std::max(last_ms_, 1e-6), 1.0, std::min(most, kLongestBurst)));
-  }
-
-  std::vector<Query> run_burst(int count, const tools::Stopwatch& clock) {
-    const auto now = [&] { return clock.seconds() * 1e3; };
-    std::vector<Query> queries(count);
-    const double start = now();
-    if (copies_) {
-      for (const PortInfo& input : context_.engine().inputs())
-        context_.upload(input.name, inputs_.at(input.name));
-      queries[0].upload = now() - start;
-    }
+  std::vector<Query> run_burst(Context& context, int count, const tools::Stopwatch& clock) {
+    const std::scoped_lock turn(computing_);
+    double start = clock.seconds() * 1e3;
     std::vector<double> enqueue;
-    const std::vector<double> compute = context_.time(count, &enqueue);
-    if (copies_) {
-      const double computed = now();
-      for (const PortInfo& output : context_.engine().outputs()) context_.download(output.name);
-      queries[0].download = now() - computed;
-    }
-    for (int i = 0; i < count; ++i) {
-      queries[i].start = i == 0 ? start : queries[i - 1].end();
-      queries[i].compute = compute[i] * 1e3;
-      queries[i].enqueue = enqueue[i] * 1e3;
+    std::vector<Query> queries;
+    for (const double seconds : context.time(count, &enqueue)) {
+      const double compute = seconds * 1e3;
+      queries.push_back({.start = start,
+                         .compute_start = start,
+                         .download_start = start + compute,
+                         .compute = compute,
+                         .enqueue = enqueue[queries.size()] * 1e3});
+      start += compute;
     }
     return queries;
   }
 
-  Context context_;
+  Query run_with_copies(Context& context, const tools::Stopwatch& clock) {
+    const auto now = [&] { return clock.seconds() * 1e3; };
+    std::unique_lock turn(uploading_);
+    const double start = now();
+    for (const PortInfo& input : context.engine().inputs())
+      context.upload(input.name, inputs_.at(input.name));
+    const double uploaded = now();
+    turn.unlock();
+
+    Query query = run_burst(context, 1, clock)[0];
+    query.start = start;
+    query.upload = uploaded - start;
+
+    turn = std::unique_lock(downloading_);
+    query.download_start = now();
+    for (const PortInfo& output : context.engine().outputs()) context.download(output.name);
+    query.download = now() - query.download_start;
+    return query;
+  }
+
   const Settings& settings_;
   const Inputs& inputs_;
   const bool copies_;
-  double last_ms_ = 0;
+  std::size_t arena_bytes_ = 0;
+  DeviceTensor arena_;
+  std::vector<Context> contexts_;
+  std::mutex uploading_, computing_, downloading_;
 };
 
 }  // namespace
@@ -90,26 +131,21 @@ bool copies_data(const Engine& engine, const Settings& settings) {
   return engine.device().is_gpu() && (settings.transfers || settings.validates());
 }
 
-Context start_context(const Engine& engine, const Settings& settings, const Inputs& inputs) {
+Context loaded_context(const Engine& engine, const Settings& settings, const Inputs& inputs) {
   Context context(engine);
   if (engine.profiles().size() > 1) context.select_profile(settings.profile);
   for (const PortInfo& input : engine.inputs()) context.upload(input.name, inputs.at(input.name));
-  context.enqueue();
-  context.wait();
   return context;
 }
 
 Trace time_queries(const Engine& engine, const Settings& settings, const Inputs& inputs) {
-  std::vector<Stream> streams;
-  streams.reserve(settings.streams);
+  std::list<Stream> streams;
   for (int i = 0; i < settings.streams; ++i) streams.emplace_back(engine, settings, inputs);
 
   const tools::Stopwatch clock;
   std::vector<std::future<Trace>> traces;
-  traces.reserve(streams.size());
-  for (Stream& stream : streams)
-    traces.push_back(std::async(std::launch::async, [&] { return stream.run(clock); }));
-  Trace all;
+  for (Stream& stream : streams) stream.start(clock, traces);
+  Trace all{.arena_bytes = streams.front().arena_bytes()};
   for (std::future<Trace>& future : traces) {
     const Trace trace = future.get();
     all.warm_up_queries += trace.warm_up_queries;

@@ -32,27 +32,30 @@ void infer(const Engine& loaded, const Settings& settings, tools::Measurement& m
     report_times(trace, engine, settings);
     measurement.milliseconds = mean_compute_ms(trace);
   }
-  Context context = start_context(engine, settings, inputs);
+  Context context = loaded_context(engine, settings, inputs);
+  context.enqueue();
+  context.wait();
   if (!settings.skip_inference) report_tensors(context, inputs, settings);
   if (settings.profiles_layers()) report_profile(context, settings);
 }
 
-void run(const Settings& settings) {
+void run(const Settings& settings, const std::vector<std::string>& words) {
   info("This is kiln {}, which takes trtexec's flags. It is not TensorRT.", version());
   if (settings.knob_help) return print_knobs(*settings.knob_help);
-  if (settings.searches()) return tune(settings);
+  if (settings.searches()) return tune(settings, words);
   for (const std::string& note : settings.notes) warn("{}", note);
-  std::vector written = {settings.save_engine,  settings.timing_cache_file, settings.output_file,
-                         settings.profile_file, settings.layers_file,       settings.times_file,
-                         settings.result_file};
-  std::erase(written, std::filesystem::path());
-  tools::require_writable(written, settings.files_read());
+  tools::require_writable(settings.files_written(), settings.files_read());
 
   const Engine engine = obtain_engine(settings);
   if (settings.version_only) return info("Plan was created with kiln {}", engine.settings().at("release"));
-  info("Device: {}", tools::device_text(engine.device()));
+  if (settings.builds_for_elsewhere()) {
+    info("Inference is skipped. The engine holds code for: {}",
+         fmt::to_string(fmt::join(engine.targets(), ", ")));
+  } else {
+    info("Device: {}", tools::device_text(engine.device()));
+  }
   report_engine(engine, settings);
-  if (settings.cpu_only || settings.time_deserialize) return;
+  if (settings.builds_for_elsewhere() || settings.time_deserialize) return;
   tools::Measurement measurement;
   if (!settings.skip_inference || settings.profiles_layers()) infer(engine, settings, measurement);
   if (settings.validates()) validate(engine, settings, measurement);
@@ -80,7 +83,7 @@ int main(const std::vector<std::string>& words) {
     return EXIT_SUCCESS;
   }
   std::string command;
-  for (const std::string& word : words) command += " " + masked(word);
+  for (const std::string& word : words) command += " " + tools::masked(word);
   fmt::print("&&&& RUNNING {} #{}\n", kBanner, command);
   std::fflush(stdout);
 
@@ -89,7 +92,8 @@ int main(const std::vector<std::string>& words) {
   set_log_level(settings.verbose ? LogLevel::Debug : LogLevel::Info);
   set_log_sink(
       [](LogLevel level, std::string_view text) { write_line(level, fmt::format("[TRT] {}", text)); });
-  const bool passed = attempt([&] { run(settings); });
+  tools::redirect_messages(write_line);
+  const bool passed = attempt([&] { run(settings, words); });
   fmt::print("&&&& {} {} #{}\n", passed ? "PASSED" : "FAILED", kBanner, command);
   return passed ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <cctype>
+#include <cstring>
 #include <nlohmann/json.hpp>
+#include <numeric>
 
 #include "common/npy.h"
 #include "common/report.h"
@@ -23,6 +25,24 @@ std::string file_word(std::string name) {
   };
   std::ranges::replace_if(name, unsafe, '_');
   return name;
+}
+
+// Without padding, and with the channels where the model has them.
+Tensor in_model_order(const Tensor& stored, const PortFormat& format) {
+  if (format.format == IoFormat::Linear) return stored;
+  const Tensor plain(stored.dtype(), format.model_shape(stored.shape()));
+  const std::int64_t pixels = std::accumulate(plain.shape().end() - format.spatial_axes(),
+                                              plain.shape().end(), std::int64_t{1}, std::multiplies());
+  const std::int64_t lanes = stored.shape().back();
+  const std::size_t width = bytes_of(stored.dtype());
+  for (std::int64_t i = 0; i < plain.size(); ++i) {
+    const std::int64_t image = i / pixels / format.channels, channel = i / pixels % format.channels;
+    const std::int64_t block = image * ((format.channels + lanes - 1) / lanes) + channel / lanes;
+    const std::int64_t from = (block * pixels + i % pixels) * lanes + channel % lanes;
+    std::memcpy(static_cast<char*>(plain.data()) + i * width,
+                static_cast<char*>(stored.data()) + from * width, width);
+  }
+  return plain;
 }
 
 // JSON has no NaN and no infinity, which become null.
@@ -75,10 +95,12 @@ void report_tensors(Context& context, const Inputs& inputs, const Settings& sett
   Files files;
   Json json = Json::array();
   if (settings.dump_output) info("Output Tensors:");
-  for (const auto& [name, tensor] : outputs) {
+  for (const auto& [name, stored] : outputs) {
+    if (settings.dump_raw) add_raw_file(files, name, "output", stored);
+    if (!settings.dump_output && settings.output_file.empty()) continue;
+    const Tensor tensor = in_model_order(stored, context.engine().format(name));
     const std::string dimensions = fmt::format("{}", fmt::join(tensor.shape(), "x"));
     if (settings.dump_output) info("{}: ({})\n{}", name, dimensions, values_text(tensor));
-    if (settings.dump_raw) add_raw_file(files, name, "output", tensor);
     if (settings.output_file.empty()) continue;
     json.push_back({{"name", name}, {"dimensions", dimensions}, {"values", values_json(tensor)}});
   }

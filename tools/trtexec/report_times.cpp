@@ -70,14 +70,13 @@ void warn_of_distortions(std::span<const Query> queries, const Device& device) {
 tools::Json times_json(std::span<const Query> queries) {
   tools::Json json = tools::Json::array();
   for (const Query& q : queries) {
-    const double uploaded = q.start + q.upload, computed = uploaded + q.compute;
-    json.push_back({{"startEnqMs", uploaded},
-                    {"endEnqMs", uploaded + q.enqueue},
+    json.push_back({{"startEnqMs", q.compute_start},
+                    {"endEnqMs", q.compute_start + q.enqueue},
                     {"startH2dMs", q.start},
-                    {"endH2dMs", uploaded},
-                    {"startComputeMs", uploaded},
-                    {"endComputeMs", computed},
-                    {"startD2hMs", computed},
+                    {"endH2dMs", q.start + q.upload},
+                    {"startComputeMs", q.compute_start},
+                    {"endComputeMs", q.compute_start + q.compute},
+                    {"startD2hMs", q.download_start},
                     {"endD2hMs", q.end()},
                     {"h2dMs", q.upload},
                     {"computeMs", q.compute},
@@ -94,7 +93,9 @@ void report_times(const Trace& trace, const Engine& engine, const Settings& sett
   const double wall = (std::ranges::max(times_of(queries, &Query::end)) - queries[0].start) / 1e3;
   const bool gpu = engine.device().is_gpu();
   info("Data transfers: {}; CUDA graph: {}; spin wait: {}", copies_data(engine, settings) ? "on" : "off",
-       gpu ? "on" : "off", gpu ? "as the driver chooses" : "off");
+       gpu && settings.cuda_graph ? "on" : "off", gpu && settings.spin_wait ? "on" : "off");
+  info("Memory for intermediate values ({}): {} bytes for each stream", settings.allocation,
+       trace.arena_bytes);
   info("Warmup completed {} queries over {:g} ms", trace.warm_up_queries, settings.warm_up_ms);
   info("Timing trace has {} queries over {:g} s", queries.size(), wall);
   print_averages(queries, settings.average_runs);

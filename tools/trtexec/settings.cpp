@@ -21,6 +21,8 @@ const std::map<std::string, Names> kGroups = {{"profile", {"minShapes", "optShap
 const Names kSearchFlags = {"tuneBuildRoutes",    "tuneBuildRouteFile", "tuningSearch", "tuningTimeOut",
                             "tuningTrialTimeOut", "tuningCacheFile",    "dryRun",       "saveAllEngines"};
 
+const Names kGpuFlags = {"useCudaGraph", "noCudaGraph", "useSpinWait", "noSpinWait", "exposeDMA"};
+
 const Flag& flag_named(const std::string& name, const std::string& argument) {
   std::vector<std::string> known;
   for (const Flag& flag : all_flags()) {
@@ -29,7 +31,7 @@ const Flag& flag_named(const std::string& name, const std::string& argument) {
       if (known.back() == name) return flag;
     }
   }
-  throw Error("Unknown option: " + masked(argument),
+  throw Error("Unknown option: " + tools::masked(argument),
               name.starts_with('-') ? suggest(name, known) : "join a flag and its value with =");
 }
 
@@ -39,6 +41,20 @@ void apply(const Flag& flag, const std::optional<std::string>& value, Settings& 
   if (!flag.form.empty() && !flag.form.starts_with('[') && value.value_or("").empty())
     fail("it needs a value: {}", flag.form);
   if (flag.apply) flag.apply(settings, value.value_or(""));
+}
+
+// So that a record of a search can be read from any folder.
+std::string with_absolute_paths(const Flag& flag, const std::string& name, const std::string& value) {
+  const auto absolute_text = [](const std::string& path) { return absolute(path_of(path)).string(); };
+  if (flag.form == "FILE") return name + "=" + absolute_text(value);
+  std::vector<std::string> pairs;
+  const Pairs files(value);
+  for (const auto& [tensor, path] : files.entries()) {
+    // No path in a list can hold a comma, and the trials run in this folder anyway.
+    const bool listable = absolute_text(path).find(',') == std::string::npos;
+    pairs.push_back(fmt::format("'{}':{}", tensor, listable ? absolute_text(path) : path));
+  }
+  return fmt::format("{}={}", name, fmt::join(pairs, ","));
 }
 
 void check_validation(const Settings& s, const Names& given) {
@@ -56,9 +72,7 @@ void check_validation(const Settings& s, const Names& given) {
   if (!s.validates()) return;
   if (s.samples[0].inputs.empty()) fail("--loadRefOutputs needs --loadInputs");
   if (s.threshold <= 0) fail("--loadRefOutputs needs an --accuracyThreshold above 0");
-  if (s.skip_inference || s.cpu_only || s.time_deserialize || s.version_only) {
-    fail("--loadRefOutputs needs inference, which another flag skips");
-  }
+  if (!s.infers()) fail("--loadRefOutputs needs inference, which another flag skips");
 }
 
 void check_routes(const Settings& s, const Names& given) {
@@ -68,8 +82,7 @@ void check_routes(const Settings& s, const Names& given) {
   }
   if ((s.searches() || !s.route.empty()) && s.onnx.empty()) fail("build routes need --onnx");
   if (!s.searches() && s.result_file.empty()) return;
-  if (s.skip_inference || s.cpu_only || s.time_deserialize || s.version_only)
-    fail("tuning needs inference, which another flag skips");
+  if (!s.infers()) fail("tuning needs inference, which another flag skips");
   if (!s.searches()) return;
   if (!s.route.empty() || !s.result_file.empty())
     fail("a search sets --setBuildRoute and --tuningResultFile itself");
@@ -89,6 +102,9 @@ void check_together(const Settings& s, const Names& given) {
                                    {"best", "stronglyTyped"},
                                    {"includeDataTransfers", "noDataTransfers"},
                                    {"tuneBuildRoutes", "tuneBuildRouteFile"},
+                                   {"useCudaGraph", "noCudaGraph"},
+                                   {"useSpinWait", "noSpinWait"},
+                                   {"loadEngine", "remoteAutoTuningConfig"},
                                    {"loadEngine", "cpuOnly"}}) {
     if (given.contains(one) && given.contains(other)) fail("--{} and --{} exclude each other", one, other);
   }
@@ -108,7 +124,8 @@ void note_build_flags_without_a_build(Settings& s, const Names& given) {
   if (s.load_engine.empty()) return;
   for (const char* name : {"fp16", "bf16", "best", "noTF32", "stronglyTyped", "inputIOFormats",
                            "outputIOFormats", "layerPrecisions", "layerOutputTypes", "markDebug", "sparsity",
-                           "refit", "stripWeights", "hardwareCompatibilityLevel"}) {
+                           "refit", "stripWeights", "hardwareCompatibilityLevel", "enablePluginOverride",
+                           "markUnfusedTensorsAsDebugTensors", "dumpKernelText"}) {
     if (given.contains(name))
       s.notes.push_back(fmt::format("--{} has no effect: the engine is already built", name));
   }
@@ -117,13 +134,21 @@ void note_build_flags_without_a_build(Settings& s, const Names& given) {
 }  // namespace
 
 std::vector<Settings::Path> Settings::files_read() const {
-  std::vector<Path> paths = {onnx, load_engine, refit_from};
+  std::vector<Path> paths = {onnx, load_engine, refit_from, route_file};
   paths.insert(paths.end(), plugins.begin(), plugins.end());
   for (const Sample& sample : samples) {
     for (const Pairs& files : {sample.inputs, sample.references}) {
       for (const Pairs::Entry& file : files.entries()) paths.push_back(path_of(file.value));
     }
   }
+  return paths;
+}
+
+std::vector<Settings::Path> Settings::files_written() const {
+  std::vector<Path> paths = {save_engine, timing_cache_file, output_file, profile_file,
+                             layers_file, times_file,        result_file};
+  std::erase(paths, Path());
+  for (const Pairs::Entry& file : debug_files.entries()) paths.push_back(path_of(file.value));
   return paths;
 }
 
@@ -142,7 +167,12 @@ Settings parse_arguments(std::span<const std::string> arguments) {
 
     const auto value = sign == std::string::npos ? std::nullopt : std::optional(argument.substr(sign + 1));
     tools::concerning(name, [&] { apply(flag, value, settings); });
-    if (!kSearchFlags.contains(key) && key != "saveEngine") settings.search.arguments.push_back(argument);
+    if (!kSearchFlags.contains(key) && key != "saveEngine") {
+      const bool names_files = flag.form == "FILE" || flag.form == "NAME:FILE,...";
+      settings.search.arguments.push_back(names_files ? with_absolute_paths(flag, name, value.value_or(""))
+                                                      : argument);
+    }
+    if (kGpuFlags.contains(key)) settings.gpu_flags.push_back(name);
     if (flag.kind == Flag::Kind::Ignored)
       settings.notes.push_back(fmt::format("{} has no effect: {}", name, flag.help));
   }
@@ -171,12 +201,6 @@ SHAPES is as in input:1x3x224x224,'mask:0':1x224, and FORMATS as in fp16:chw. A 
                 : fmt::format("  {}\n      {}\n", names, flag.help);
   }
   return text;
-}
-
-std::string masked(const std::string& argument) {
-  const std::size_t scheme = argument.find("://"), at = argument.rfind('@');
-  if (scheme == std::string::npos || at == std::string::npos || at < scheme) return argument;
-  return argument.substr(0, scheme) + "://***:***" + argument.substr(at);
 }
 
 std::filesystem::path path_of(const std::string& text) {

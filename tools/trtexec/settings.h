@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <span>
 
+#include "common/remote_host.h"
 #include "common/search_cache.h"
 #include "grammar.h"
 #include "kiln/accuracy.h"
@@ -37,7 +38,10 @@ struct Settings {
   Path refit_from;
   bool strip_weights = false, time_refit = false, dump_refit = false;
   int device = 0;
-  std::optional<int> aux_streams;
+  /// For the CUDA back end, if the device is a GPU.
+  std::map<std::string, std::string> gpu_knobs;
+  std::optional<tools::RemoteHost> remote;
+  bool plugins_override = false, mark_unfused = false, dump_kernels = false;
   bool cpu_only = false, version_only = false, time_deserialize = false, skip_inference = false;
 
   // Inference.
@@ -46,10 +50,12 @@ struct Settings {
   std::vector<Sample> samples;
   double warm_up_ms = 200, duration_seconds = 3, sleep_ms = 0, idle_ms = 0;
   int iterations = 10, streams = 1;
-  bool transfers = false;
+  bool transfers = false, expose_dma = false, cuda_graph = true, spin_wait = true;
+  std::string allocation = "static";
 
   // Validation.
   Comparison comparison{.measure = Measure::L0};
+  std::string algorithm = "l0";
   double threshold = 0;
 
   // Build routes.
@@ -71,20 +77,28 @@ struct Settings {
 
   /// One line for each flag that was accepted but has no effect.
   std::vector<std::string> notes;
+  /// Those given of the flags that have no effect on the CPU.
+  std::vector<std::string> gpu_flags;
 
+  /// Whether the engine is for a GPU that this machine may lack.
+  bool builds_for_elsewhere() const { return cpu_only || remote; }
+  bool infers() const {
+    return !(skip_inference || builds_for_elsewhere() || time_deserialize || version_only);
+  }
+  /// For a machine of which it is not known whether it has a GPU.
+  std::string device_request() const { return device == 0 ? "auto" : "cuda:" + std::to_string(device); }
   bool validates() const { return !samples.empty() && !samples[0].references.empty(); }
   bool searches() const { return resume || !search.expression.empty() || !route_file.empty(); }
   bool profiles_layers() const { return dump_profile || !profile_file.empty(); }
   std::vector<Path> files_read() const;
+  /// Those that a flag names.
+  std::vector<Path> files_written() const;
 };
 
 /// Throws Error for a flag that is unknown, malformed, refused or at odds with another.
 Settings parse_arguments(std::span<const std::string> arguments);
 
 std::string help_text();
-
-/// Hides the credentials in a URL.
-std::string masked(const std::string& argument);
 
 /// Replaces a leading ~ by the user's home.
 std::filesystem::path path_of(const std::string& text);

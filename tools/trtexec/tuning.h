@@ -8,7 +8,7 @@ namespace kiln::trtexec {
 /// Describes one knob as JSON, or all if the name is empty.
 void print_knobs(const std::string& name);
 
-/// Starts, resumes or only lists a search.
-void tune(const Settings& settings);
+/// Starts, resumes or only lists a search. `words` are the whole command line, for its record.
+void tune(const Settings& settings, const std::vector<std::string>& words);
 
 }  // namespace kiln::trtexec
