@@ -76,6 +76,19 @@ const std::vector<Case> kSorts{
     {"input %x: i8[5, 300] output argsort(%x, axis=0, descending=1)", "sort"},
     {"input %x: i64[3, 1000] output neg(argsort(%x, axis=1, descending=1))", "sort"},
     {"input %x: f16[n] output argsort(%x, axis=0, descending=1)", "sort", kLong},
+    {"input %x: f32[2, n] %v, %i = top_k(%x, axis=1, k=min(n, 5), largest=1) output %v output %i", "sort",
+     kLong},
+    {"input %x: i8[7000, 3] %v, %i = top_k(%x, axis=0, k=2500, largest=0) output %i", "sort"},
+    {"input %x: f16[40, 100] %v, %i = top_k(%x, axis=1, k=7, largest=1) output %v output %i", "sort"},
+    {"input %low: f32[2, n, 2] input %size: f32[2, n, 2] input %score: f32[2, m, n]"
+     " output nms(concat(%low, add(%low, abs(%size)), axis=2), round(mul(%score, 9)), less(-0.5, %score), "
+     "i64[]{70}, f32[]{0.2})",
+     "nms",
+     {{{"m", 0}, {"n", 9}}, {{"m", 1}, {"n", 0}}, {{"m", 1}, {"n", 2100}}, {{"m", 3}, {"n", 60}}}},
+    {"input %low: f32[1, 600, 2] input %score: f16[1, 1, 600]"
+     " output nms(concat(%low, add(%low, 0.1), axis=2), log(%score), less(%score, 0.9), i64[]{1000}, "
+     "f32[]{0.1})",
+     "nms"},
     {"input %x: f32[9] input %u: f32[n] input %i: u8[n] output scatter(%x, %u, cast(%i, dtype=i64), "
      "combine=replace)",
      "scatter", kLong},

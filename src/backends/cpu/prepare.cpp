@@ -52,16 +52,6 @@ Replacement multiply_bytes_as_floats(Rewriter& rw, const Node& node) {
   return total;
 }
 
-/// The definition sorts whole rows, unless it wants only the greatest value.
-Replacement select_top_k(Rewriter& rw, const Node& node) {
-  if (!node.is(ops::kTopK) || (node.attrs.dim("k") == 1 && node.attrs.flag("largest"))) return {};
-  const i64 axis = node.attrs.integer("axis");
-  const Attrs attrs{
-      {"axis", axis}, {"descending", node.attrs.flag("largest")}, {"count", node.attrs.dim("k")}};
-  const Value positions = rw.emit(kPartialArgsort, node.inputs, attrs).result();
-  return std::vector{rw.take_along(node.inputs[0], positions, axis), positions};
-}
-
 /// For the kernels that read or write memory themselves, and only in compute types.
 Replacement widen_narrow_operands(Rewriter& rw, const Node& node) {
   const Tactic* tactic = tactic_for(node);
@@ -76,13 +66,15 @@ Replacement widen_narrow_operands(Rewriter& rw, const Node& node) {
   if (operands == node.inputs) return {};
   Attrs attrs = node.attrs;
   if (attrs.has("dtype")) attrs.set({"dtype", DType::F32});
-  return rw.cast(rw.emit(*node.op, std::move(operands), attrs).result(), node.types[0].dtype);
+  std::vector<Value> results = rw.emit(*node.op, std::move(operands), attrs).results();
+  for (Value& result : results) result = rw.cast(result, node.types[result.index].dtype);
+  return results;
 }
 
 }  // namespace
 
 Graph prepare(const Graph& graph, bool emulate_narrow) {
-  Graph result = passes::rewrite_once(graph, {mark_for_onednn, multiply_bytes_as_floats, select_top_k});
+  Graph result = passes::rewrite_once(graph, {mark_for_onednn, multiply_bytes_as_floats});
   result = passes::expand(result, [](const Node& node) { return !tactic_for(node); });
   if (!emulate_narrow) result = widen_halves(result);
   result = passes::fold_weights(passes::rewrite_once(result, {widen_narrow_operands}));

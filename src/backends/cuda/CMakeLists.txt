@@ -2,7 +2,8 @@
 find_path(KILN_CUDA_INCLUDE_DIR nvrtc.h PATH_SUFFIXES targets/x86_64-linux/include REQUIRED)
 
 file(GLOB device_headers CONFIGURE_DEPENDS kernels/*.cuh)
-list(APPEND device_headers ${PROJECT_SOURCE_DIR}/src/base/elements.h ${PROJECT_SOURCE_DIR}/src/ir/scalar_math.h)
+list(APPEND device_headers ${PROJECT_SOURCE_DIR}/src/base/elements.h ${PROJECT_SOURCE_DIR}/src/ir/scalar_math.h
+     ${PROJECT_SOURCE_DIR}/src/ir/box.h)
 add_custom_command(
   OUTPUT embedded_headers.cpp
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR}/src "-DFILES=${device_headers}"

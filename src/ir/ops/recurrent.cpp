@@ -3,6 +3,7 @@
 #include "ir/layer_ops.h"
 #include "ir/loops.h"
 #include "ir/ops/infer.h"
+#include "ir/recurrent_layer.h"
 
 namespace kiln::ops {
 namespace {
@@ -125,3 +126,27 @@ const OpDef kRecurrent{"recurrent", OpClass::Named, infer_recurrent, define_recu
 const OpRegistration kRecurrence{&kRecurrent};
 
 }  // namespace kiln::ops
+
+namespace kiln {
+
+std::optional<RecurrentLayer> RecurrentLayer::of(const Node& node) {
+  const Attrs& attrs = node.attrs;
+  const std::string& name = attrs.text("cell");
+  const Cell gru = attrs.flag("linear_before_reset") ? Cell::LinearGru : Cell::Gru;
+  const Cell cell = name == "lstm" ? Cell::Lstm : name == "gru" ? gru : Cell::Rnn;
+  const auto applies = [&](const char* role, std::string_view usual) {
+    return !attrs.has(role) || attrs.text(role) == usual;
+  };
+  const bool usual = applies("f", cell == Cell::Rnn ? "tanh" : "sigmoid") && applies("g", "tanh") &&
+                     applies("h", "tanh") && !attrs.has("clip") && !attrs.flag("peepholes") &&
+                     !attrs.flag("input_forget") && (name == "gru" || gru == Cell::Gru);
+  const Dim hidden = node.inputs[kWeights].dim(1);
+  // One step is a product and a map, which fuse with the work around them.
+  if (!usual || compute_type(node.types[0].dtype) != DType::F32 || !hidden.is_static() || hidden == 0 ||
+      node.inputs[kProjected].dim(0) == 1) {
+    return std::nullopt;
+  }
+  return RecurrentLayer{cell, attrs.flag("reverse"), attrs.flag("lengths"), hidden.value()};
+}
+
+}  // namespace kiln

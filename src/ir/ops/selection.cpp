@@ -1,6 +1,9 @@
 // Ops that pick the best elements: top-k and non-maximum suppression.
+#include "ir/selection.h"
+
 #include <limits>
 
+#include "base/dispatch.h"
 #include "ir/layer_ops.h"
 #include "ir/loops.h"
 #include "ir/ops/infer.h"
@@ -13,6 +16,12 @@ Value position_of_best(Builder& b, ScalarOp combiner, Value x, i64 axis, bool pr
   const Value position = b.iota(x.shape(), axis);
   if (prefer_last) return b.reduce(ScalarOp::Max, b.select(is_best, position, 0), {axis});
   return b.reduce(ScalarOp::Min, b.select(is_best, position, x.dim(axis) - 1), {axis});
+}
+
+bool is_usual_nms(const Node& node) {
+  const auto is_f32 = [&](int operand) { return compute_type(node.inputs[operand].dtype()) == DType::F32; };
+  return is_f32(0) && is_f32(1) && is_f32(4) && node.inputs[3].type() == Type{DType::I64} &&
+         node.inputs[4].rank() == 0;
 }
 
 namespace ops {
@@ -30,9 +39,24 @@ std::vector<Value> define_top_k(Builder& b, const Node& node) {
   const i64 axis = node.attrs.integer("axis");
   const Dim& k = node.attrs.dim("k");
   const bool largest = node.attrs.flag("largest");
-  const Value positions = k == 1 && largest ? position_of_best(b, ScalarOp::Max, x, axis)
-                                            : b.slice_axis(b.argsort(x, axis, largest), axis, 0, k);
+  const Value positions =
+      k == 1 && largest
+          ? position_of_best(b, ScalarOp::Max, x, axis)
+          : b.emit(kPartialArgsort, {x}, {{"axis", axis}, {"descending", largest}, {"count", k}}).result();
   return {b.take_along(x, positions, axis), positions};
+}
+
+std::vector<Type> infer_partial_argsort(const Node& node) {
+  require_operands(node, 1);
+  Shape shape = node.inputs[0].shape();
+  shape[axis_attr(node, node.inputs[0].rank())] = node.attrs.dim("count");
+  return {{DType::I64, shape}};
+}
+
+std::vector<Value> define_partial_argsort(Builder& b, const Node& node) {
+  const i64 axis = node.attrs.integer("axis");
+  const Value all = b.argsort(node.inputs[0], axis, node.attrs.flag("descending"));
+  return {b.slice_axis(all, axis, 0, node.attrs.dim("count"))};
 }
 
 std::vector<Type> infer_nms(const Node& node) {
@@ -95,7 +119,8 @@ std::vector<Value> define_nms(Builder& outer, const Node& node) {
 
 const OpDef kTopK{"top_k", OpClass::Named, infer_top_k, define_top_k};
 const OpDef kNms{"nms", OpClass::Named, infer_nms, define_nms};
-const OpRegistration kSelection{&kTopK, &kNms};
+const OpDef kPartialArgsort{"partial_argsort", OpClass::Named, infer_partial_argsort, define_partial_argsort};
+const OpRegistration kSelection{&kTopK, &kPartialArgsort, &kNms};
 
 }  // namespace ops
 }  // namespace kiln

@@ -4,30 +4,13 @@
 #include "backends/cpu/executor/executor.h"
 #include "backends/cpu/tactics/sort.h"
 #include "backends/cpu/tactics/tactic.h"
-#include "base/dispatch.h"
-#include "ir/scalar_math.h"
+#include "ir/box.h"
+#include "ir/selection.h"
 
 namespace kiln::cpu {
 namespace {
 
-struct Box {
-  f32 low[2], high[2];
-
-  f32 area() const { return (high[0] - low[0]) * (high[1] - low[1]); }
-  /// Most pairs are, and this is much quicker to tell than that their overlap is 0.
-  bool is_apart_from(const Box& other) const {
-    return std::max({low[0] - other.high[0], other.low[0] - high[0], low[1] - other.high[1],
-                     other.low[1] - high[1]}) > 0;
-  }
-  f32 overlap_with(const Box& other) const {
-    f32 shared = 1;
-    for (int axis = 0; axis < 2; ++axis) {
-      shared *=
-          math::max(math::min(high[axis], other.high[axis]) - math::max(low[axis], other.low[axis]), 0.f);
-    }
-    return shared / (area() + other.area() - shared);
-  }
-};
+using math::Box;
 
 /// Gives each box of one class its place among those kept, or -1. Overwrites the scores.
 void suppress(i64* places, std::span<const Box> boxes, f32* scores, const bool* eligible, i64 limit,
@@ -47,10 +30,7 @@ void suppress(i64* places, std::span<const Box> boxes, f32* scores, const bool* 
   i64 kept = 0;  // they take the front of `order`
   for (i64 i = 0; i < count && kept < limit; ++i) {
     const i64 box = candidates[order[i]];
-    const auto covers = [&](i64 better) {
-      if (overlap >= 0 && boxes[box].is_apart_from(boxes[better])) return false;
-      return overlap < boxes[box].overlap_with(boxes[better]);
-    };
+    const auto covers = [&](i64 better) { return boxes[box].overlaps(boxes[better], overlap); };
     if (std::any_of(order, order + kept, covers)) continue;
     places[box] = kept;
     order[kept++] = box;
@@ -110,15 +90,9 @@ class NmsKernel : public HostKernel {
   CompiledProgram boxes_, scores_, eligible_, limit_, overlap_, epilogue_;
 };
 
-bool takes(const Node& node) {
-  const auto is_f32 = [&](int operand) { return compute_type(node.inputs[operand].dtype()) == DType::F32; };
-  return is_f32(0) && is_f32(1) && is_f32(4) && node.inputs[3].type() == Type{DType::I64} &&
-         node.inputs[4].rank() == 0;
-}
-
 }  // namespace
 
-const Tactic kNmsTactic{.takes = takes,
+const Tactic kNmsTactic{.takes = is_usual_nms,
                         .choose = [](const Region&, const Bindings&) { return choice_of<NmsKernel>("nms"); }};
 
 }  // namespace kiln::cpu

@@ -8,7 +8,6 @@
 #include "backends/cpu/memory.h"
 #include "backends/cpu/tactics/rows.h"
 #include "base/dispatch.h"
-#include "ir/builder.h"
 
 namespace kiln::cpu {
 namespace {
@@ -68,24 +67,7 @@ RowOp sorting_op(const Node& node) {
   return {{node.attrs.integer("axis")}, 10, sort};
 }
 
-std::vector<Type> infer_partial_argsort(const Node& node) {
-  Shape shape = node.inputs.at(0).shape();
-  shape.at(node.attrs.integer("axis")) = node.attrs.dim("count");
-  return {{DType::I64, shape}};
-}
-
-std::vector<Value> define_partial_argsort(Builder& b, const Node& node) {
-  const i64 axis = node.attrs.integer("axis");
-  return {b.slice_axis(b.argsort(node.inputs[0], axis, node.attrs.flag("descending")), axis, 0,
-                       node.attrs.dim("count"))};
-}
-
-const OpRegistration kOwnOps{&kPartialArgsort};
-
 }  // namespace
-
-constinit const OpDef kPartialArgsort{"cpu_partial_argsort", OpClass::Named, infer_partial_argsort,
-                                      define_partial_argsort};
 
 const Tactic kArgsortTactic{
     .choose = [](const Region&, const Bindings&) { return row_choice<sorting_op>("argsort"); }};

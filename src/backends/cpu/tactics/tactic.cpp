@@ -6,6 +6,7 @@
 #include "backends/cpu/tactics/separable.h"
 #include "base/dispatch.h"
 #include "ir/layer_ops.h"
+#include "ir/selection.h"
 
 namespace kiln::cpu {
 
@@ -23,7 +24,8 @@ const Tactic* tactic_for(const Node& node) {
       {&ops::kPool, &kPoolTactic},
       {&ops::kAttention, &kAttentionTactic},
       {&ops::kNms, &kNmsTactic},
-      {&kPartialArgsort, &kArgsortTactic},
+      {&ops::kRecurrent, &kRecurrentTactic},
+      {&ops::kPartialArgsort, &kArgsortTactic},
       {&kSeparableConv, &kSeparableConvTactic},
       {&kWiden, &kWidenTactic},
   };

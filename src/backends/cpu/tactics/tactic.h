@@ -33,15 +33,14 @@ struct Tactic {
 };
 
 extern const Tactic kMapTactic, kWidenTactic, kReduceTactic, kScanTactic, kArgsortTactic, kScatterTactic,
-    kSoftmaxTactic, kNormalizeTactic, kMatmulTactic, kConvTactic, kPoolTactic, kAttentionTactic, kNmsTactic;
+    kSoftmaxTactic, kNormalizeTactic, kMatmulTactic, kConvTactic, kPoolTactic, kAttentionTactic, kNmsTactic,
+    kRecurrentTactic;
 
 /// The tactic that takes an anchor, or null.
 const Tactic* tactic_for(const Node& node);
 
 /// (x): x as f32, after it has been stored in its own narrow type.
 extern const OpDef kWiden;
-/// (x) {axis, descending, count}: the first `count` of argsort's positions.
-extern const OpDef kPartialArgsort;
 
 /// Whether all of a node's operands and results are computed in f32.
 bool computes_in_f32(const Node& node);

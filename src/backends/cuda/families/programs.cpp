@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "compiler/region.h"
-
 namespace kiln::cuda {
 namespace {
 
@@ -56,6 +54,31 @@ Program padded(Program program, Shape conditions, const Tensor& fill) {
                                              .op = ScalarOp::Select,
                                              .args = {inside, program.result, outside}});
   return program;
+}
+
+Program storing(Program program, const Region& region, int result) {
+  const Strided& array = region.results[result];
+  Dim offset = array.offset;
+  for (std::size_t axis = 0; axis < program.index.size(); ++axis)
+    offset += program.index[axis] * array.strides[axis];
+  add_instruction(program, {.kind = Kind::Store,
+                            .dtype = region.anchor->types[result].dtype,
+                            .args = {program.result},
+                            .expression = offset,
+                            .buffer = array.buffer,
+                            .narrowed = region.anchor->narrowed || program.code[program.result].narrowed});
+  program.result = -1;
+  return program;
+}
+
+Program result_writer(const Region& region, int result) {
+  const Type& type = region.anchor->types[result];
+  const auto is_narrowed = [](const Program& operand) { return operand.code[operand.result].narrowed; };
+  Program program = Program::over(type.shape);
+  program.result = add_instruction(program, {.kind = Kind::Anchor,
+                                             .dtype = type.dtype,
+                                             .narrowed = std::ranges::any_of(region.operands, is_narrowed)});
+  return storing(std::move(program), region, result);
 }
 
 int full_width(const Program& program, int axis) {

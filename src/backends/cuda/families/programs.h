@@ -1,7 +1,7 @@
 // Making new programs from a region's.
 #pragma once
 
-#include "compiler/program.h"
+#include "compiler/region.h"
 
 namespace kiln::cuda {
 
@@ -12,6 +12,12 @@ int add_program(Program& program, const Program& other);
 
 /// The same result where `conditions` hold. Elsewhere nothing is read, and the result is `fill`.
 Program padded(Program program, Shape conditions, const Tensor& fill);
+
+/// For a family without an epilogue: makes a program over the shape of one of the anchor's results store its
+/// own result there.
+Program storing(Program program, const Region& region, int result = 0);
+/// Stores what the kernel gives it as that result.
+Program result_writer(const Region& region, int result = 0);
 
 /// The lanes that make 16 bytes of the program's stores, or else of the loads that change along `axis`.
 int full_width(const Program& program, int axis);

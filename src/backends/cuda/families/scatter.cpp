@@ -38,37 +38,12 @@ Program targets_of(const Region& region, DType dtype) {
   return targets.regrouped({{}, axis_range(0, std::ssize(targets.shape))});
 }
 
-/// Makes a program over the data's shape store its result as the region's.
-Program stored(Program program, const Region& region) {
-  const Strided& array = region.results[0];
-  Dim offset = array.offset;
-  for (std::size_t axis = 0; axis < program.index.size(); ++axis)
-    offset += program.index[axis] * array.strides[axis];
-  add_instruction(program, {.kind = Kind::Store,
-                            .dtype = region.anchor->types[0].dtype,
-                            .args = {program.result},
-                            .expression = offset,
-                            .buffer = array.buffer,
-                            .narrowed = region.anchor->narrowed || program.code[program.result].narrowed});
-  program.result = -1;
-  return program;
-}
-
-Program anchor_of(const Region& region) {
-  Program program = Program::over(region.operands[0].shape);
-  program.result =
-      add_instruction(program, {.kind = Kind::Anchor,
-                                .dtype = region.anchor->types[0].dtype,
-                                .narrowed = region.operands[1].code[region.operands[1].result].narrowed});
-  return program;
-}
-
 void add_updates(CallBuilder& builder, const Problem& problem) {
   const Region& region = problem.region;
   const Program targets = targets_of(region, builder.wide() ? DType::U64 : DType::U32);
   const Dim& count = targets.shape[1];
   const ProgramCode updates = builder.print(flattened(region.operands[1]), 0, 1);
-  const ProgramCode write = builder.print(flattened(stored(anchor_of(region), region)), 0, 1);
+  const ProgramCode write = builder.print(flattened(result_writer(region)), 0, 1);
   std::vector<Setting> members = sort_item_settings(builder, targets, false);
   members.emplace_back("kThreads", kThreads);
   const auto add_call = [&](std::string function, const std::vector<ProgramCode>& programs,
@@ -81,7 +56,7 @@ void add_updates(CallBuilder& builder, const Problem& problem) {
   };
 
   if (const ScalarOp combiner = combiner_of(problem.anchor()); combiner != ScalarOp::None) {
-    const Address sorted = add_sort_calls(builder, targets, false);
+    const Address sorted = add_sort_calls(builder, targets, false, count);
     members.emplace_back("kCombiner", Statistic::fold(combiner).kind);
     add_call("combine_sorted", {builder.print(flattened(region.operands[0]), 0, 1), updates, write}, sorted);
     return;
@@ -96,7 +71,7 @@ void add_updates(CallBuilder& builder, const Problem& problem) {
 std::vector<Proposal> scatter(const Problem& problem) {
   return propose_variants(problem, true, [&](CallBuilder& builder) {
     builder.proposal = {"scatter", 4 * problem.estimate(0.8)};
-    add_map_call(builder, problem, stored(problem.region.operands[0], problem.region));
+    add_map_call(builder, problem, storing(problem.region.operands[0], problem.region));
     add_updates(builder, problem);
   });
 }

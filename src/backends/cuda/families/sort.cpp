@@ -4,6 +4,7 @@
 
 #include "backends/cuda/families/lines.h"
 #include "ir/ops.h"
+#include "ir/selection.h"
 
 namespace kiln::cuda {
 namespace {
@@ -20,7 +21,7 @@ std::vector<Setting> with_threads(std::vector<Setting> members, int threads) {
 
 /// `programs` starts with the values.
 KernelCall& add_tile_call(CallBuilder& builder, std::string function,
-                          const std::vector<const Program*>& programs, bool descending) {
+                          const std::vector<const Program*>& programs, bool descending, const Dim& wanted) {
   const Shape& shape = programs[0]->shape;
   const int tile = power_of_two_for(shape[1].bounds().high, 2, kLargestTile);
   const int threads = std::max(tile / 2, 128);
@@ -31,8 +32,8 @@ KernelCall& add_tile_call(CallBuilder& builder, std::string function,
 
   KernelCall& call = builder.add_call("sort.cuh", std::move(function), members, codes);
   const Dim tiles = ceil_div(shape[1], tile);
-  call.arguments.push_back(
-      arg::structure({builder.index(shape[0]), builder.index(shape[1]), builder.divisor(tiles)}));
+  call.arguments.push_back(arg::structure(
+      {builder.index(shape[0]), builder.index(shape[1]), builder.index(wanted), builder.divisor(tiles)}));
   call.grid[0] = ceil_div(shape[0] * tiles, 2 * threads / tile);
   call.threads = threads;
   return call;
@@ -42,26 +43,28 @@ std::vector<Proposal> argsort(const Problem& problem) {
   const Lines lines(problem, problem.region.operands[0], {problem.anchor().attrs.integer("axis")});
   const Program epilogue = problem.region.epilogue.regrouped({lines.across, lines.along});
   const bool descending = problem.anchor().attrs.flag("descending");
+  const Dim& wanted = epilogue.shape[1];
   return propose_variants(problem, true, [&](CallBuilder& builder) {
     builder.proposal = {"sort", problem.estimate(0.02)};
     if (lines.length().bounds().high <= kLargestTile) {
-      add_tile_call(builder, "argsort", {&lines.operand, &epilogue}, descending);
+      add_tile_call(builder, "argsort", {&lines.operand, &epilogue}, descending, wanted);
       return;
     }
-    const Address sorted = add_sort_calls(builder, lines.operand, descending);
-    const Dim count = lines.count() * lines.length();
+    const Address sorted = add_sort_calls(builder, lines.operand, descending, wanted);
+    const Dim count = lines.count() * wanted;
     KernelCall& call =
         builder.add_call("sort.cuh", "emit_positions",
                          with_threads(sort_item_settings(builder, lines.operand, descending), kThreads),
                          {builder.print(epilogue, 1, 1)});
-    call.arguments.insert(call.arguments.end(),
-                          {builder.index(count), builder.divisor(lines.length()), arg::pointer(sorted)});
+    call.arguments.insert(call.arguments.end(), {builder.index(count), builder.divisor(wanted),
+                                                 builder.index(lines.length()), arg::pointer(sorted)});
     call.grid[0] = ceil_div(count, kThreads);
     call.threads = kThreads;
   });
 }
 
 const FamilyRegistration kSorts({.op = &ops::kArgsort, .tactics = {argsort}});
+const FamilyRegistration kPartialSorts({.op = &ops::kPartialArgsort, .tactics = {argsort}});
 
 }  // namespace
 
@@ -73,12 +76,12 @@ std::vector<Setting> sort_item_settings(const CallBuilder& builder, const Progra
 
 // There is a pass for every length that can occur. Those that the actual length does not need have empty
 // grids.
-Address add_sort_calls(CallBuilder& builder, const Program& values, bool descending) {
+Address add_sort_calls(CallBuilder& builder, const Program& values, bool descending, const Dim& wanted) {
   const Dim& length = values.shape[1];
   const Dim count = values.shape[0] * length;
   const Dim half_bytes = count * (builder.wide() || has_wide_keys(values) ? 16 : 8);
   builder.proposal.workspace_bytes = half_bytes * (length.bounds().high > kLargestTile ? 2 : 1);
-  add_tile_call(builder, "sort_tiles", {&values}, descending)
+  add_tile_call(builder, "sort_tiles", {&values}, descending, wanted)
       .arguments.push_back(arg::pointer(Address::workspace()));
 
   Dim passes;
@@ -88,7 +91,10 @@ Address add_sort_calls(CallBuilder& builder, const Program& values, bool descend
     KernelCall& call =
         builder.add_call("sort.cuh", "merge_runs",
                          with_threads(sort_item_settings(builder, values, descending), kThreads), {});
-    call.arguments = {builder.index(count), builder.divisor(length), builder.index(run),
+    call.arguments = {builder.index(count),
+                      builder.divisor(length),
+                      builder.index(run),
+                      builder.index(wanted),
                       arg::pointer(Address::workspace(half_bytes * from)),
                       arg::pointer(Address::workspace(half_bytes * (from ^ 1)))};
     call.grid[0] = ceil_div(count, kThreads) * is_less(run, length);

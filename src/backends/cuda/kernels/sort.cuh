@@ -35,6 +35,7 @@ struct SortItem {
 template <class Index>
 struct SortSizes {
   Index lines, length;
+  Index wanted;            ///< items at the start of each line, and so of each run
   DivisorOf<Index> tiles;  ///< in a line
 };
 
@@ -77,7 +78,7 @@ KILN_INLINE void sort_block(const typename X::Args& x, const SortSizes<typename 
 
 #pragma unroll 1
   for (u32 slot = threadIdx.x; slot < kSlots; slot += S::kThreads) {
-    if (place_of(slot, line, position)) sink(line, position, items[slot]);
+    if (place_of(slot, line, position) && slot % S::kTile < sizes.wanted) sink(line, position, items[slot]);
   }
 }
 
@@ -102,19 +103,20 @@ __global__ void __launch_bounds__(S::kThreads)
 /// Each item finds its place by a binary search of the other run.
 template <class S, class Index = typename S::Index>
 __global__ void __launch_bounds__(S::kThreads)
-    merge_runs(const Index count, const DivisorOf<Index> length, const Index run, SortItem<S>* from,
-               SortItem<S>* to) {
+    merge_runs(const Index count, const DivisorOf<Index> length, const Index run, const Index wanted,
+               SortItem<S>* from, SortItem<S>* to) {
   const Index number = Index(blockIdx.x) * S::kThreads + threadIdx.x;
   take_turn();
   if (number >= count) return;
   const Index position = modulo(number, length);
   const Index own_start = position & ~(run - 1);
+  if (position - own_start >= wanted) return;
   const Index other_start = own_start ^ run;
   const SortItem<S>* other = from + (number - position) + other_start;
   const SortItem<S> item = from[number];
 
   Index low = 0;
-  for (Index high = least(run, value_of(length) - other_start); low < high;) {
+  for (Index high = least(least(run, wanted), value_of(length) - other_start); low < high;) {
     const Index middle = low + (high - low) / 2;
     if (other[middle] < item) {
       low = middle + 1;
@@ -128,12 +130,14 @@ __global__ void __launch_bounds__(S::kThreads)
 /// Gives the sorted positions to an epilogue over [line, position].
 template <class S, class E, class Index = typename S::Index>
 __global__ void __launch_bounds__(S::kThreads)
-    emit_positions(const typename E::Args epilogue, const Index count, const DivisorOf<Index> length,
-                   SortItem<S>* sorted) {
+    emit_positions(const typename E::Args epilogue, const Index count, const DivisorOf<Index> wanted,
+                   const Index length, SortItem<S>* sorted) {
   const Index number = Index(blockIdx.x) * S::kThreads + threadIdx.x;
   take_turn();
-  if (number < count)
-    emit<E, i64>(epilogue, {sorted[number].position}, quotient(number, length), modulo(number, length));
+  if (number >= count) return;
+  const Index line = quotient(number, wanted);
+  const Index rank = modulo(number, wanted);
+  emit<E, i64>(epilogue, {sorted[line * length + rank].position}, line, rank);
 }
 
 }  // namespace kiln::device

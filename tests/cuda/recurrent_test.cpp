@@ -1,0 +1,28 @@
+#include "harness.h"
+#include "support/recurrent_layers.h"
+
+namespace kiln::test {
+namespace {
+
+const std::vector<Sizes> kRuns{
+    {{"t", 0}, {"b", 2}}, {{"t", 2}, {"b", 0}}, {{"t", 1}, {"b", 1}}, {{"t", 9}, {"b", 3}}};
+
+Case row(const RecurrentText& layer, Tolerance tolerance = {1e-5, 1e-5}) {
+  return {layer.graph(), "recurrent", kRuns, tolerance};
+}
+
+/// The older cards run these in one block too, some with their weights in memory.
+const std::vector<Case> kLayers{
+    row({"rnn", 5}),
+    row({"lstm", 16}),
+    row({.cell = "lstm", .hidden = 130, .reverse = true, .lengths = true}),
+    row({.cell = "gru", .hidden = 37, .lengths = true, .constant_weights = false}),
+    row({"gru", 200}),
+    row({.cell = "linear gru", .hidden = 64, .dtype = "f16", .reverse = true}, kHalfTolerance),
+};
+KILN_CUDA_TABLE(CudaRecurrent, kLayers)
+
+TEST(CudaRecurrent, RunsInClusters) { expect_agreement({row({"lstm", 256}), row({"linear gru", 404})}); }
+
+}  // namespace
+}  // namespace kiln::test
