@@ -3,6 +3,7 @@
     cpu.py model.onnx                      every size that is not fixed is 1
     cpu.py model.onnx:x=1x3x640x640,y=1x8  with the shapes of some inputs; *= gives the shape of all
     cpu.py model.onnx:sr=@16000            with the value of an input
+    cpu.py model.onnx:inputs.npz           with those inputs
 
 The runtimes take turns in one process, on the same seeded inputs and the same number of threads. Each time
 is a median, and includes the call from Python.
@@ -29,28 +30,40 @@ Runner = Callable[[], Any]
 
 ROUNDS = 5
 # Of the norm of the difference from ONNX Runtime's results, over their norm.
-ERROR_LIMIT = 1e-3
+ERROR_LIMITS = {"fp32": 1e-3, "bf16": 3e-2}
 # Long enough for the last runtime's threads to stop spinning.
 PAUSE_SECONDS = 0.1
 ELEMENT_TYPES = {"float": "float32", "double": "float64"}
 
 
-def parse_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("models", nargs="+", metavar="MODEL[:INPUT=SHAPE,...]")
+def parse_timing_options(parser: argparse.ArgumentParser, seconds: float) -> argparse.Namespace:
+    """Adds the options of median_times() to a parser, and parses the command line."""
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--seconds", type=float, default=1.5, help="for each model and runtime")
+    parser.add_argument("--seconds", type=float, default=seconds, help="for each model and runtime")
     parser.add_argument("--cpu-time", action="store_true", help="for a busy machine; implies one thread")
-    parser.add_argument("--no-openvino", action="store_true")
-    parser.add_argument("--profile", action="store_true", help="also print kiln's costliest kernels")
     options = parser.parse_args()
     if options.cpu_time:
         options.threads = 1
     return options
 
 
+def onnxruntime_session(model: str | bytes, threads: int) -> onnxruntime.InferenceSession:
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = threads
+    settings.log_severity_level = 3
+    return onnxruntime.InferenceSession(model, settings, ["CPUExecutionProvider"])
+
+
+def title_of(model: str) -> str:
+    path, _, settings = model.partition(":")
+    name = Path(path).parent.name if Path(path).stem == "model" else Path(path).stem
+    return f"{name} {'' if settings.endswith('.npz') else settings}".strip()
+
+
 def seeded_inputs(session: onnxruntime.InferenceSession, settings: str) -> Inputs:
     """Floats are from 0 to 1. Integers are 1, which is a valid token, mask and type."""
+    if settings.endswith(".npz"):
+        return dict(np.load(settings))
     given = dict(setting.split("=") for setting in settings.split(",") if setting)
     if unknown := given.keys() - {"*", *(port.name for port in session.get_inputs())}:
         sys.exit(f"the model has no input {', '.join(unknown)}")
@@ -125,14 +138,13 @@ def print_profile(engine: kiln.Engine, inputs: Inputs) -> None:
 def compare(model: str, options: argparse.Namespace) -> float | None:
     """Prints a row, and returns ONNX Runtime's time over kiln's unless their results differ."""
     path, _, settings = model.partition(":")
-    session_options = onnxruntime.SessionOptions()
-    session_options.intra_op_num_threads = options.threads
-    session_options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(path, session_options, ["CPUExecutionProvider"])
+    session = onnxruntime_session(path, options.threads)
     inputs = seeded_inputs(session, settings)
 
     start = time.perf_counter()
-    engine = kiln.build(path, device="cpu", knobs={"threads": options.threads}, cache=False)
+    engine = kiln.build(
+        path, device="cpu", precision=options.precision, knobs={"threads": options.threads}, cache=False
+    )
     results = engine.run(inputs)
     build_seconds = time.perf_counter() - start
     error = relative_error([results[port.name] for port in session.get_outputs()], session.run(None, inputs))
@@ -142,8 +154,8 @@ def compare(model: str, options: argparse.Namespace) -> float | None:
     if wants_openvino and (runner := openvino_runner(path, inputs, options.threads)):
         runners["openvino"] = runner
     times = median_times(runners, options)
-    ratio = times["onnxruntime"] / times["kiln"] if error <= ERROR_LIMIT else None
-    cells = [f"{Path(path).stem} {settings}".strip()]
+    ratio = times["onnxruntime"] / times["kiln"] if error <= ERROR_LIMITS[options.precision] else None
+    cells = [title_of(model)]
     cells += [
         f"{times[name] * 1e3:.4g}" if name in times else "-" for name in ("kiln", "onnxruntime", "openvino")
     ]
@@ -155,7 +167,14 @@ def compare(model: str, options: argparse.Namespace) -> float | None:
 
 
 def main() -> int:
-    options = parse_options()
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("models", nargs="+", metavar="MODEL[:INPUT=SHAPE,...]")
+    parser.add_argument(
+        "--precision", choices=ERROR_LIMITS, default="fp32", help="kiln's; the peers keep fp32"
+    )
+    parser.add_argument("--no-openvino", action="store_true")
+    parser.add_argument("--profile", action="store_true", help="also print kiln's costliest kernels")
+    options = parse_timing_options(parser, seconds=1.5)
     kiln.set_log_level("warning")
     print(f"ONNX Runtime {onnxruntime.__version__}, threads: {options.threads}\n")
     print("| Model | kiln ms | ONNX Runtime ms | OpenVINO ms | Ratio | Error | Build and first run s |")

@@ -1,8 +1,8 @@
-"""Writes a small and a large model of each operator family, for cpu.py to time: operators.py FOLDER"""
+"""A model of one node for each operator family, at any size."""
 
-import sys
-from collections.abc import Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,91 +10,133 @@ import onnx
 from onnx import helper, numpy_helper
 
 OPSET = 20
-random = np.random.default_rng(0)
-
-# A tuple stands for a float input of that shape, an array for a constant, and None for an operand left out.
-Operand = tuple[int, ...] | np.ndarray | None
+CLASSES = 8
 
 
-def single_node(op: str, *operands: Operand, outputs: int = 1, **attributes: Any) -> onnx.ModelProto:
-    named = {f"x{i}": operand for i, operand in enumerate(operands)}
-    results = [f"y{i}" for i in range(outputs)]
-    graph = helper.make_graph(
-        [
-            helper.make_node(
-                op, ["" if x is None else name for name, x in named.items()], results, **attributes
-            )
-        ],
-        op,
-        [
-            helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, x)
-            for name, x in named.items()
-            if isinstance(x, tuple)
-        ],
-        [helper.make_empty_tensor_value_info(name) for name in results],
-        [numpy_helper.from_array(x, name) for name, x in named.items() if isinstance(x, np.ndarray)],
-    )
-    return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)])
+@dataclass(frozen=True)
+class Fixed:
+    """An operand that is a constant of the model."""
+
+    value: Any
 
 
-def floats(*shape: int, low: float = -0.1, high: float = 0.1) -> np.ndarray:
-    return random.uniform(low, high, shape).astype(np.float32)
+# An array is an input, and None an operand that is left out.
+Operand = np.ndarray | Fixed | None
 
 
-def loop_body(size: int) -> onnx.GraphProto:
-    return onnx.parser.parse_graph(
+@dataclass(frozen=True)
+class Case:
+    op: str
+    operands: tuple[Operand, ...]
+    attributes: dict[str, Any]
+
+    @property
+    def inputs(self) -> dict[str, np.ndarray]:
+        return {f"x{i}": x for i, x in enumerate(self.operands) if isinstance(x, np.ndarray)}
+
+    def model(self) -> bytes:
+        names = ["" if x is None else f"x{i}" for i, x in enumerate(self.operands)]
+        results = ["y", "positions"] if self.op == "TopK" else ["y"]
+        graph = helper.make_graph(
+            [helper.make_node(self.op, names, results, **self.attributes)],
+            self.op,
+            [
+                helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+                for name, x in self.inputs.items()
+            ],
+            [helper.make_empty_tensor_value_info(name) for name in results],
+            [
+                numpy_helper.from_array(np.asarray(x.value), name)
+                for name, x in zip(names, self.operands, strict=True)
+                if isinstance(x, Fixed)
+            ],
+        )
+        model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", OPSET)])
+        return bytes(onnx.shape_inference.infer_shapes(model).SerializeToString())
+
+
+def node(op: str, *operands: Operand, **attributes: Any) -> Case:
+    return Case(op, operands, attributes)
+
+
+@cache
+def floats(*shape: int, seed: int = 0) -> np.ndarray:
+    """From -1 to 1."""
+    return 2 * np.random.default_rng(seed).random(shape, np.float32) - 1
+
+
+@cache
+def permutations(n: int, axis: int) -> np.ndarray:
+    """A square in which each line along `axis` holds every index once."""
+    random = np.random.default_rng(0)
+    rows = (random.permutation(n) + random.integers(0, n, (n, 1))) % n
+    return np.ascontiguousarray(rows.T) if axis == 0 else rows
+
+
+def boxes(count: int) -> np.ndarray:
+    corners = floats(1, count, 2)
+    return np.concatenate([corners, corners + 0.35 + 0.25 * floats(1, count, 2, seed=1)], axis=2)
+
+
+def recurrent(op: str, steps: int, hidden: int) -> Case:
+    gates = 4 if op == "LSTM" else 3
+    weights = [Fixed(floats(1, gates * hidden, hidden, seed=seed) / hidden**0.5) for seed in (1, 2)]
+    # PyTorch's GRU is of this form.
+    form = {} if op == "LSTM" else {"linear_before_reset": 1}
+    return node(op, floats(steps, 1, hidden), *weights, hidden_size=hidden, **form)
+
+
+def loop(trips: int, size: int) -> Case:
+    body = onnx.parser.parse_graph(
         f"body (int64 i, bool go, float[{size}] x) => (bool again, float[{size}] y) "
         "{ again = Identity(go) y = Tanh(x) }"
     )
+    return node("Loop", Fixed(trips), Fixed(True), floats(size), body=body)
 
 
-def models(n: int) -> Iterator[tuple[str, onnx.ModelProto]]:
+def along_an_axis(n: int, axis: int) -> Iterator[tuple[str, Case]]:
+    square, updates, indices = floats(n, n), floats(n, n, seed=1), permutations(n, axis)
+    yield "gather", node("Gather", square, permutations(n, 1)[0], axis=axis)
+    yield "gather-elements", node("GatherElements", square, indices, axis=axis)
+    yield "scatter-elements", node("ScatterElements", square, indices, updates, axis=axis)
+    yield "scatter-add", node("ScatterElements", square, indices // 4, updates, axis=axis, reduction="add")
+    yield "top-5", node("TopK", square, Fixed([5]), axis=axis)
+    yield "sort", node("TopK", square, Fixed([n]), axis=axis)
+    yield "scan", node("CumSum", square, Fixed(axis))
+    yield "sum", node("ReduceSum", square, Fixed([axis]))
+    yield "max", node("ReduceMax", square, Fixed([axis]))
+    yield "argmax", node("ArgMax", square, axis=axis)
+    yield "softmax", node("Softmax", square, axis=axis)
+
+
+def cases(n: int) -> Iterator[tuple[str, Case]]:
     """Most are of about n * n elements."""
-    square, image = (n, n), (1, 16, n // 4, n // 4)
-    indices = random.integers(0, n, square)
+    side = n // 4
+    square, line, image = floats(n, n), floats(n * n // 4), floats(1, 16, side, side)
     for axis in (0, 1):
-        yield f"gather-{axis}", single_node("Gather", square, indices[0], axis=axis)
-        yield f"gather-elements-{axis}", single_node("GatherElements", square, indices, axis=axis)
-        yield f"scatter-elements-{axis}", single_node("ScatterElements", square, indices, square, axis=axis)
-        yield f"top-5-{axis}", single_node("TopK", square, np.array([5]), axis=axis, outputs=2)
-        yield f"sort-{axis}", single_node("TopK", square, np.array([n]), axis=axis, outputs=2)
-        yield f"scan-{axis}", single_node("CumSum", square, np.array(axis))
-        yield f"sum-{axis}", single_node("ReduceSum", square, np.array([axis]))
-        yield f"max-{axis}", single_node("ReduceMax", square, np.array([axis]))
-        yield f"argmax-{axis}", single_node("ArgMax", square, axis=axis)
-        yield f"softmax-{axis}", single_node("Softmax", square, axis=axis)
-    yield "scatter-rows", single_node("ScatterND", square, random.permutation(n)[:, None], square)
-    yield "transpose", single_node("Transpose", square)
-    yield "transpose-to-last", single_node("Transpose", (1, 3, n, n), perm=[0, 2, 3, 1])
-    yield "transpose-to-first", single_node("Transpose", (1, n, n, 3), perm=[0, 3, 1, 2])
-    yield "transpose-heads", single_node("Transpose", (2, n, 8, 64), perm=[0, 2, 1, 3])
-    yield "pad-reflect", single_node("Pad", image, np.array([0, 0, 2, 2, 0, 0, 2, 2]), mode="reflect")
-    yield "instance-norm", single_node("InstanceNormalization", image, floats(16), floats(16))
-    yield "max-pool", single_node("MaxPool", image, kernel_shape=[3, 3], strides=[2, 2])
-    yield "conv-transpose", single_node("ConvTranspose", image, floats(16, 16, 4, 4), strides=[2, 2])
-    for mode in ("nearest", "linear", "cubic"):
-        yield (
-            f"resize-{mode}",
-            single_node("Resize", image, None, np.array([1, 1, 2, 2], np.float32), mode=mode),
-        )
-    yield "grid-sample", single_node("GridSample", image, (1, n // 4, n // 4, 2))
-    yield "einsum", single_node("Einsum", (4, n // 4, 64), (4, n // 4, 64), equation="bik,bjk->bij")
-    corners = floats(1, 4 * n, 2, low=0, high=1)
-    boxes = np.concatenate([corners, corners + floats(1, 4 * n, 2, low=0.05, high=0.3)], axis=2)
-    yield (
-        "nms",
-        single_node("NonMaxSuppression", boxes, (1, 8, 4 * n), np.array([100]), np.array([0.5], np.float32)),
+        yield from ((f"{name}-{axis}", case) for name, case in along_an_axis(n, axis))
+    yield "top-50-line", node("TopK", line, Fixed([50]))
+    yield "sort-line", node("TopK", line, Fixed([line.size]))
+    yield "scan-line", node("CumSum", line, Fixed(0))
+    yield "sum-all", node("ReduceSum", square, Fixed([0, 1]))
+    yield "scatter-rows", node("ScatterND", square, permutations(n, 1)[0].reshape(n, 1), floats(n, n, seed=1))
+    yield "transpose", node("Transpose", square, perm=[1, 0])
+    yield "transpose-to-last", node("Transpose", floats(1, 3, n, n), perm=[0, 2, 3, 1])
+    yield "transpose-to-first", node("Transpose", floats(1, n, n, 3), perm=[0, 3, 1, 2])
+    yield "transpose-heads", node("Transpose", floats(2, n, 8, 64), perm=[0, 2, 1, 3])
+    yield "pad-reflect", node("Pad", image, Fixed([0, 0, 2, 2, 0, 0, 2, 2]), mode="reflect")
+    yield "instance-norm", node("InstanceNormalization", image, Fixed(floats(16)), Fixed(floats(16, seed=1)))
+    yield "max-pool", node("MaxPool", image, kernel_shape=[3, 3], strides=[2, 2])
+    yield "conv-transpose", node("ConvTranspose", image, Fixed(floats(16, 16, 4, 4)), strides=[2, 2])
+    resize: Callable[..., Case] = partial(
+        node, "Resize", image, None, Fixed(np.array([1, 1, 2, 2], np.float32))
     )
-    for op, gates in (("LSTM", 4), ("GRU", 3)):
-        hidden = n // 4
-        weights = (floats(1, gates * hidden, hidden) for _ in range(2))
-        yield op.lower(), single_node(op, (n // 4, 1, hidden), *weights, hidden_size=hidden)
-    yield "loop", single_node("Loop", np.array(100), np.array(True), (n,), body=loop_body(n))
-
-
-if __name__ == "__main__":
-    folder = Path(sys.argv[1])
-    folder.mkdir(parents=True, exist_ok=True)
-    for size, n in {"small": 64, "large": 1024}.items():
-        for name, model in models(n):
-            onnx.save(onnx.shape_inference.infer_shapes(model), folder / f"{size}-{name}.onnx")
+    for mode in ("nearest", "linear", "cubic"):
+        yield f"resize-{mode}", resize(mode=mode)
+    yield "grid-sample", node("GridSample", image, floats(1, side, side, 2))
+    yield "einsum", node("Einsum", floats(4, side, 64), floats(4, side, 64, seed=1), equation="bik,bjk->bij")
+    limits = Fixed([4 * n]), Fixed(np.float32([0.5])), Fixed(np.float32([0.5]))
+    yield "nms", node("NonMaxSuppression", boxes(4 * n), floats(1, CLASSES, 4 * n, seed=2), *limits)
+    yield "lstm", recurrent("LSTM", side, side)
+    yield "gru", recurrent("GRU", side, side)
+    yield "loop", loop(100, n)
