@@ -85,6 +85,7 @@ def main(build: Path, archive: Path, test_programs: list[str]) -> None:
     ours = [build / "bin" / name for name in ("kiln", "trtexec", *test_programs)]
     ours += [*build.glob("lib/*.so"), *build.glob("lib/kiln-*"), *build.glob("python/kiln/*.so")]
     binaries = {f"lib/{name}": path for name, path in libraries_of(ours).items()}
+    ours.append(build / "bin/kiln-video")  # FFmpeg's libraries are an archive of their own
     binaries |= {str(path.relative_to(build)): path for path in ours}
     with ThreadPoolExecutor() as pool:
         streams = list(pool.map(lambda name: packed_binary(name, binaries[name], build / "bundle"), binaries))

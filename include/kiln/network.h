@@ -75,6 +75,8 @@ class Network {
   /// Dynamic sizes with the same entry in `size_names` are equal.
   void set_input_shape(const std::string& name, const Extents& shape,
                        const std::vector<std::string>& size_names = {});
+  /// A layer or a weight may then supply the value.
+  void remove_input(const std::string& name);
   void rename_value(const std::string& from, const std::string& to);
   void rename_layer(std::size_t position, const std::string& name);
 

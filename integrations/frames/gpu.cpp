@@ -77,7 +77,18 @@ constexpr std::pair<const char*, CUdevice_attribute> kAttributes[] = {
 
 }  // namespace
 
-GpuStream::GpuStream(const Device& device) : context_(primary_context(device)) {
+GpuEvent::GpuEvent(const Device& device) {
+  const std::shared_ptr<void> context = primary_context(device);
+  const Current current(context);
+  CUevent event = nullptr;
+  KILN_CHECKED(cuEventCreate, &event, CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING);
+  event_.reset(event, [context](CUevent owned) {
+    const Current current(context);
+    KILN_DRIVER(cuEventDestroy)(owned);
+  });
+}
+
+GpuStream::GpuStream(const Device& device) : context_(primary_context(device)), idle_(device) {
   const Current current(context_);
   CUstream stream = nullptr;
   KILN_CHECKED(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
@@ -103,9 +114,20 @@ void GpuStream::copy(void* to, const void* from, std::size_t bytes) const {
                static_cast<CUstream>(handle()));
 }
 
-void GpuStream::wait() const {
+void GpuStream::record(const GpuEvent& event) const {
   const Current current(context_);
-  KILN_CHECKED(cuStreamSynchronize, static_cast<CUstream>(handle()));
+  KILN_CHECKED(cuEventRecord, static_cast<CUevent>(event.handle()), static_cast<CUstream>(handle()));
+}
+
+void GpuStream::follow(const GpuEvent& event) const {
+  const Current current(context_);
+  KILN_CHECKED(cuStreamWaitEvent, static_cast<CUstream>(handle()), static_cast<CUevent>(event.handle()), 0);
+}
+
+void GpuStream::wait() const {
+  record(idle_);
+  const Current current(context_);
+  KILN_CHECKED(cuEventSynchronize, static_cast<CUevent>(idle_.handle()));
 }
 
 GpuProperties gpu_properties(const Device& device) {

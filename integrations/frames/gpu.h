@@ -10,6 +10,16 @@
 
 namespace kiln::frames {
 
+/// A point in a stream's work.
+class GpuEvent {
+ public:
+  explicit GpuEvent(const Device& device);
+  void* handle() const { return event_.get(); }
+
+ private:
+  std::shared_ptr<void> event_;
+};
+
 /// A stream in the device's primary context, which is the one that engines use.
 class GpuStream {
  public:
@@ -20,10 +30,16 @@ class GpuStream {
   std::shared_ptr<void> allocate_pinned(std::size_t bytes) const;
   /// Starts a copy in either direction.
   void copy(void* to, const void* from, std::size_t bytes) const;
+  /// Moves the event to the end of the work so far.
+  void record(const GpuEvent& event) const;
+  /// Starts later work only after the event, if that was ever recorded.
+  void follow(const GpuEvent& event) const;
+  /// Sleeps rather than spins, since decoders and encoders need the cores.
   void wait() const;
 
  private:
   std::shared_ptr<void> context_, stream_;
+  GpuEvent idle_;
 };
 
 struct GpuProperties {

@@ -5,8 +5,16 @@
 #include "common/messages.h"
 
 namespace kiln::frames {
+namespace {
 
-Lane::Lane(const Chain& chain, const HostShapes& shapes) {
+// After a branch or a loop, the memory that a run needs is known only while it runs.
+bool has_known_arena(const Engine& engine) {
+  return std::ranges::none_of(engine.layers(), [](const LayerInfo& layer) { return layer.tactic.empty(); });
+}
+
+}  // namespace
+
+Lane::Lane(const Chain& chain, const HostShapes& shapes, Arena& arena) : arena_(arena) {
   const Device& device = chain.front().device();
   if (device.is_gpu()) stream_.emplace(device);
 
@@ -28,6 +36,8 @@ Lane::Lane(const Chain& chain, const HostShapes& shapes) {
       context.set_output(port.name, values.at(port.name));
     }
   }
+  if (std::ranges::all_of(chain, has_known_arena)) join_arena(device);
+  if (stream_ && !arena_.released) arena_.released.emplace(device);
 
   for (const auto& [name, shape] : shapes) {
     device_inputs_.push_back(values.at(name));
@@ -39,6 +49,14 @@ Lane::Lane(const Chain& chain, const HostShapes& shapes) {
   }
 }
 
+void Lane::join_arena(const Device& device) {
+  std::size_t bytes = 0;
+  for (Context& context : contexts_) bytes = std::max(bytes, context.arena_bytes());
+  if (bytes == 0) return;
+  if (!arena_.memory.owner) arena_.memory = device.allocate(DType::U8, {static_cast<std::int64_t>(bytes)});
+  for (Context& context : contexts_) context.set_arena(arena_.memory.data, bytes);
+}
+
 Tensor Lane::host_side_of(const DeviceTensor& tensor) const {
   return {
       tensor.dtype, tensor.shape,
@@ -46,13 +64,30 @@ Tensor Lane::host_side_of(const DeviceTensor& tensor) const {
 }
 
 void Lane::run() {
-  for (std::size_t i = 0; stream_ && i < inputs_.size(); ++i)
-    stream_->copy(device_inputs_[i].data, inputs_[i].data(), inputs_[i].bytes());
-  for (Context& context : contexts_) context.enqueue();
-  for (std::size_t i = 0; stream_ && i < outputs_.size(); ++i)
-    stream_->copy(outputs_[i].data(), device_outputs_[i].data, outputs_[i].bytes());
-  if (stream_) stream_->wait();
+  if (stream_) {
+    for (std::size_t i = 0; i < inputs_.size(); ++i)
+      stream_->copy(device_inputs_[i].data, inputs_[i].data(), inputs_[i].bytes());
+    enqueue_in_turn();
+    for (std::size_t i = 0; i < outputs_.size(); ++i)
+      stream_->copy(outputs_[i].data(), device_outputs_[i].data, outputs_[i].bytes());
+    stream_->wait();
+  } else {
+    const std::scoped_lock turn(arena_.turn);
+    for (Context& context : contexts_) context.enqueue();
+  }
   for (Context& context : contexts_) context.wait();  // raises the kernels' faults
+}
+
+void Lane::enqueue_in_turn() {
+  const std::scoped_lock turn(arena_.turn);
+  stream_->follow(*arena_.released);
+  try {
+    for (Context& context : contexts_) context.enqueue();
+  } catch (...) {
+    stream_->wait();  // what did start must have left the arena
+    throw;
+  }
+  stream_->record(*arena_.released);
 }
 
 }  // namespace kiln::frames

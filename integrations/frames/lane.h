@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,10 +18,19 @@ using Chain = std::vector<Engine>;
 /// The inputs that come from the host, in order, with their shapes.
 using HostShapes = std::vector<std::pair<std::string, Extents>>;
 
-/// All that one tile in flight needs: contexts, memory for these shapes, and on a GPU a stream.
+/// The memory for a network's intermediate values, which dwarfs that of its frames. So lanes take turns in
+/// it: while one computes, the others copy.
+struct Arena {
+  DeviceTensor memory;
+  std::mutex turn;
+  std::optional<GpuEvent> released;
+};
+
+/// All else that one tile in flight needs: contexts, memory for these shapes, and on a GPU a stream.
 class Lane {
  public:
-  Lane(const Chain& chain, const HostShapes& shapes);
+  /// Lanes that share an arena must have the same chain and shapes. The first fills it in.
+  Lane(const Chain& chain, const HostShapes& shapes, Arena& arena);
 
   /// Host memory, to fill before run() and to read after it.
   const std::vector<Tensor>& inputs() const { return inputs_; }
@@ -29,8 +39,11 @@ class Lane {
   void run();
 
  private:
+  void join_arena(const Device& device);
   Tensor host_side_of(const DeviceTensor& tensor) const;
+  void enqueue_in_turn();
 
+  Arena& arena_;
   std::optional<GpuStream> stream_;
   std::vector<Tensor> inputs_, outputs_;
   std::vector<DeviceTensor> device_inputs_, device_outputs_;

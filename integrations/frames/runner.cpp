@@ -56,11 +56,18 @@ void unpack(const Plane& channel, const Plane& plane, const Span& across, const 
 
 }  // namespace
 
+int lanes_for(const Device& device, int streams) {
+  constexpr int kLeastGpuLanes = 4;
+  return device.is_gpu() ? std::max(2 * streams, kLeastGpuLanes) : streams;
+}
+
 Runner::Runner(const std::vector<Chain>& chains, const HostShapes& shapes, const Tiling& tiling, int streams)
     : tile_(tiling.tile) {
   if (streams < 1) tools::fail("the number of streams must be at least 1, not {}", streams);
-  for (int stream = 0; stream < streams; ++stream) {
-    for (const Chain& chain : chains) free_.push_back(&lanes_.emplace_back(chain, shapes));
+  arenas_.resize(chains.size() * streams);
+  for (std::size_t c = 0; c < chains.size(); ++c) {
+    for (int lane = 0; lane < lanes_for(chains[c].front().device(), streams); ++lane)
+      free_.push_back(&lanes_.emplace_back(chains[c], shapes, arenas_[c * streams + lane % streams]));
   }
 
   scale_ = scale_of(outputs().front().shape(), tile_);

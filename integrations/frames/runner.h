@@ -27,11 +27,15 @@ struct Tiling {
   bool trim_as_vstrt = false;
 };
 
+/// The frames in flight on a device that runs the network on `streams` of them at once. On a GPU the others
+/// are being packed, copied or unpacked.
+int lanes_for(const Device& device, int streams);
+
 /// Every port is [1, channels, height, width]. The first input has the tile's size, and the first output a
 /// whole multiple of it. Other ports cover the same area at resolutions of their own, as chroma does.
 class Runner {
  public:
-  /// Each chain is for one device, and gets `streams` lanes. Copies overlap compute across lanes.
+  /// Each chain is for one device, and gets `streams` arenas.
   Runner(const std::vector<Chain>& chains, const HostShapes& shapes, const Tiling& tiling, int streams);
 
   Size scale() const { return scale_; }
@@ -47,6 +51,7 @@ class Runner {
 
   Size tile_, scale_;
   std::vector<Span> columns_, rows_;
+  std::deque<Arena> arenas_;
   std::deque<Lane> lanes_;
 
   std::mutex mutex_;

@@ -122,7 +122,7 @@ class Filter {
     const Extents shape = frames::picture_shape(clips_.channels, tiling.tile);
     const Engine engine = model.engine({{port.name, Tensor(port.dtype, shape, nullptr)}});
     require_profile(engine, port.name, shape);
-    const int streams = arguments.integer("num_streams", engine.device().is_gpu() && !drop_in ? 3 : 1);
+    const int streams = arguments.integer("num_streams", 1);
     runner_.emplace(std::vector<frames::Chain>{{engine}}, frames::HostShapes{{port.name, shape}}, tiling,
                     streams);
     describe_output(core);

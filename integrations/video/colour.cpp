@@ -33,16 +33,27 @@ Codes codes_of(const Format& format, bool chroma) {
   return chroma ? Codes{224 * unit, zero} : Codes{219 * unit, 16 * unit};
 }
 
-struct Matrix {
-  double red, green, blue;  // their shares in luma
+struct Shares {
+  double red, green, blue;  // in luma
 
-  explicit Matrix(AVColorSpace space) {
+  explicit Shares(AVColorSpace space) {
     const AVLumaCoefficients* shares = av_csp_luma_coeffs_from_avcsp(space);
     if (shares == nullptr || space == AVCOL_SPC_YCGCO || space == AVCOL_SPC_BT2020_CL)
       tools::fail("the colour matrix {} is not supported", av_color_space_name(space));
     red = av_q2d(shares->cr);
     blue = av_q2d(shares->cb);
     green = 1 - red - blue;
+  }
+
+  /// What Cb and Cr add to luma, for red, green and blue.
+  Graph::Matrix from_chroma() const {
+    const double to_blue = 2 * (1 - blue), to_red = 2 * (1 - red);
+    return {{0, to_red}, {-to_blue * blue / green, -to_red * red / green}, {to_blue, 0}};
+  }
+  Graph::Matrix to_luma() const { return {{red, green, blue}}; }
+  Graph::Matrix to_chroma() const {
+    const double cb = 0.5 / (1 - blue), cr = 0.5 / (1 - red);
+    return {{-red * cb, -green * cb, 0.5}, {0.5, -green * cr, -blue * cr}};
   }
 };
 
@@ -83,7 +94,9 @@ Value downsample(Graph& g, Value chroma, const Format& format) {
     if (step == 1) continue;
     chroma = offset == 0.5 ? g.filter(chroma, axis, {0.5, 0.5}, 0, 2)
                            : g.filter(chroma, axis, {0.25, 0.5, 0.25}, offset == 0 ? 1 : 0, 2);
-    chroma = g.filter(chroma, axis, unblurring_taps(), 3, 1);
+  }
+  for (const auto& [axis, step, offset] : chroma_axes(format)) {
+    if (step > 1) chroma = g.filter(chroma, axis, unblurring_taps(), 3, 1);
   }
   return chroma;
 }
@@ -95,7 +108,7 @@ struct Planes {
 
 Value read_codes(Graph& g, const Format& format, const frames::HostShapes::value_type& port, bool chroma) {
   const Codes codes = codes_of(format, chroma);
-  return g.affine(g.input(port.first, format.sample_type(), port.second), 1 / codes.span,
+  return g.affine(g.input({port.first, format.sample_type(), port.second}), 1 / codes.span,
                   -codes.zero / codes.span);
 }
 
@@ -108,34 +121,19 @@ void write_codes(Graph& g, const Format& format, const Value& x, bool chroma) {
 Value to_rgb(Graph& g, const Planes& planes, const Format& format) {
   if (format.is_rgb())
     return g.concat({g.channel(planes.others, 1), planes.first, g.channel(planes.others, 0)});
-  const Matrix m(format.matrix);
-  const Value chroma = upsample(g, planes.others, format);
-  const Value more_blue = g.affine(g.channel(chroma, 0), 2 * (1 - m.blue), 0);
-  const Value more_red = g.affine(g.channel(chroma, 1), 2 * (1 - m.red), 0);
-  const Value more_green =
-      g.add(g.affine(more_red, -m.red / m.green, 0), g.affine(more_blue, -m.blue / m.green, 0));
-  std::vector<Value> rgb;
-  for (const Value& more : {more_red, more_green, more_blue})
-    rgb.push_back(g.clamp(g.add(planes.first, more), 0, 1));
-  return g.concat(rgb);
+  const Value tint = g.mix(Shares(format.matrix).from_chroma(), upsample(g, planes.others, format));
+  return g.clamp(g.add(planes.first, tint), 0, 1);
 }
 
-Planes from_rgb(Graph& g, const Value& rgb, const Format& format) {
-  const auto channel = [&](int index) { return g.clamp(g.channel(rgb, index), 0, 1); };
-  const Value red = channel(0), green = channel(1), blue = channel(2);
-  if (format.is_rgb()) return {green, g.concat({blue, red})};
-  const Matrix m(format.matrix);
-  const Value luma =
-      g.add(g.add(g.affine(red, m.red, 0), g.affine(green, m.green, 0)), g.affine(blue, m.blue, 0));
-  const auto difference = [&](const Value& x, double share) {
-    return g.affine(g.add(x, g.affine(luma, -1, 0)), 0.5 / (1 - share), 0);
-  };
-  return {luma, downsample(g, g.concat({difference(blue, m.blue), difference(red, m.red)}), format)};
+Planes from_rgb(Graph& g, const Value& picture, const Format& format) {
+  const Value rgb = g.clamp(picture, 0, 1);
+  if (format.is_rgb()) return {g.channel(rgb, 1), g.concat({g.channel(rgb, 2), g.channel(rgb, 0)})};
+  const Shares shares(format.matrix);
+  return {g.mix(shares.to_luma(), rgb), downsample(g, g.mix(shares.to_chroma(), rgb), format)};
 }
 
 // For models of luma: the source's chroma, enlarged and at the same siting.
-Value enlarged_chroma(Graph& g, const Format& format, const Channels& channels, Size tile, Size scale) {
-  Value chroma = read_codes(g, format, host_shapes(format, channels, tile)[1], true);
+Value enlarged(Graph& g, Value chroma, const Format& format, Size scale) {
   for (const auto& [axis, step, offset] : chroma_axes(format)) {
     const std::int64_t factor = axis == Graph::kRows ? scale.height : scale.width;
     const double pitch = 1.0 / static_cast<double>(factor);
@@ -160,6 +158,40 @@ void append_grids(Graph& g, std::vector<Value>& parts, Size tile) {
   parts.insert(parts.end(), steps.begin(), steps.end());
 }
 
+Value unpack(Graph& g, const Conversion& conversion) {
+  const auto& [source, result, channels, tile, precision] = conversion;
+  const frames::HostShapes ports = conversion.host_shapes();
+  // The precision rules would keep what comes of 16-bit integers in f32, and the first layer with it.
+  constexpr int kF16Digits = 11;
+  const bool narrows = precision != DType::F32 && source.depth() > 8 && source.depth() < kF16Digits;
+  std::vector<Value> parts;
+  for (int frame = 0; frame < channels.frames; ++frame) {
+    const Value first = read_codes(g, source, ports[2 * frame], false);
+    const Value picture = channels.luma_only
+                              ? g.clamp(first, 0, 1)
+                              : to_rgb(g, {first, read_codes(g, source, ports[2 * frame + 1], true)}, source);
+    parts.push_back(narrows ? g.rounded_to(DType::F16, picture) : picture);
+  }
+  if (channels.time)
+    parts.push_back(g.expand(g.input({kTime, DType::F32, ports.back().second}), picture_shape(1, tile)));
+  if (channels.grids) append_grids(g, parts, tile);
+  return g.concat(parts);
+}
+
+void pack(Graph& g, const Conversion& conversion, const Value& picture) {
+  const auto& [source, result, channels, tile, precision] = conversion;
+  const Size scale = frames::scale_of(picture.shape, tile);
+  if (const int wanted = channels.luma_only ? 1 : 3; picture.shape[1] != wanted)
+    tools::fail("the model gives {} channels, where one frame has {}", picture.shape[1], wanted);
+  const Planes planes =
+      channels.luma_only
+          ? Planes{picture,
+                   enlarged(g, read_codes(g, source, conversion.host_shapes()[1], true), source, scale)}
+          : from_rgb(g, picture, result);
+  write_codes(g, result, planes.first, false);
+  write_codes(g, result, planes.others, true);
+}
+
 }  // namespace
 
 Channels Channels::of(std::int64_t count, bool interpolates) {
@@ -177,7 +209,7 @@ Channels Channels::of(std::int64_t count, bool interpolates) {
                                 : "the VapourSynth plugin can feed it any planes");
 }
 
-frames::HostShapes host_shapes(const Format& source, const Channels& channels, Size tile) {
+frames::HostShapes Conversion::host_shapes() const {
   const Size step = source.subsampling();
   frames::HostShapes shapes;
   for (int frame = 0; frame < channels.frames; ++frame) {
@@ -189,32 +221,28 @@ frames::HostShapes host_shapes(const Format& source, const Channels& channels, S
   return shapes;
 }
 
-Network unpacking(const Format& source, const Channels& channels, Size tile, const PortInfo& model_input) {
-  Graph g;
-  const frames::HostShapes ports = host_shapes(source, channels, tile);
-  std::vector<Value> parts;
-  for (int frame = 0; frame < channels.frames; ++frame) {
-    const Value first = read_codes(g, source, ports[2 * frame], false);
-    parts.push_back(channels.luma_only
-                        ? g.clamp(first, 0, 1)
-                        : to_rgb(g, {first, read_codes(g, source, ports[2 * frame + 1], true)}, source));
-  }
-  if (channels.time)
-    parts.push_back(g.expand(g.input(kTime, DType::F32, ports.back().second), picture_shape(1, tile)));
-  if (channels.grids) append_grids(g, parts, tile);
-  g.output(model_input.name, model_input.dtype, g.concat(parts));
+Network Conversion::around(Network model) const {
+  const PortInfo input = model.inputs()[0];
+  model.set_input_shape(input.name, picture_shape(channels.count(), tile));
+  const PortInfo output = model.describe({model.outputs()[0].name})[0];
+  model.remove_input(input.name);
+  model.unmark_output(output.name);
+
+  Graph g(std::move(model));
+  g.supply(input.name, input.dtype, unpack(g, *this));
+  pack(g, *this, g.existing(output));
   return g.network();
 }
 
-Network packing(const Format& result, const Channels& channels, Size tile, const PortInfo& model_output) {
+Network Conversion::before(const PortInfo& model_input) const {
   Graph g;
-  const Value picture = g.input(model_output.name, model_output.dtype, model_output.shape);
-  const Size scale = frames::scale_of(model_output.shape, tile);
-  const Planes planes = channels.luma_only
-                            ? Planes{picture, enlarged_chroma(g, result, channels, tile, scale)}
-                            : from_rgb(g, picture, result);
-  write_codes(g, result, planes.first, false);
-  write_codes(g, result, planes.others, true);
+  g.output(model_input.name, model_input.dtype, unpack(g, *this));
+  return g.network();
+}
+
+Network Conversion::after(const PortInfo& model_output) const {
+  Graph g;
+  pack(g, *this, g.input(model_output));
   return g.network();
 }
 

@@ -1,4 +1,4 @@
-// The networks on either side of the model, which turn a video's samples into its input, and its output back.
+// The layers on either side of the model, which turn a video's samples into its input, and its output back.
 #pragma once
 
 #include "kiln/network.h"
@@ -24,14 +24,22 @@ struct Channels {
 /// How far converting subsampled chroma there and back reaches, in pixels.
 inline constexpr std::int64_t kChromaReach = 10;
 
-/// The host's inputs: for each frame its first plane and its other two, and then the time if there is one.
-frames::HostShapes host_shapes(const Format& source, const Channels& channels, frames::Size tile);
+/// What happens to a tile on either side of the model.
+struct Conversion {
+  Format source, result;
+  Channels channels;
+  frames::Size tile;
+  DType precision = DType::F32;  ///< that the model is built for
 
-Network unpacking(const Format& source, const Channels& channels, frames::Size tile,
-                  const PortInfo& model_input);
+  /// The host's inputs: for each frame its first plane and its other two, and then the time if there is one.
+  frames::HostShapes host_shapes() const;
 
-/// Its outputs are the first plane and the other two. `model_output` must have its whole shape.
-Network packing(const Format& result, const Channels& channels, frames::Size tile,
-                const PortInfo& model_output);
+  /// The model between both conversions. Its outputs are the first plane and the other two.
+  Network around(Network model) const;
+
+  // For a model that is an engine already. The ports must have their whole shapes.
+  Network before(const PortInfo& model_input) const;
+  Network after(const PortInfo& model_output) const;
+};
 
 }  // namespace kiln::video

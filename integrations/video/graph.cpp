@@ -7,23 +7,18 @@ namespace kiln::video {
 
 using Value = Graph::Value;
 
-Value Graph::input(const std::string& name, DType dtype, const Extents& shape) {
-  network_.add_input(name, DType::F32, shape);
-  retyped_inputs_.emplace_back(name, dtype);
-  return {name, shape};
+Value Graph::input(const PortInfo& port) {
+  network_.add_input(port.name, port.dtype, port.shape);
+  return existing(port);
+}
+
+void Graph::supply(const std::string& name, DType dtype, const Value& x) {
+  network_.add_layer({"Identity", {cast(x, dtype).name}, {name}, {}, new_name()});
 }
 
 void Graph::output(const std::string& name, DType dtype, const Value& x) {
-  network_.add_layer({"Identity", {x.name}, {name}});
+  supply(name, dtype, x);
   network_.mark_output(name);
-  retyped_outputs_.emplace_back(name, dtype);
-}
-
-Network Graph::network() const {
-  Network network = network_;
-  for (const auto& [name, dtype] : retyped_inputs_) network.set_input_type(name, dtype);
-  for (const auto& [name, dtype] : retyped_outputs_) network.set_output_type(name, dtype);
-  return network;
 }
 
 Value Graph::constant(const Extents& shape, const std::vector<double>& values) {
@@ -31,7 +26,7 @@ Value Graph::constant(const Extents& shape, const std::vector<double>& values) {
 }
 
 Value Graph::affine(const Value& x, double scale, double shift) {
-  const Value scaled = scale == 1 ? x : apply("Mul", {x, constant({}, {scale})}, x.shape);
+  const Value scaled = scale == 1 ? x : multiply(x, constant({}, {scale}));
   return shift == 0 ? scaled : add(scaled, constant({}, {shift}));
 }
 
@@ -55,6 +50,17 @@ Value Graph::concat(const std::vector<Value>& parts) {
   return apply("Concat", parts, shape, {{"axis", std::int64_t{1}}});
 }
 
+Value Graph::mix(const Matrix& matrix, const Value& x) {
+  Value sum;
+  for (std::int64_t c = 0; c < x.shape[1]; ++c) {
+    std::vector<double> column;
+    for (const std::vector<double>& row : matrix) column.push_back(row[c]);
+    const Value term = multiply(channel(x, c), constant({1, std::ssize(column), 1, 1}, column));
+    sum = c == 0 ? term : add(sum, term);
+  }
+  return sum;
+}
+
 Value Graph::resample(const Value& x, int axis, std::int64_t length, double first, double step) {
   if (first == 0 && step == 1) return x;
   const std::int64_t last = x.shape[axis] - 1;
@@ -70,39 +76,48 @@ Value Graph::resample(const Value& x, int axis, std::int64_t length, double firs
   along[axis] = length;
   const Value low = gather(x, axis, below);
   const Value rise = apply("Sub", {gather(x, axis, above), low}, low.shape);
-  return add(low, apply("Mul", {rise, constant(along, shares)}, low.shape));
+  return add(low, multiply(rise, constant(along, shares)));
 }
 
 Value Graph::filter(const Value& x, int axis, const std::vector<double>& taps, int before, int stride) {
-  const std::int64_t length = x.shape[axis], count = std::ssize(taps), channels = x.shape[1];
-  std::vector<std::int64_t> mirrored;
-  for (std::int64_t i = -before; i < length - stride + count - before; ++i) {
-    const std::int64_t folded = (i < 0 ? -1 - i : i) % (2 * length);
-    mirrored.push_back(std::min(folded, 2 * length - 1 - folded));
+  const std::int64_t length = x.shape[axis];
+  Value sum;
+  for (std::int64_t tap = 0; tap < std::ssize(taps); ++tap) {
+    std::vector<std::int64_t> positions;
+    for (std::int64_t i = tap - before; std::ssize(positions) < length / stride; i += stride) {
+      const std::int64_t folded = (i < 0 ? -1 - i : i) % (2 * length);
+      positions.push_back(std::min(folded, 2 * length - 1 - folded));
+    }
+    const Value term = affine(gather(x, axis, positions), taps[tap], 0);
+    sum = tap == 0 ? term : add(sum, term);
   }
-  std::vector<double> weights;
-  for (std::int64_t c = 0; c < channels; ++c) weights.insert(weights.end(), taps.begin(), taps.end());
+  return sum;
+}
 
-  Extents kernel = {channels, 1, 1, 1}, strides = {1, 1}, shape = x.shape;
-  kernel[axis] = count;
-  strides[axis - kRows] = stride;
-  shape[axis] = length / stride;
-  return apply("Conv", {gather(x, axis, mirrored), constant(kernel, weights)}, shape,
-               {{"group", channels}, {"strides", strides}});
+Extents Graph::broadcast(const Value& x, const Value& y) {
+  Extents shape = x.shape;
+  for (std::size_t axis = 0; axis < y.shape.size(); ++axis)
+    shape[axis] = std::max(shape[axis], y.shape[axis]);
+  return shape;
 }
 
 Value Graph::apply(const std::string& op, const std::vector<Value>& inputs, const Extents& shape,
                    const std::map<std::string, Layer::Attribute>& attributes) {
-  Layer layer = {op, {}, {"colour/" + std::to_string(count_++)}, attributes};
+  const std::string name = new_name();
+  Layer layer = {op, {}, {name}, attributes, name};
   for (const Value& input : inputs) layer.inputs.push_back(input.name);
   network_.add_layer(layer);
-  return {layer.outputs[0], shape};
+  return {name, shape};
 }
 
 Value Graph::weight(const Tensor& tensor) {
-  Value value = {"colour/" + std::to_string(count_++), tensor.shape()};
+  Value value = {new_name(), tensor.shape()};
   network_.add_weight(value.name, tensor);
   return value;
+}
+
+Value Graph::cast(const Value& x, DType dtype) {
+  return apply("CastLike", {x, weight(Tensor::zeros(dtype, {}))}, x.shape);
 }
 
 Value Graph::integers(const std::vector<std::int64_t>& values) {

@@ -57,8 +57,9 @@ void add_options(CLI::App& app, Options& o) {
       ->type_name("PATTERN")
       ->allow_extra_args(false);
   app.add_option("--level", o.level, "The tuning effort")->check(CLI::Range(0, 5))->capture_default_str();
-  app.add_option("--streams", o.streams, "Frames in flight on each device; by default 3 on a GPU")
-      ->check(kPositive);
+  app.add_option("--streams", o.streams, "The frames that a device computes at once, each in its own memory")
+      ->check(CLI::Range(1, 64))
+      ->capture_default_str();
   app.add_option("--interpolate", o.interpolation, "Multiply the frame rate, with a RIFE-style model")
       ->check(CLI::Range(2, 64));
   app.add_option("--scene-threshold", o.scene_threshold, "The mean difference in luma that counts as a cut")

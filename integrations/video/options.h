@@ -26,7 +26,7 @@ struct Options {
   std::string precision;
   std::vector<std::string> keep_wide;
   int level = 3;
-  int streams = 0;  ///< 0 leaves it to the device
+  int streams = 1;
 
   std::optional<frames::Size> tile;
   std::optional<std::int64_t> overlap, alignment, memory_mib;

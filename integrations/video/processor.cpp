@@ -6,9 +6,6 @@
 namespace kiln::video {
 namespace {
 
-// One each for the upload, the network and the download.
-constexpr int kGpuStreams = 3;
-
 BuilderConfig config_for(const Options& options, const Device& device) {
   BuilderConfig config;
   config.device = device.name();
@@ -18,6 +15,30 @@ BuilderConfig config_for(const Options& options, const Device& device) {
   if (!options.precision.empty()) config.precision = parse_precision(options.precision);
   config.progress = tools::progress_bar();
   return config;
+}
+
+// An engine cannot be extended, so the conversions become engines on either side of it.
+frames::Chain chain_around(const Engine& model, const Conversion& conversion, BuilderConfig config) {
+  const PortInfo& input = model.inputs()[0];
+  PortInfo output = model.outputs()[0];
+  Context context(model);
+  const Extents shape = frames::picture_shape(conversion.channels.count(), conversion.tile);
+  context.set_input(input.name, model.device().allocate(input.dtype, shape));
+  output.shape = context.output_shape(output.name);
+  config.precision = DType::F32;
+  return {build(conversion.before(input), config), model, build(conversion.after(output), config)};
+}
+
+frames::Chain chain_for(const Options& options, const tools::Model& model, Conversion conversion,
+                        const Device& device) {
+  const BuilderConfig config = config_for(options, device);
+  if (!model.network()) {
+    const bool loaded_there = model.engine().device().name() == device.name();
+    return chain_around(loaded_there ? model.engine() : load(options.model, config), conversion, config);
+  }
+  conversion.precision = config.precision;
+  return {tools::concerning(options.model.string(),
+                            [&] { return build(conversion.around(*model.network()), config); })};
 }
 
 }  // namespace
@@ -35,20 +56,18 @@ Processor::Processor(const Options& options, const Format& source, bool to_rgb)
   if (channels_.luma_only && (source_.is_rgb() || to_rgb))
     tools::fail("a model of luma needs YUV in and out");
 
-  const int streams = options.streams > 0 ? options.streams : device.is_gpu() ? kGpuStreams : 1;
   const bool subsampled = source_.subsampling().width > 1 || result_.subsampling().width > 1;
   const frames::Tiling tiling =
-      choose_tiling(options, {model, config, channels_.count(), source.size, subsampled, streams});
+      choose_tiling(options, {model, config, channels_.count(), source.size, subsampled});
 
-  const Tensor sample(port.dtype, frames::picture_shape(channels_.count(), tiling.tile), nullptr);
+  const Conversion conversion = {source_, result_, channels_, tiling.tile};
   std::vector<frames::Chain> chains;
   for (const std::string& name : options.devices) {
     const Device next(name);
     tools::tell(LogLevel::Info, fmt::format("running on {} ({})", next.name(), next.description()));
-    const tools::Model own = chains.empty() ? model : tools::Model(options.model, config_for(options, next));
-    chains.push_back(chain_for(own.engine({{port.name, sample}}), tiling.tile, options.level));
+    chains.push_back(chain_for(options, model, conversion, next));
   }
-  runner_.emplace(chains, host_shapes(source_, channels_, tiling.tile), tiling, streams);
+  runner_.emplace(chains, conversion.host_shapes(), tiling, options.streams);
 
   const frames::Size scale = runner_->scale();
   result_.size = {source.size.width * scale.width, source.size.height * scale.height};
@@ -56,25 +75,6 @@ Processor::Processor(const Options& options, const Format& source, bool to_rgb)
   if (channels_.time && (result_.size != source.size || result_.pixels != source.pixels))
     tools::fail(
         "--interpolate keeps the source's frames, so it changes neither their size nor between RGB and YUV");
-}
-
-frames::Chain Processor::chain_for(const Engine& model, frames::Size tile, int level) const {
-  const PortInfo& input = model.inputs()[0];
-  PortInfo output = model.outputs()[0];
-  Context context(model);
-  context.set_input(input.name,
-                    model.device().allocate(input.dtype, frames::picture_shape(channels_.count(), tile)));
-  output.shape = context.output_shape(output.name);
-  frames::scale_of(output.shape, tile);
-  if (const int wanted = channels_.luma_only ? 1 : 3; output.shape[1] != wanted)
-    tools::fail("the model gives {} channels, where one frame has {}", output.shape[1], wanted);
-
-  BuilderConfig exact;
-  exact.device = model.device().name();
-  exact.level = level;
-  exact.tf32 = false;
-  return {build(unpacking(source_, channels_, tile, input), exact), model,
-          build(packing(result_, channels_, tile, output), exact)};
 }
 
 void Processor::run(const std::vector<Frame>& window, float time, const AVFrame& result) {

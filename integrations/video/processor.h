@@ -18,8 +18,6 @@ class Processor {
   void run(const std::vector<Frame>& window, float time, const AVFrame& result);
 
  private:
-  frames::Chain chain_for(const Engine& model, frames::Size tile, int level) const;
-
   Format source_, result_;
   Channels channels_;
   std::optional<frames::Runner> runner_;

@@ -30,19 +30,21 @@ double budget_bytes(const Options& options) {
   return least;
 }
 
-// For one stream, from an untuned engine of a small size.
-double bytes_per_pixel(const TilingProblem& problem, const PortInfo& port) {
+// For one device, from an untuned engine of a small size.
+double bytes_per_pixel(const TilingProblem& problem, const PortInfo& port, int streams) {
   const Size size = frames::size_for(port, kProbe);
   const Extents shape = frames::picture_shape(problem.channels, size);
   BuilderConfig config = problem.config;
   config.level = 0;
   config.profiles = {{.shapes = {{port.name, {shape, shape, shape}}}}};
   const Engine engine = build(*problem.model.network(), config);
-  // The model's input and output, and about as much again for the conversions on either side.
-  const std::size_t ports =
-      DeviceTensor{DType::F32, shape}.bytes() + DeviceTensor{DType::F32, engine.outputs()[0].shape}.bytes();
-  return static_cast<double>(engine.arena_bytes() + 2 * ports) /
-         static_cast<double>(size.width * size.height);
+  // The model's input and output lie in the arena, with about as much again for the conversions. A lane holds
+  // the same pictures as codes.
+  const auto ports = static_cast<double>(DeviceTensor{DType::F32, shape}.bytes() +
+                                         DeviceTensor{DType::F32, engine.outputs()[0].shape}.bytes());
+  const double bytes = streams * (static_cast<double>(engine.arena_bytes()) + 2 * ports) +
+                       frames::lanes_for(engine.device(), streams) * ports / 2;
+  return bytes / static_cast<double>(size.width * size.height);
 }
 
 // Cuts the longer side into one more tile until one fits.
@@ -97,7 +99,7 @@ frames::Tiling choose_tiling(const Options& options, const TilingProblem& proble
   } else if (!network) {
     tile = tile_for_engine(problem.model.engine(), port, problem.channels, frame);
   } else if (port.shape[2] == kUnknownExtent && port.shape[3] == kUnknownExtent) {
-    const double cost = problem.streams * bytes_per_pixel(problem, port), budget = budget_bytes(options);
+    const double cost = bytes_per_pixel(problem, port, options.streams), budget = budget_bytes(options);
     tools::tell(LogLevel::Info,
                 fmt::format("whole frames need about {}, of {} allowed",
                             tools::size_text(cost * static_cast<double>(frame.width * frame.height)),

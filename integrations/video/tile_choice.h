@@ -12,7 +12,6 @@ struct TilingProblem {
   std::int64_t channels;
   frames::Size frame;
   bool subsampled;
-  int streams;
 };
 
 /// One tile, unless the options, the model's sizes or the memory demand more. Tells the user what it chose.

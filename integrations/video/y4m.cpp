@@ -1,3 +1,6 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <cstring>
 
 #include "video/sink.h"
@@ -38,6 +41,7 @@ class Y4mSink : public Sink {
       file_ = std::fopen(path_.c_str(), "ab");
       require(file_ != nullptr);
     }
+    if (!journal) fcntl(STDOUT_FILENO, F_SETPIPE_SZ, 1 << 20);
     if (kept == 0) put(header);
   }
   ~Y4mSink() override {

@@ -167,6 +167,11 @@ void Network::set_input_shape(const std::string& name, const Extents& shape,
   named(edit().inputs, name, "input").shape = sizes_of(shape, size_names);
 }
 
+void Network::remove_input(const std::string& name) {
+  named(edit().inputs, name, "input");
+  std::erase_if(edit().inputs, [&](const network::Declaration& input) { return input.name == name; });
+}
+
 void Network::rename_value(const std::string& from, const std::string& to) {
   require(!from.empty() && has_value(*contents_, from), "the model has no value named '{}'", from);
   if (from == to) return;

@@ -52,6 +52,16 @@ def selection(path, channels=3, begin=0, end=3, scale=1):
     return net.save(net.resize(net.channels("input", begin, end), scale), path)
 
 
+def identity_filter(path):
+    """Returns its input through two convolutions, so that fp16 rounds it."""
+    net = Net(3)
+    x = "input"
+    for before, after in [(3, 8), (8, 3)]:
+        filters = np.pad(np.eye(after, before)[:, :, None, None], [(0, 0), (0, 0), (1, 1), (1, 1)])
+        x = net.op("Conv", x, net.constant(filters), pads=[1] * 4)
+    return net.save(x, path)
+
+
 def compact(path, size=("h", "w")):
     """2x, with a receptive radius of 3."""
     net = Net(3, size)
@@ -91,23 +101,46 @@ def cugan(path):
     return net.save(net.deconv(pad(net.op("Add", net.deconv(x, 8, 8), skip), -4), 8, 3), path)
 
 
-def rife(path):
-    """Takes two frames, the time, two grids and two step sizes; warps both frames and blends them."""
-    net = Net(11)
-    first, second, time, grid, steps = (
-        net.channels("input", *bounds) for bounds in [(0, 3), (3, 6), (6, 7), (7, 9), (9, 11)]
-    )
-    x = net.resize(net.op("Concat", first, second, time, axis=1), 0.25, "linear")
-    x = net.op("LeakyRelu", net.conv(x, 7, 8, stride=2), alpha=0.2)
-    x = net.resize(net.deconv(x, 8, 5), 4, "linear")
+def grid_of_input(net):
+    """Sampling positions from -1 to 1 and the step between them, from the input's size."""
+    positions, steps = [], []
+    zero, one = net.constant(0, np.int64), net.constant(1, np.int64)
+    for axis, along in [(3, [1, 1, 1, -1]), (2, [1, 1, -1, 1])]:
+        length = net.op("Gather", net.op("Shape", "input"), net.constant(axis, np.int64))
+        last = net.op("Cast", net.op("Sub", length, one), to=TensorProto.FLOAT)
+        step = net.op("Mul", net.op("Reciprocal", last), net.constant(np.full((1, 1, 1, 1), 2)))
+        count = net.op("Cast", net.op("Range", zero, length, one), to=TensorProto.FLOAT)
+        count = net.op("Reshape", count, net.constant(along, np.int64))
+        position = net.op("Sub", net.op("Mul", count, step), net.constant(1))
+        positions.append(net.op("Expand", position, net.op("Shape", net.channels("input", 0, 1))))
+        steps.append(step)
+    return net.op("Concat", *positions, axis=1), net.op("Concat", *steps, axis=1)
 
-    def warped(frame, begin):
-        where = net.op("Add", grid, net.op("Mul", net.channels(x, begin, begin + 2), steps))
+
+def rife(path, channels=11, levels=((4, 8),), depth=0):
+    """Takes two frames and the time; with 11 channels also two grids and two step sizes. Refines a flow at each
+    level's scale and width, warps both frames and blends them."""
+    net = Net(channels)
+    first, second, time = (net.channels("input", *bounds) for bounds in [(0, 3), (3, 6), (6, 7)])
+    grid, steps = (
+        (net.channels("input", 7, 9), net.channels("input", 9, 11)) if channels == 11 else grid_of_input(net)
+    )
+
+    def warped(frame, flow, begin):
+        where = net.op("Add", grid, net.op("Mul", net.channels(flow, begin, begin + 2), steps))
         where = net.op("Transpose", where, perm=[0, 2, 3, 1])
         return net.op("GridSample", frame, where, padding_mode="border", align_corners=1)
 
-    before, after = warped(first, 0), warped(second, 2)
-    share = net.op("Sigmoid", net.channels(x, 4, 5))
+    before, after, flow = first, second, None
+    for scale, width in levels:
+        x = net.resize(net.op("Concat", before, after, time, axis=1), 1 / scale, "linear")
+        x = net.op("LeakyRelu", net.conv(x, 7, width, stride=2), alpha=0.2)
+        for _ in range(depth):
+            x = net.op("LeakyRelu", net.op("Add", x, net.conv(x, width, width)), alpha=0.2)
+        change = net.resize(net.deconv(x, width, 5), scale, "linear")
+        flow = net.op("Add", flow, change) if flow else change
+        before, after = warped(first, flow, 0), warped(second, flow, 2)
+    share = net.op("Sigmoid", net.channels(flow, 4, 5))
     return net.save(net.op("Add", before, net.op("Mul", net.op("Sub", after, before), share)), path)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import resource
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,12 +14,21 @@ import pytest
 
 import kiln
 
-VIDEO = Path(kiln.__file__).parents[2] / "bin/kiln-video"
-pytestmark = pytest.mark.skipif(not VIDEO.exists(), reason="the bundle leaves out FFmpeg")
+PROGRAMS = Path(kiln.__file__).parents[2] / "bin"
+VIDEO = PROGRAMS / "kiln-video"
+pytestmark = pytest.mark.skipif(
+    subprocess.run([VIDEO, "--help"], capture_output=True, check=False).returncode != 0,
+    reason="needs FFmpeg's libraries",
+)
+
+
+def ffmpeg_program(name):
+    found = shutil.which(name, path=f"{PROGRAMS}:{sys.prefix}/bin")
+    return found or pytest.skip(f"needs {name}")
 
 
 def tool(name, arguments, **options):
-    command = [Path(sys.prefix) / "bin" / name, "-v", "error", *arguments.split()]
+    command = [ffmpeg_program(name), "-v", "error", *arguments.split()]
     return subprocess.run(command, stdout=subprocess.PIPE, check=True, **options).stdout
 
 
@@ -26,13 +36,16 @@ def probe(file, what="-show_streams"):
     return json.loads(tool("ffprobe", f"-of json {what} {file}"))
 
 
-def samples(file, dtype=np.uint8, options=""):
-    raw = tool("ffmpeg", f"-i {file} -map 0:v -fps_mode passthrough {options} -f rawvideo -")
+def samples(file, dtype=np.uint8):
+    if file.endswith(".y4m"):
+        raw = b"".join(Path(file).read_bytes().split(b"FRAME\n")[1:])
+    else:
+        raw = tool("ffmpeg", f"-i {file} -map 0:v -fps_mode passthrough -f rawvideo -")
     return np.frombuffer(raw, dtype).astype(int)
 
 
-def write_y4m(path, frames, size):
-    header = f"YUV4MPEG2 W{size[0]} H{size[1]} F25:1 Ip A1:1 C420mpeg2\n".encode()
+def write_y4m(path, frames, size, layout="420mpeg2"):
+    header = f"YUV4MPEG2 W{size[0]} H{size[1]} F25:1 Ip A1:1 C{layout}\n".encode()
     Path(path).write_bytes(header + b"".join(b"FRAME\n" + frame.tobytes() for frame in frames))
 
 
@@ -55,6 +68,27 @@ def video(cli):
 
 
 @pytest.mark.parametrize(
+    ("layout", "depth", "chroma", "model"),
+    [
+        ("420mpeg2", 8, 19 * 12, "conv.onnx"),
+        ("420jpeg", 8, 19 * 12, "conv.kiln"),
+        ("420p10", 10, 19 * 12, "conv.onnx"),
+        ("422p10", 10, 19 * 23, "same.onnx"),
+        ("444p16", 16, 37 * 23, "same.onnx"),
+    ],
+)
+def test_an_identity_model_returns_the_colours(cli, video, device, layout, depth, chroma, model):
+    models.identity_filter("conv.onnx")
+    if model == "conv.kiln":
+        cli(f"build conv.onnx -o conv.kiln --device {device} --level 0 --shape input=1x3x24x38")
+    dtype, unit = np.uint16 if depth > 8 else np.uint8, 1 << (depth - 8)
+    source = np.random.default_rng(0).integers(104 * unit, 152 * unit, (9, 37 * 23 + 2 * chroma), dtype)
+    write_y4m("in.y4m", source, (37, 23), layout)
+    video(f"in.y4m -m {model} -o out.y4m --device {device}")
+    assert np.abs(samples("out.y4m", dtype) - source.ravel()).max() <= 1
+
+
+@pytest.mark.parametrize(
     ("pixels", "tags"),
     [
         ("yuv420p", "-colorspace bt709 -color_range tv -chroma_sample_location left"),
@@ -62,7 +96,7 @@ def video(cli):
         ("yuv422p", "-colorspace bt470bg -color_range pc -chroma_sample_location center"),
     ],
 )
-def test_an_identity_model_returns_the_colours(video, device, pixels, tags):
+def test_colours_and_their_tags_survive_a_container(video, pixels, tags):
     deep = "10" in pixels
     dtype, unit = (np.uint16, 4) if deep else (np.uint8, 1)
     count = 2 * (37 * 23 + 2 * 19 * (23 if "422" in pixels else 12))
@@ -72,7 +106,7 @@ def test_an_identity_model_returns_the_colours(video, device, pixels, tags):
         f"-f rawvideo -s 37x23 -pix_fmt {pixels} {tags} -i - {tags} -c:v ffv1 in.mkv",
         input=source.tobytes(),
     )
-    video(f"in.mkv -m same.onnx -o out.mkv --codec ffv1 --device {device}")
+    video("in.mkv -m same.onnx -o out.mkv --codec ffv1")
     assert np.abs(samples("out.mkv", dtype) - source).max() <= 1
     before, after = (probe(file)["streams"][0] for file in ("in.mkv", "out.mkv"))
     for key in ("pix_fmt", "color_space", "color_range", "chroma_location", "width", "height"):
@@ -88,6 +122,7 @@ def test_the_model_sees_rgb_by_the_matrix(video, matrix, red, blue):
         128 + 112 * (rgb[2] - luma) / (1 - blue),
         128 + 112 * (rgb[0] - luma) / (1 - red),
     ]
+    ffmpeg_program("ffmpeg")
     write_y4m("in.y4m", [np.repeat(np.round(codes).astype(np.uint8), [256, 64, 64])] * 3, (16, 16))
     video(f"in.y4m -m same.onnx -o 100%/ --matrix {matrix} --segment 2")
     Path("100%").rename("pictures")
@@ -204,6 +239,7 @@ def test_a_model_of_several_frames(video, begin, want):
 
 
 def test_interpolation_skips_cuts(video):
+    ffmpeg_program("ffmpeg")
     models.cross_fade("fade.onnx")
     grey_y4m("in.y4m", [40, 52, 200, 191])
     video("in.y4m -m fade.onnx -o out.mkv --interpolate 3 --codec ffv1")
@@ -247,7 +283,7 @@ def test_an_interrupted_encode_resumes(video):
     source = noise_y4m("in.y4m", 12)
     Path("encoder").write_text(
         f"#!/bin/sh\n[ -e out.mkv.part/0.times -a -e hold ] && kill -INT $PPID && exit 1\n"
-        f'exec {sys.prefix}/bin/ffmpeg "$@"\n'
+        f'exec {ffmpeg_program("ffmpeg")} "$@"\n'
     )
     Path("encoder").chmod(0o755)
     Path("hold").touch()

@@ -1,0 +1,166 @@
+"""Compares the rates of `kiln video` and the VapourSynth plugin with the bare engine's, on one model.
+
+    video.py compact-1080p.onnx                                in fp16 on a GPU, at 1920x1080
+    video.py model.onnx --device cpu --size 640x360            in fp32
+
+Both fronts take frames of seeded noise from host memory, and return their results there. The command reads
+and writes 4:2:0 y4m through pipes, and the plugin gets an RGBH or RGBS clip. The bare engine's input and
+output stay on the device. Rates leave out the start, which is shown apart; run twice to see it with a warm
+cache. Device memory is the rise in what nvidia-smi reports, so the GPU must be otherwise idle.
+"""
+
+import argparse
+import contextlib
+import fcntl
+import io
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import kiln
+
+KILN = Path(kiln.__file__).parents[2] / "bin/kiln"
+FRAME_MARK = b"FRAME\n"
+PIPE_BYTES = 1 << 20
+
+
+@dataclass
+class Measurement:
+    start_seconds: float
+    fps: float
+    device_mib: int
+
+
+class Bench:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.model: str = options.model
+        self.device: str = options.device
+        self.seconds: float = options.seconds
+        self.width, self.height = map(int, options.size.split("x"))
+        self.on_gpu = self.device != "cpu"
+        random = np.random.default_rng(0)
+        self.rgb = random.random((3, self.height, self.width)).astype("float16" if self.on_gpu else "float32")
+        self.yuv = random.integers(16, 236, yuv420_bytes(self.width, self.height), np.uint8)
+        self.idle_mib = self.used_mib()
+
+    def used_mib(self) -> int:
+        if not self.on_gpu:
+            return 0
+        number = self.device.partition(":")[2] or "0"
+        query = ["nvidia-smi", f"--id={number}", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+        return int(subprocess.check_output(query))
+
+    def measure(self, frames: Iterator[None]) -> Measurement:
+        """`frames` does the work, and yields after each frame."""
+        begun = time.perf_counter()
+        next(frames)
+        start_seconds = time.perf_counter() - begun
+        for seconds in (self.seconds / 4, self.seconds):  # the first round drains what was made ahead
+            begun, count = time.perf_counter(), 0
+            while (elapsed := time.perf_counter() - begun) < seconds:
+                next(frames)
+                count += 1
+        return Measurement(start_seconds, count / elapsed, self.used_mib() - self.idle_mib)
+
+    def command(self) -> Generator[None]:
+        words = [KILN, "video", "-", "-m", self.model, "-o", "-", "--device", self.device, "--quiet"]
+        with subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
+            assert process.stdin
+            assert isinstance(process.stdout, io.FileIO)
+            threading.Thread(target=self.feed, args=[process.stdin], daemon=True).start()
+            try:
+                yield from read_y4m(process.stdout)
+            finally:
+                process.kill()
+
+    def feed(self, pipe: io.FileIO) -> None:
+        fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
+        frame = FRAME_MARK + self.yuv.tobytes()
+        with contextlib.suppress(BrokenPipeError, ValueError):
+            pipe.write(f"YUV4MPEG2 W{self.width} H{self.height} F24:1 C420mpeg2\n".encode())
+            while True:
+                pipe.write(frame)
+
+    def plugin(self) -> Generator[None]:
+        import vapoursynth as vs
+
+        core = vs.core
+        if not hasattr(core, "kiln"):
+            with tempfile.TemporaryDirectory() as folder:
+                subprocess.run([KILN, "vapoursynth", folder], check=True, stdout=subprocess.DEVNULL)
+                core.std.LoadPlugin(f"{folder}/libvskiln.so")
+        blank = core.std.BlankClip(None, self.width, self.height, vs.RGBH if self.on_gpu else vs.RGBS, 1)
+        picture = blank.get_frame(0).copy()
+        for index, plane in enumerate(self.rgb):
+            np.asarray(picture[index])[:] = plane
+        source = core.std.ModifyFrame(blank, blank, lambda n, f: picture).std.Loop()  # noqa: ARG005
+        for _ in core.kiln.Model(source, self.model, device=self.device).frames(close=True):
+            yield
+
+    def bare(self) -> float:
+        """By the device's own clock, over as long a stretch as the fronts get."""
+        network = kiln.Network(self.model)
+        inputs = {network.inputs[0].name: self.rgb[None]}
+        shapes = {name: value.shape for name, value in inputs.items()}
+        precision = "fp16" if self.on_gpu else "fp32"
+        engine = kiln.build(
+            network, device=self.device, shapes=shapes, precision=precision, io_type=precision
+        )
+        context = engine.context()
+        count = round(self.seconds / min(context.time(inputs, 3))) + 1
+        return 1 / statistics.mean(context.time(inputs, count))
+
+
+def yuv420_bytes(width: int, height: int) -> int:
+    return width * height + 2 * ((width + 1) // 2) * ((height + 1) // 2)
+
+
+def read_y4m(pipe: io.FileIO) -> Generator[None]:
+    """Reads every byte, and yields after each frame."""
+    fields = {field[:1]: field[1:] for field in pipe.readline().split()}
+    if not fields:
+        raise SystemExit("kiln video failed")
+    frame_bytes = len(FRAME_MARK) + yuv420_bytes(int(fields[b"W"]), int(fields[b"H"]))
+    buffer = memoryview(bytearray(PIPE_BYTES))
+    while True:
+        left = frame_bytes
+        while left:
+            if not (count := pipe.readinto(buffer[:left])):
+                raise SystemExit("kiln video stopped")
+            left -= count
+        yield
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("model", help="an ONNX file that takes RGB")
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--size", default="1920x1080", metavar="WxH")
+    parser.add_argument("--seconds", type=float, default=3, help="for each row")
+    bench = Bench(parser.parse_args())
+
+    # The bare engine comes last, so that this process holds no device memory before the fronts start.
+    rows = {}
+    for name, frames in [("kiln video", bench.command()), ("core.kiln.Model", bench.plugin())]:
+        with contextlib.closing(frames):
+            rows[name] = bench.measure(frames)
+        print(f"{name}: {rows[name]}", file=sys.stderr)
+    bare = bench.bare()
+    print("| Through | Frames a second | Of the bare engine | Device memory, MiB | First frame, s |")
+    print("|---|---|---|---|---|")
+    print(f"| The bare engine | {bare:.1f} | | | |")
+    for name, row in rows.items():
+        memory = row.device_mib if bench.on_gpu else ""
+        print(f"| `{name}` | {row.fps:.1f} | {row.fps / bare:.1%} | {memory} | {row.start_seconds:.2f} |")
+
+
+if __name__ == "__main__":
+    main()
