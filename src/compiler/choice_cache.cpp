@@ -25,23 +25,29 @@ ChoiceCache::Question ChoiceCache::question_of(const Contest& contest) const {
 }
 
 void ChoiceCache::recall(Contest& contest) const {
-  const Question question = question_of(contest);
-  const auto accept = [&](const std::optional<std::string>& entry) {
+  recall(question_of(contest), [&](std::string_view name) {
+    const Candidate* winner = contest.find(name);
+    if (winner) contest.favour(*winner);
+    return winner != nullptr;
+  });
+}
+
+void ChoiceCache::recall(const Question& question,
+                         const std::function<bool(std::string_view)>& accept) const {
+  const auto offer = [&](const std::optional<std::string>& entry) {
     if (!entry) return false;
     int tried = 0;
     std::from_chars(entry->data(), entry->data() + entry->size(), tried);
-    const Candidate* winner = contest.find(entry->substr(entry->find(' ') + 1));
-    if (!winner || tried < question.tried) return false;
-    contest.favour(*winner);
+    if (tried < question.tried || !accept(entry->substr(entry->find(' ') + 1))) return false;
     if (timing_cache_) timing_cache_->insert(question.key, *entry);
     return true;
   };
-  if (timing_cache_ && accept(timing_cache_->find(question.key))) return;
-  accept(disk_.find("choice " + question.key));
+  if (timing_cache_ && offer(timing_cache_->find(question.key))) return;
+  offer(disk_.find("choice " + question.key));
 }
 
-void ChoiceCache::record(const Question& question, const Candidate& winner) const {
-  const std::string entry = fmt::format("{} {}", question.tried, winner.name);
+void ChoiceCache::record(const Question& question, std::string_view winner) const {
+  const std::string entry = fmt::format("{} {}", question.tried, winner);
   if (timing_cache_) timing_cache_->insert(question.key, entry);
   disk_.insert("choice " + question.key, entry);
 }

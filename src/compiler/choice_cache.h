@@ -23,7 +23,9 @@ class ChoiceCache {
 
   /// Favours the winner of an equal contest in which at least as many were tried, if there was one.
   void recall(Contest& contest) const;
-  void record(const Question& question, const Candidate& winner) const;
+  /// Offers the name of each earlier winner among at least as many to `accept`, until it takes one.
+  void recall(const Question& question, const std::function<bool(std::string_view)>& accept) const;
+  void record(const Question& question, std::string_view winner) const;
 
  private:
   const DeviceInfo& device_;

@@ -20,6 +20,7 @@ SizedSegment size_segment(const GraphPlan& graph, const Segment& segment, const 
     if (step.result_count.evaluate(sizes) > 0)
       winner = winners.empty() ? &step.winner_for(sizes) : &winners[i];
     sized.winners.push_back(winner);
+    sized.offsets.push_back(evaluate(graph.schedule.steps[segment.launches[i]].offsets, sizes));
     bytes.push_back(winner ? winner->workspace_bytes.evaluate(sizes) : 0);
   }
   sized.arena = lay_out_arena(segment, bytes);
@@ -58,6 +59,8 @@ void address_launches(const GraphPlan& graph, const Segment& segment, const Size
     const std::vector<int>& buffers = graph.schedule.steps[segment.launches[i]].buffers;
     launch->buffers.resize(buffers.size());
     std::ranges::transform(buffers, launch->buffers.begin(), [&](int buffer) { return addresses[buffer]; });
+    for (std::size_t buffer = 0; buffer < sized.offsets[i].size(); ++buffer)
+      launch->buffers[buffer] = offset_by(launch->buffers[buffer], sized.offsets[i][buffer]);
     launch->workspace = block(segment.locals.size() + i);
     ++launch;
   }

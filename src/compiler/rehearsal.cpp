@@ -23,6 +23,27 @@ double median_seconds(Queue& queue, Batch& batch, int runs) {
 
 }  // namespace
 
+std::size_t fastest_batch(Queue& queue, const std::vector<std::unique_ptr<Batch>>& batches) {
+  for (const std::unique_ptr<Batch>& batch : batches) batch->run();
+  const double rough = median_seconds(queue, *batches.front(), 1);
+  const int runs =
+      static_cast<int>(std::clamp(kRoundSeconds / std::max(rough, 1e-9), kFewestRuns, kMostRuns));
+
+  std::vector<std::vector<double>> seconds(batches.size());
+  for (int round = 0; round < kRounds; ++round) {
+    for (std::size_t i = 0; i < batches.size(); ++i)
+      seconds[i].push_back(median_seconds(queue, *batches[i], runs));
+  }
+  for (std::vector<double>& rounds : seconds) std::ranges::sort(rounds);
+  const auto middle = [](const std::vector<double>& rounds) { return rounds[kRounds / 2]; };
+  std::string report;
+  for (const std::vector<double>& rounds : seconds) report += fmt::format(" {:.2f}", middle(rounds) * 1e6);
+  log(LogLevel::Debug, "  the whole plan takes{} us", report);
+
+  const auto best = std::ranges::min_element(seconds, {}, middle);
+  return best->back() < seconds.front().front() ? best - seconds.begin() : 0;
+}
+
 Rehearsal::Rehearsal(const GraphPlan& graph, const Backend& backend, TestRig& rig)
     : graph_(graph),
       segment_(graph.memory.segments.front()),
@@ -43,28 +64,6 @@ Rehearsal::Rehearsal(const GraphPlan& graph, const Backend& backend, TestRig& ri
   }
   void* base = buffers_.reserve(backend, rig.queue(), total);
   for (const auto& [index, offset] : offsets) addresses_[index] = offset_by(base, offset);
-}
-
-std::size_t Rehearsal::fastest_of(const std::vector<Lineup>& lineups) {
-  const std::vector<std::unique_ptr<Batch>> batches = batches_of(lineups);
-  for (const std::unique_ptr<Batch>& batch : batches) batch->run();
-  const double rough = median_seconds(rig_.queue(), *batches.front(), 1);
-  const int runs =
-      static_cast<int>(std::clamp(kRoundSeconds / std::max(rough, 1e-9), kFewestRuns, kMostRuns));
-
-  std::vector<std::vector<double>> seconds(lineups.size());
-  for (int round = 0; round < kRounds; ++round) {
-    for (std::size_t i = 0; i < lineups.size(); ++i)
-      seconds[i].push_back(median_seconds(rig_.queue(), *batches[i], runs));
-  }
-  for (std::vector<double>& rounds : seconds) std::ranges::sort(rounds);
-  const auto middle = [](const std::vector<double>& rounds) { return rounds[kRounds / 2]; };
-  std::string report;
-  for (const std::vector<double>& rounds : seconds) report += fmt::format(" {:.2f}", middle(rounds) * 1e6);
-  log(LogLevel::Debug, "  the whole plan takes{} us", report);
-
-  const auto best = std::ranges::min_element(seconds, {}, middle);
-  return best->back() < seconds.front().front() ? best - seconds.begin() : 0;
 }
 
 std::vector<std::unique_ptr<Batch>> Rehearsal::batches_of(const std::vector<Lineup>& lineups) {
@@ -90,11 +89,11 @@ void Rehearsal::fill_what_is_read(const Lineup& lineup) {
     const Step& step = graph_.schedule.steps[segment_.launches[launch]];
     for (int i = 0; i < step.buffers.size(); ++i) {
       const int index = step.buffers[i];
-      const Buffer::Role role = graph_.schedule.buffers[index].role;
-      const bool given =
-          role == Buffer::Role::Input || (role == Buffer::Role::Constant && lineup[launch].kernel->reads(i));
+      const Buffer& buffer = graph_.schedule.buffers[index];
+      const bool given = buffer.role == Buffer::Role::Input ||
+                         (buffer.role == Buffer::Role::Constant && lineup[launch].kernel->reads(i));
       if (!given || filled_[index]) continue;
-      rig_.fill(addresses_[index], step.region.buffers[i], graph_.typical, index);
+      rig_.fill(addresses_[index], {buffer.dtype, buffer.size, buffer.constant, true}, graph_.typical, index);
       filled_[index] = true;
     }
   }

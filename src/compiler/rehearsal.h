@@ -10,6 +10,9 @@ namespace kiln::compiler {
 /// A winner for each launch of a segment.
 using Lineup = std::vector<Winner>;
 
+/// The position of the fastest batch. That is the first, unless another beats it in every round.
+std::size_t fastest_batch(Queue& queue, const std::vector<std::unique_ptr<Batch>>& batches);
+
 /// Runs a graph's first segment on made-up inputs. A short kernel that is timed alone finds its weights in
 /// cache and overlaps only with itself, so the fastest alone need not be the fastest among its neighbours.
 class Rehearsal {
@@ -17,11 +20,10 @@ class Rehearsal {
   /// The segment's checks must hold at the typical sizes.
   Rehearsal(const GraphPlan& graph, const Backend& backend, TestRig& rig);
 
-  /// The position of the fastest lineup. That is the first, unless another beats it in every round.
-  std::size_t fastest_of(const std::vector<Lineup>& lineups);
+  /// A batch for each lineup. They may run until the next call.
+  std::vector<std::unique_ptr<Batch>> batches_of(const std::vector<Lineup>& lineups);
 
  private:
-  std::vector<std::unique_ptr<Batch>> batches_of(const std::vector<Lineup>& lineups);
   void fill_what_is_read(const Lineup& lineup);
 
   const GraphPlan& graph_;

@@ -6,6 +6,7 @@
 
 #include "compiler/dump.h"
 #include "compiler/size_rules.h"
+#include "compiler/tiling_contest.h"
 #include "compiler/tuner.h"
 #include "compiler/weights.h"
 #include "ir/ops.h"
@@ -61,8 +62,8 @@ class Planner {
  public:
   Planner(Plan& plan, const FusionPolicy& policy) : plan_(plan), policy_(policy) {}
 
-  void add(const Graph& graph, TuningSizes outer, GraphPlan& result) {
-    result.schedule = schedule(graph, policy_);
+  void add(Schedule steps, TuningSizes outer, GraphPlan& result) {
+    result.schedule = std::move(steps);
     dump("schedule", result.schedule);
     result.memory = plan_memory(result.schedule);
     const TuningSizes& sizes =
@@ -117,7 +118,7 @@ class Planner {
           guess(shape[axis], sizes, max(control.inputs[input + 1].dim(axis), 1));
         }
       }
-      add(graph, std::move(sizes), step.nested[i]);
+      add(schedule(graph, policy_), std::move(sizes), step.nested[i]);
     }
   }
 
@@ -145,32 +146,41 @@ bool uses_run_count(const Graph& graph) {
 Retargeted retarget(const Graph& portable, const std::vector<Bindings>& sizes, const Backend& backend,
                     const TuneSettings& settings, const TargetSection& known, const Phase& parent) {
   Phase phase(parent, "plan for " + backend.info().name, 3);
-  auto plan = std::make_unique<Plan>();
-  Planner planner(*plan, backend);
+  Schedule whole;
+  TuningSizes outermost{sizes};
+  bool counts_runs = false;
   {
     Phase scheduling(phase, "prepare and schedule", 2);
     const Graph prepared = backend.prepare(portable);
     dump("prepared", prepared);
     scheduling.step();
 
-    TuningSizes outermost{sizes};
     fill_gaps(prepared, outermost);
-    plan->uses_run_count = uses_run_count(prepared);
-    if (plan->uses_run_count) {
+    counts_runs = uses_run_count(prepared);
+    if (counts_runs) {
       for (Bindings& bucket : outermost.buckets) bucket.set(run_count_symbol(), 0);
     }
-    planner.add(prepared, std::move(outermost), plan->root);
+    whole = schedule(prepared, backend);
     scheduling.step();
   }
   phase.step();
 
-  Tuned tuned = tune(plan->root, planner.jobs(), backend, settings, known, phase);
-  planner.set_winners(std::move(tuned.winners));
+  const auto plan_of = [&](Schedule steps, const TargetSection& at_hand) {
+    auto plan = std::make_unique<Plan>();
+    plan->uses_run_count = counts_runs;
+    Planner planner(*plan, backend);
+    planner.add(std::move(steps), outermost, plan->root);
+    Tuned tuned = tune(plan->root, planner.jobs(), backend, settings, at_hand, phase);
+    planner.set_winners(std::move(tuned.winners));
+    return TunedPlan{std::move(plan), std::move(tuned.section)};
+  };
+  TunedPlan chosen =
+      plan_with_best_tiling(std::move(whole), outermost.buckets.front(), backend, settings, known, plan_of);
   phase.step();
 
-  if (backend.info().can_run) upload_weights(*plan, backend);
+  if (backend.info().can_run) upload_weights(*chosen.plan, backend);
   phase.step();
-  return {std::move(plan), std::move(tuned.section)};
+  return {std::move(chosen.plan), std::move(chosen.section)};
 }
 
 }  // namespace kiln::compiler

@@ -159,6 +159,7 @@ std::string format_as(const Schedule& schedule) {
     const Step& step = schedule.steps[i];
     text += fmt::format("step {} on buffers {} from {}\n", i, step.buffers,
                         step.control ? step.control->origin : step.region.origin);
+    if (!step.offsets.empty()) text += fmt::format("at bytes {}\n", step.offsets);
     text += step.control ? fmt::format("{}\n\n", step.control->op->name) : step.region.key() + "\n";
   }
   return text;

@@ -38,6 +38,8 @@ constexpr double kLongestRehearsedSeconds = 4e-3;
 struct Group {
   std::string key;
   std::vector<int> jobs;
+  /// Of jobs with the same weights, such as the slices of one region, only the first loads kernels.
+  std::vector<int> loaders;
   /// One for each bucket and then one for the fallback; null where none is needed.
   std::vector<std::unique_ptr<Contest>> contests;
   ChoiceCache::Question question;  ///< of the first contest, if it was measured
@@ -46,6 +48,12 @@ struct Group {
 bool same_kernel(const Candidate& a, const Candidate& b) {
   return a.name == b.name && a.guard == b.guard && a.workspace_bytes == b.workspace_bytes &&
          std::ranges::equal(a.sources, b.sources, {}, &CodeSource::key, &CodeSource::key);
+}
+
+std::vector<const void*> weights_of(const Region& region) {
+  std::vector<const void*> weights;
+  for (const RegionBuffer& buffer : region.buffers) weights.push_back(buffer.constant.data());
+  return weights;
 }
 
 Effort effort_of(const TuneSettings& settings) {
@@ -98,10 +106,15 @@ class Tuner {
 
   void open_contests(const Phase& parent) {
     std::map<std::string, int> positions;
+    std::map<std::pair<int, std::vector<const void*>>, int> loaders;
     for (int job = 0; job < jobs_.size(); ++job) {
       const auto [place, is_new] = positions.emplace(digest(jobs_[job].region->key()), groups_.size());
       if (is_new) groups_.push_back({place->first});
-      groups_[place->second].jobs.push_back(job);
+      Group& group = groups_[place->second];
+      group.jobs.push_back(job);
+      loader_of_.push_back(
+          loaders.emplace(std::pair(place->second, weights_of(*jobs_[job].region)), job).first->second);
+      if (loader_of_.back() == job) group.loaders.push_back(job);
     }
     Phase phase(parent, "propose kernels", std::ssize(groups_));
     parallel_jobs(std::ssize(groups_), [&](i64 index) {
@@ -202,7 +215,7 @@ class Tuner {
     if (!rig_) rig_.emplace(backend_);
     const ChoiceCache::Question question = choices_.question_of(contest);
     contest.decide(code_, true, &*rig_);
-    if (contest.winner()) choices_.record(question, *contest.winner());
+    if (contest.winner()) choices_.record(question, contest.winner()->name);
     if (&contest == group.contests.front().get()) group.question = question;
   }
 
@@ -273,7 +286,7 @@ class Tuner {
   void load_winners(const Phase& parent) {
     std::vector<std::pair<const Group*, int>> pending;
     for (const Group& group : groups_) {
-      for (const int job : group.jobs) {
+      for (const int job : group.loaders) {
         if (winners_[job].empty()) pending.emplace_back(&group, job);
       }
     }
@@ -283,6 +296,7 @@ class Tuner {
       winners_[job] = winners_of(*group, *jobs_[job].region);
       phase.step();
     });
+    for (int job = 0; job < jobs_.size(); ++job) winners_[job] = winners_[loader_of_[job]];
   }
 
   /// The groups whose runners-up are worth trying among the first `launches` jobs, those with most to gain
@@ -335,18 +349,21 @@ class Tuner {
   void try_runners_up(Group& group, Rehearsal& rehearsal, Lineup& lineup) {
     Contest& contest = *group.contests.front();
     std::vector<Lineup> lineups(contest.finalists().size(), lineup);
-    const i64 jobs = std::ranges::lower_bound(group.jobs, std::ssize(lineup)) - group.jobs.begin();
+    const i64 jobs = std::ranges::lower_bound(group.loaders, std::ssize(lineup)) - group.loaders.begin();
     parallel_jobs((std::ssize(lineups) - 1) * jobs, [&](i64 i) {
       const i64 finalist = 1 + i / jobs;
-      const int job = group.jobs[i % jobs];
+      const int job = group.loaders[i % jobs];
       lineups[finalist][job] = loaded(contest, contest.finalists()[finalist], *jobs_[job].region);
     });
+    for (Lineup& each : lineups) {
+      for (int job = 0; job < each.size(); ++job) each[job] = each[loader_of_[job]];
+    }
     log(LogLevel::Debug, "in place, for the {}:", describe(contest.region()));
-    const std::size_t fastest = rehearsal.fastest_of(lineups);
+    const std::size_t fastest = fastest_batch(rig_->queue(), rehearsal.batches_of(lineups));
     contest.settle_on(fastest);
     if (fastest == 0) return;
     log(LogLevel::Debug, "  {} wins instead", contest.winner()->name);
-    choices_.record(group.question, *contest.winner());
+    choices_.record(group.question, contest.winner()->name);
     lineup = std::move(lineups[fastest]);
     for (const int job : group.jobs) winners_[job].clear();
   }
@@ -376,6 +393,7 @@ class Tuner {
   ChoiceCache choices_;
   std::optional<TestRig> rig_;
   std::vector<Group> groups_;
+  std::vector<int> loader_of_;                ///< by job
   std::vector<std::vector<Winner>> winners_;  ///< by job
 };
 

@@ -42,8 +42,7 @@ class FakeQueue : public Queue {
       sizes_ = sizes;
     }
     void run() override {
-      for (const Launch& launch : launches_)
-        queue_.negate(launch, sizes_, launch.kernel != launches_.front().kernel);
+      for (const Launch& launch : launches_) queue_.negate(launch, sizes_, launch.id != launches_.front().id);
     }
 
    private:

@@ -21,7 +21,7 @@ struct FakeCandidate {
   i64 multiple = 1;
   std::string source_version;
   i64 workspace_each = 0;
-  /// What it takes in addition, if the launch before it in its batch is another kernel's.
+  /// What it takes in addition, if the launch before it in its batch is another step's.
   double seconds_after_another = 0;
 };
 

@@ -55,6 +55,7 @@ class CudaBackend : public Backend {
              .f32_flops = target_.f32_flops,
              .bytes_per_second = target_.bytes_per_second,
              .streams = launch_settings_.streams,
+             .cache_bytes = target_.l2_bytes,
              .has_fp8 = target_.architecture >= 89};
   }
 
@@ -71,6 +72,9 @@ class CudaBackend : public Backend {
   }
 
   bool takes_epilogue(const Node& anchor) const override { return family_for(&anchor).takes_epilogue; }
+  std::vector<int> batched_operands(const Node& anchor) const override {
+    return family_for(&anchor).batched_operands;
+  }
   // In the time of one launch or one byte, a GPU does this much arithmetic.
   StorageCosts storage_costs() const override { return {.byte = 16, .kernel = 6e7}; }
 

@@ -45,6 +45,7 @@ std::vector<Proposal> plain_gated_matmul(const Problem& problem) {
 const FamilyRegistration kFamily({.op = &kGatedMatmul,
                                   .need = matmul_need,
                                   .result_order = matmul_order,
+                                  .batched_operands = {0, 1, 2},
                                   .tactics = {plain_gated_matmul, wgmma_product, mma_product}});
 
 }  // namespace

@@ -128,8 +128,11 @@ std::vector<Proposal> squeeze_excite(const Problem& problem) {
   return proposals;
 }
 
-const FamilyRegistration kFamily(
-    {.op = &kSqueezeExcite, .need = need, .result_order = matmul_order, .tactics = {squeeze_excite}});
+const FamilyRegistration kFamily({.op = &kSqueezeExcite,
+                                  .need = need,
+                                  .result_order = matmul_order,
+                                  .batched_operands = {0},
+                                  .tactics = {squeeze_excite}});
 
 /// The value before any reshapes, and casts between float types.
 Value unwrapped(Value value) {
