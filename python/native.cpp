@@ -311,4 +311,5 @@ NB_MODULE(_native, m) {
   kiln::python::bind_plugins(m);
   kiln::python::bind_building(m);
   kiln::python::bind_running(m);
+  kiln::python::bind_direct_calls(m);
 }

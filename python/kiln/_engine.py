@@ -157,9 +157,12 @@ class Context:
     def __init__(self, engine: _native.Engine) -> None:
         self._engine = engine
         self._device = engine.device
+        self._is_gpu = self._device.is_gpu
         self._outputs = engine.outputs
         self._sequences = {port.name: port.dtype for port in engine.inputs if port.sequence}
         self._context = _native.Context(engine)
+        types = [_dtypes.to_dlpack(port.dtype) for port in (*engine.inputs, *engine.outputs)]
+        self._direct = _native.DirectCall(self._context, types)
         self._stream: int | None = None
         # Other libraries' memory that the last run uses.
         self._borrowed: list[Borrowed] = []
@@ -197,6 +200,9 @@ class Context:
 
         As for any work on a stream, the arrays must stay alive until it has finished.
         """
+        self._use_stream(stream)
+        if self._direct.enqueue(inputs, outputs, self._stream):
+            return
         if missing := [port.name for port in self._outputs if port.name not in outputs]:
             raise Error(f"enqueue needs an array for every output, but has none for {missing}")
         self._start(inputs, outputs, stream)
@@ -218,7 +224,7 @@ class Context:
 
     def _use_stream(self, stream: int | None) -> None:
         stream = stream or _arrays.DEFAULT_STREAM
-        if self._device.is_gpu and stream != self._stream:
+        if self._is_gpu and stream != self._stream:
             self._context.use_stream(stream)
             self._stream = stream
 

@@ -269,6 +269,35 @@ def test_cuda_tensors_stay_on_the_gpu(torch):
     assert_array_equal(engine.run({"input": first})["output"].numpy(), SCALED * [1, 2, 3])
 
 
+@pytest.mark.parametrize(
+    "given",
+    [X, X.astype(np.float64), np.asfortranarray(X), np.broadcast_to(X, X.shape), OnlyDlpack(X), X.tolist()],
+    ids=["as it is", "another type", "strided", "read-only", "only DLPack", "a list"],
+)
+def test_enqueue_takes_whatever_run_does(given):
+    context = kiln.build(parse(AFFINE), device="cpu").context()
+    for _ in range(2):
+        outputs = {"output": np.zeros((4, 3), np.float32), "total": np.zeros((4, 1), np.float32)}
+        context.enqueue({"input": given}, outputs)
+        context.wait()
+        assert_array_equal(outputs["output"], SCALED)
+    with pytest.raises(kiln.Error, match=r"has the shape \[4, 1\]"):
+        context.enqueue({"input": given}, outputs | {"total": np.zeros((2, 2), np.float32)})
+
+
+def test_cuda_enqueue_waits_for_a_producer_on_another_stream(torch):
+    context = kiln.build(parse(AFFINE), device="cuda").context()
+    values, x = torch.tensor(X).cuda(), torch.zeros(4, 3).cuda()
+    outputs = {"output": torch.zeros(4, 3).cuda(), "total": torch.zeros(4, 1).cuda()}
+    context.run({"input": x}, outputs)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(200_000_000)
+        x.copy_(values)
+        context.enqueue({"input": x}, outputs)
+    context.wait()
+    assert_array_equal(outputs["output"].cpu(), SCALED)
+
+
 @pytest.mark.parametrize("same_stream", [False, True])
 def test_cuda_runs_wait_for_the_producer(torch, same_stream):
     context = kiln.build(parse(AFFINE), device="cuda").context()
