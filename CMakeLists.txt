@@ -26,6 +26,7 @@ if(KILN_BUILD_TESTS)
   enable_testing()
   add_subdirectory(tests)
   add_subdirectory(examples)
+  add_subdirectory(bench)
 endif()
 
 # All but the tests.
