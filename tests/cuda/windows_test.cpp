@@ -58,6 +58,22 @@ const std::vector<Case> kWindows{
 };
 KILN_CUDA_TABLE(CudaWindows, kWindows)
 
+std::string depthwise(std::string_view type, int channels, int taps, int stride) {
+  return fmt::format(
+      "input %x: {0}[2, {1}, h, w] input %w: {0}[{1}, 1, {2}, {2}] input %w2: {0}[{1}, 1, 1]"
+      " %y = add(conv(%x, %w, groups={1}, dtype={0}, {3}), %w2)",
+      type, channels, taps, window(stride, 1, taps / 2));
+}
+
+const std::vector<Sizes> kTiles{{{"h", 1}, {"w", 1}}, {{"h", 35}, {"w", 6}}, {{"h", 9}, {"w", 34}}};
+const std::vector<Case> kDepthwiseOnTensorCores{
+    {depthwise("f16", 40, 5, 1) + " output mul(%y, sigmoid(%y))", "depthwise-mma", kTiles, kHalfTolerance},
+    {depthwise("f16", 48, 5, 2) + " output %y", "depthwise-mma", kTiles, kHalfTolerance},
+    {depthwise("f16", 16, 7, 1) + " output add(%y, %x)", "depthwise-mma", kTiles, kHalfTolerance},
+    {depthwise("bf16", 8, 3, 2) + " output %y", "depthwise-mma", kTiles, {1e-4, 0, 2e-2}},
+};
+KILN_CUDA_TABLE(CudaDepthwise, kDepthwiseOnTensorCores)
+
 const std::vector<Case> kPlainProducts{
     {"input %a: f32[m, k] input %b: f32[k, n] output matmul(%a, %b, dtype=f32)", "plain", kProducts, kSum},
     {"input %a: f32[2, 33, 70] input %b: f32[2, 9, 33] output transpose(max(matmul(transpose(%a, perm=[0, 2, "

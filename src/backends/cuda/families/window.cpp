@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "backends/cuda/families/call_builder.h"
+#include "backends/cuda/families/depthwise_mma.h"
 #include "backends/cuda/families/programs.h"
 #include "backends/cuda/libraries/library_tactic.h"
 #include "base/dispatch.h"
@@ -240,7 +241,7 @@ const FamilyRegistration kDepthwise({.op = &ops::kConv,
                                      .takes = takes_conv,
                                      .priority = 2,
                                      .need = need,
-                                     .tactics = {sliding_window, cudnn_conv}});
+                                     .tactics = {sliding_window, depthwise_mma, cudnn_conv}});
 
 }  // namespace
 }  // namespace kiln::cuda

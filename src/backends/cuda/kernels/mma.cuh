@@ -61,6 +61,16 @@ KILN_INLINE void multiply_add(float* sums, const u32 (&a)[4], u32 b0, u32 b1) {
 #endif
 }
 
+/// The same for 16-bit floats where k spans 16 bytes.
+template <class T>
+KILN_INLINE void multiply_add_half_depth(float* sums, u32 a0, u32 a1, u32 b) {
+  static constexpr char kF16[] = "f16.f16", kBf16[] = "bf16.bf16";
+  constexpr const char* kTypes = kSame<T, f16> ? kF16 : kBf16;
+  asm("mma.sync.aligned.m16n8k8.row.col.f32.%7.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(a0), "r"(a1), "r"(b), "C"(kTypes));
+}
+
 /// Adds to four f16 sums, in two words.
 template <class T>
 KILN_INLINE void multiply_add(u32* sums, const u32 (&a)[4], u32 b0, u32 b1) {

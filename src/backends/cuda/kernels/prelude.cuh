@@ -36,6 +36,10 @@ KILN_INLINE void take_turn() {
   start_dependents();
 }
 
+/// A block's number, for a kernel that goes through its input backwards: of an input that outgrows the L2
+/// cache, the end is what the kernel before has left there.
+KILN_INLINE int last_block_first() { return int(gridDim.x - 1 - blockIdx.x); }
+
 template <class A, class B>
 inline constexpr bool kSame = false;
 template <class A>

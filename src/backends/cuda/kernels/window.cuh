@@ -30,7 +30,7 @@ struct WindowPlace {
   Index image, y, x, channel;
 
   explicit KILN_INLINE WindowPlace(const WindowSizes<Index>& sizes) : sizes(sizes) {
-    image = Index(blockIdx.x) * S::kThreads + threadIdx.x;
+    image = Index(last_block_first()) * S::kThreads + threadIdx.x;
     active = image < sizes.threads;
     if (!active) image = 0;
     const Index vector = take_digit(image, sizes.slab_vectors);
