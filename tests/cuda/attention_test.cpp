@@ -5,6 +5,16 @@ namespace {
 
 const std::vector<Sizes> kOnce{{}};
 
+/// Queries, of which the last sees all n keys, under a mask made of %ahead: how far a key is past its query.
+std::string masked(int batch, std::string_view bias) {
+  return fmt::format(
+      "input %q: f16[{0}, 2, 260, 16] input %k: f16[{0}, 1, n, 16] input %keep: bool[{0}, 1, 1, n]"
+      " %behind = sub(iota(shape=[{0}, 1, 260, n], axis=2), iota(shape=[{0}, 1, 260, n], axis=3))"
+      " %ahead = sub(neg(%behind), dims(shape=[], values=[n-260]))"
+      " output attention(%q, %k, %k, broadcast({1}, shape=[{0}, 2, 260, n]), scale=0.5)",
+      batch, bias);
+}
+
 const std::vector<Case> kAttention{
     // The last tile of keys is shorter than the others.
     {"input %q: f16[1, 2, 70, 64] input %k: f16[1, 2, 133, 64] input %v: f16[1, 2, 133, 64] output "
@@ -44,6 +54,28 @@ const std::vector<Case> kAttention{
     {"input %q: f16[3, 1, 64, 32] input %k: f16[3, 1, 64, 32] input %mask: f16[3, 1, 1, 64]"
      " output attention(%q, %k, %k, broadcast(%mask, shape=[3, 1, 64, 64]), scale=0.5)",
      "attention-wgmma", kOnce, kHalfTolerance},
+    // Grouped queries, with heads of 96 and 128.
+    {"input %q: f16[1, 4, 130, 128] input %k: f16[1, 2, 75, 128] input %v: f16[1, 2, 75, 96]"
+     " output attention(%q, %k, %v, scale=0.25)",
+     "attention-wgmma", kOnce, kHalfTolerance},
+    // One token against a long cache.
+    {"input %q: f16[1, 4, 1, 64] input %k: f16[1, 2, n, 64] input %v: f16[1, 2, n, 36] input %keep: bool[1, "
+     "1, 1, n]"
+     " %bias = broadcast(select(%keep, f32[]{0}, f32[]{-inf}), shape=[1, 4, 1, n])"
+     " output attention(%q, %k, %v, %bias, scale=0.5, zero_masked_rows=1)",
+     "attention-mma-16x4x32-parts",
+     {{{"n", 1}}, {{"n", 300}}, {{"n", 2500}}},
+     kHalfTolerance},
+    // Causal. With fewer keys than queries, the first rows are masked throughout.
+    {masked(1, "select(less(%ahead, 1), f32[]{0}, f32[]{-3.4e38})"),
+     "attention-wgmma-64x64-b3-spans",
+     {{{"n", 100}}, {{"n", 531}}},
+     kHalfTolerance},
+    // A sliding window, with some keys marked down in each sequence.
+    {masked(2, "select(less(abs(add(%ahead, 70)), 71), select(%keep, f32[]{0}, f32[]{-2}), f32[]{-inf})"),
+     "attention-wgmma-64x64-b3-spans",
+     {{{"n", 512}}},
+     kHalfTolerance},
 };
 KILN_CUDA_TABLE(Attention, kAttention)
 

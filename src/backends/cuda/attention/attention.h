@@ -19,6 +19,8 @@ struct Attention {
   Dim batch, heads, key_heads, queries, keys;
   /// The head sizes, rounded up to what a tensor core takes at once.
   i64 depth, value_width;
+  /// Whether a first kernel finds the keys that each query sees; see kernels/attention_spans.cuh.
+  bool has_spans;
 
   bool has_bias() const { return problem.region.operands.size() > kBias; }
   Strided array(int operand) const { return problem.region.operands[operand].as_array().value(); }
@@ -32,6 +34,14 @@ struct Attention {
   int bias_width() const { return proves_multiple(keys, 2) ? 2 : 1; }
   /// What a lane needs to hold the bias of that many keys.
   i64 bias_registers(const ProgramCode& code, int count) const;
+  /// A device::KeySpans.
+  Argument spans() const;
+  /// Puts the kernel that finds the spans first, if there are any.
+  Proposal with_spans(Proposal proposal) const;
+
+ private:
+  /// Of the batch, as far as the bias differs along it.
+  Dim distinct_masks() const;
 };
 
 /// Proposes the few forms that `tactic` expects to be fastest.
@@ -41,7 +51,7 @@ std::vector<Proposal> propose_fastest(const Tactic& tactic, std::vector<Form> fo
   std::ranges::stable_sort(forms, {}, [&](const Form& form) { return tactic.estimate(form); });
   std::vector<Proposal> proposals;
   for (std::size_t i = 0; i < std::min(forms.size(), kMostProposals); ++i)
-    proposals.push_back(tactic.propose(forms[i]));
+    proposals.push_back(tactic.with_spans(tactic.propose(forms[i])));
   return proposals;
 }
 

@@ -21,7 +21,7 @@ struct Form {
   }
 };
 
-class WgmmaAttention : Attention {
+class WgmmaAttention : public Attention {
  public:
   explicit WgmmaAttention(const Problem& problem)
       : Attention(problem),
@@ -73,11 +73,12 @@ class WgmmaAttention : Attention {
                                  {"kStages", stages(form)},
                                  {"kKeys", form.keys},
                                  {"kLastKeys", last_keys(form)},
+                                 {"kWholeRows", proves_multiple(queries, form.rows())},
                                  {"kOneTile", proves_less_equal(keys, form.keys)},
                                  {"kWholeTiles", proves_multiple(keys - last_keys(form), form.keys)}});
     const Argument shape =
         arg::structure({arg::divisor(row_tiles(form)), arg::divisor(heads), arg::divisor(heads / key_heads),
-                        arg::int32(tasks(form)), arg::int32(queries), arg::int32(keys), scale()});
+                        arg::int32(tasks(form)), arg::int32(queries), arg::int32(keys), scale(), spans()});
     return {
         .name = fmt::format("attention-wgmma-{}x{}-b{}", form.rows(), form.keys, form.blocks_per_sm),
         .estimated_seconds = estimate(form),

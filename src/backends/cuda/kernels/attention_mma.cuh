@@ -2,10 +2,13 @@
 // registers.
 //
 // A block takes some rows of one key head, where the rows are the queries of all the heads that share it.
-// With few rows, groups of warps take different keys, and are merged at the end.
+// With few rows, groups of warps take different keys, and are merged at the end. With T::kParted, so do
+// blocks along the grid's y axis, and join_attention_parts follows.
 #pragma once
 
+#include "backends/cuda/kernels/attention_parts.cuh"
 #include "backends/cuda/kernels/attention_products.cuh"
+#include "backends/cuda/kernels/attention_spans.cuh"
 #include "backends/cuda/kernels/piece_copy.cuh"
 
 namespace kiln::device {
@@ -24,14 +27,17 @@ struct Heads {
 struct AttentionShape {
   Divisor row_tiles, key_heads, queries;
   i32 heads_per_key_head, keys;
-  float scale;  ///< positive
+  i32 part_keys;  ///< a multiple of a tile's
+  float scale;    ///< positive
+  KeySpans spans;
 };
 
 /// The rows of one block.
 template <class T>
 struct QueryRows {
   const AttentionShape& shape;
-  int first = int(blockIdx.x) % shape.row_tiles * T::kRows;
+  /// Under a causal mask, the last rows take longest.
+  int first = (T::kHasSpans ? last_block_first() : int(blockIdx.x)) % shape.row_tiles * T::kRows;
   int key_head = int(blockIdx.x) / shape.row_tiles % shape.key_heads;
   int batch = int(blockIdx.x) / shape.row_tiles / shape.key_heads;
   int end = shape.heads_per_key_head * shape.queries.value;
@@ -41,6 +47,8 @@ struct QueryRows {
     row = least(first + row, end - 1);
     return {batch, key_head * shape.heads_per_key_head + row / shape.queries, row % shape.queries};
   }
+  /// Among the rows of all blocks.
+  KILN_INLINE int number(int row) const { return int(blockIdx.x) / shape.row_tiles * end + first + row; }
 };
 
 /// A tile of keys or values, on its way to shared memory. What lies outside the operand becomes zero.
@@ -92,61 +100,13 @@ KILN_INLINE void load_queries(typename T::Queries& queries, const Heads<typename
   }
 }
 
-/// Gathers what each group of keys gave in shared memory, as rows of outputs followed by the peak and total.
-template <class T>
-struct OutputRows {
-  static constexpr int kPitch = (T::kValueWidth + 8) * 4;
-  u32 memory;
-
-  KILN_INLINE u32 place(int group, int row, int column) const {
-    return memory + (group * T::kRows + row) * kPitch + column * 4;
-  }
-
-  KILN_INLINE void write(int group, int row, int half, const typename T::Outputs& outputs,
-                         RunningSoftmax<T> softmax) const {
-    const int quad_lane = threadIdx.x % 4;
-    KILN_UNROLL
-    for (int j = 0; j < T::kValueWidth / 8; ++j) {
-      store_shared(place(group, row, 8 * j + 2 * quad_lane),
-                   float2{outputs[4 * j + 2 * half], outputs[4 * j + 2 * half + 1]});
-    }
-    softmax.total = sum_over_lanes<4>(softmax.total);
-    if (quad_lane == 0) store_shared(place(group, row, T::kValueWidth), float2{softmax.peak, softmax.total});
-  }
-
-  KILN_INLINE void read(float (&results)[8], int row, int column, float scale) const {
-    using Softmax = RunningSoftmax<T>;
-    float2 peaks_and_totals[T::kKeyGroups];
-    float peak = minus_infinity();
-    KILN_UNROLL
-    for (int group = 0; group < T::kKeyGroups; ++group) {
-      peaks_and_totals[group] = load_shared<float2>(place(group, row, T::kValueWidth));
-      peak = fmaxf(peak, peaks_and_totals[group].x);
-    }
-    float sums[8] = {};
-    float total = 0;
-    KILN_UNROLL
-    for (int group = 0; group < T::kKeyGroups; ++group) {
-      const auto [own_peak, own_total] = peaks_and_totals[group];
-      const float weight =
-          T::kKeyGroups == 1 ? 1 : fast::exp2((own_peak - Softmax::level(peak)) * Softmax::unit(scale));
-      const auto part = load_shared<Vector<float, 8>>(place(group, row, column));
-      total += weight * own_total;
-      KILN_UNROLL
-      for (int i = 0; i < 8; ++i) sums[i] += weight * part[i];
-    }
-    const float share = Softmax::share(total);
-    KILN_UNROLL
-    for (int i = 0; i < 8; ++i) results[i] = sums[i] * share;
-  }
-};
-
 template <class Config, class Bias, class Epilogue>
 __global__ void __launch_bounds__(AttentionTiling<Config>::kThreads, Config::kBlocksPerSm)
     attention_mma(const Heads<typename Config::Element> q, const Heads<typename Config::Element> k,
                   const Heads<typename Config::Element> v, const __grid_constant__ AttentionShape shape,
                   const __grid_constant__ typename Bias::Args bias_args,
-                  const __grid_constant__ typename Epilogue::Args args) {
+                  const __grid_constant__ typename Epilogue::Args args,
+                  OutputPart<AttentionTiling<Config>>* parts) {
   using T = AttentionTiling<Config>;
   using Products = WarpProducts<T>;
   const u32 memory = dynamic_shared_address();
@@ -164,7 +124,10 @@ __global__ void __launch_bounds__(AttentionTiling<Config>::kThreads, Config::kBl
     commit_pieces();
   };
   take_turn();
-  start_tile(memory, 0);
+  const KeySpan span = shape.spans.of_rows<T>(shape.keys, [&](int row) { return rows[row]; });
+  const int begin = T::kParted ? blockIdx.y * shape.part_keys : span.first / T::kTileKeys * T::kTileKeys;
+  const int end = T::kParted ? least(begin + shape.part_keys, shape.keys) : span.end;
+  start_tile(memory, begin);
   typename T::Queries queries;
   load_queries<T>(queries, q, own_rows);
   KILN_UNROLL
@@ -174,15 +137,16 @@ __global__ void __launch_bounds__(AttentionTiling<Config>::kThreads, Config::kBl
   RunningSoftmax<T> softmax[2];
   u32 stage = memory;
 #pragma unroll 1
-  for (int first = 0; T::kOneTile ? first == 0 : first < shape.keys; first += T::kTileKeys) {
+  for (int first = begin; T::kOneTile ? first == begin : first < end; first += T::kTileKeys) {
     const int own_key = first + group * T::kKeys + threadIdx.x % 4 * 2;
-    const TileBias<T, Bias, T::kKeys, T::kWholeTiles> bias(bias_args, own_rows, own_key, shape.keys);
+    const auto bias = tile_bias<T, Bias, T::kKeys, T::kWholeTiles>(
+        bias_args, own_rows, first + group * T::kKeys, shape.keys, span);
     keys.land();
     values.land();
     wait_for_pieces<0>();
     __syncthreads();
     const u32 other_stage = 2 * memory + T::kStageBytes - stage;
-    if (!T::kOneTile && first + T::kTileKeys < shape.keys) start_tile(other_stage, first + T::kTileKeys);
+    if (!T::kOneTile && first + T::kTileKeys < end) start_tile(other_stage, first + T::kTileKeys);
 
     typename T::Scores scores;
     Products::score(scores, queries, stage + group * T::kKeys * 128);
@@ -204,10 +168,14 @@ __global__ void __launch_bounds__(AttentionTiling<Config>::kThreads, Config::kBl
   const int runs = least(T::kRows, rows.end - rows.first) * kRunsPerRow;
 #pragma unroll 2
   for (int run = threadIdx.x; run < runs; run += T::kThreads) {
-    const auto [batch, head, query] = rows[run / kRunsPerRow];
-    float results[8];
-    gathered.read(results, run / kRunsPerRow, run % kRunsPerRow * 8, shape.scale);
-    emit<Epilogue>(args, results, batch, head, query, run % kRunsPerRow * 8);
+    const int row = run / kRunsPerRow;
+    const int column = run % kRunsPerRow * 8;
+    const OutputPart<T> part = gathered.read(row, column, shape.scale);
+    if constexpr (T::kParted) {
+      parts[(i64{rows.number(0)} * kRunsPerRow + run) * gridDim.y + blockIdx.y] = part;
+    } else {
+      part.template finish<Epilogue>(args, rows[row], column);
+    }
   }
 }
 

@@ -65,7 +65,7 @@ class LoadedBias {
     }
   }
 
-  KILN_INLINE void apply(float (&scores)[kKeys / 2], float scale) const {
+  KILN_INLINE void apply(float* scores, float scale) const {
     KILN_UNROLL
     for (int i = 0; i < kKeys / 2; i += kWidth) {
       const auto [batch, head, query] = rows_[i / 2 % 2];
@@ -89,14 +89,8 @@ class LoadedBias {
 };
 
 struct NoBias {
-  template <class... Unused>
-  KILN_INLINE explicit NoBias(const Unused&...) {}
-  template <class Scores>
-  KILN_INLINE void apply(Scores& /*scores*/, float /*scale*/) const {}
+  KILN_INLINE void apply(float* /*scores*/, float /*scale*/) const {}
 };
-
-template <class T, class Bias, int kKeys, bool kWhole>
-using TileBias = Choose<T::kHasBias, LoadedBias<Bias, kKeys, kWhole>, NoBias>;
 
 /// Masks the keys from `remaining` on, counted from the lane's first.
 template <int kScores>

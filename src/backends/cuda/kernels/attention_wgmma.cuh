@@ -6,7 +6,7 @@
 #pragma once
 
 #include "backends/cuda/kernels/async_copy.cuh"
-#include "backends/cuda/kernels/attention_softmax.cuh"
+#include "backends/cuda/kernels/attention_spans.cuh"
 #include "backends/cuda/kernels/wgmma.cuh"
 
 namespace kiln::device {
@@ -15,6 +15,7 @@ struct AttentionTasks {
   Divisor row_tiles, heads, heads_per_key_head;
   i32 count, queries, keys;
   float scale;  ///< positive
+  KeySpans spans;
 };
 
 /// kDepth and kValueWidth are the head sizes, rounded up to 16. Tiles have kKeys keys, and the last at most
@@ -41,37 +42,60 @@ struct AttentionBlock : Config {
 
   KILN_INLINE QueryPlace first_row(int task) const {
     const int head = task / tasks.row_tiles;
-    return {head / tasks.heads, head % tasks.heads, task % tasks.row_tiles * kRows};
+    int tile = task % tasks.row_tiles;
+    // Under a causal mask later rows take longer, so each block gets early and late ones by turns.
+    if (Config::kHasSpans && u32(task - tile) / gridDim.x % 2 == 0) tile = tasks.row_tiles.value - 1 - tile;
+    return {head / tasks.heads, head % tasks.heads, tile * kRows};
   }
+
+  /// A whole warp calls it.
+  KILN_INLINE KeySpan span_of(QueryPlace first) const {
+    return tasks.spans.of_rows<AttentionBlock>(tasks.keys, [&](int row) {
+      return QueryPlace{first.batch, first.head, least(first.query + row, tasks.queries - 1)};
+    });
+  }
+  static KILN_INLINE int first_key(const KeySpan& span) { return span.first / Config::kKeys * Config::kKeys; }
 };
 
+/// By one thread.
 template <class B>
-KILN_INLINE void feed_attention(B& block, const TensorMap& q, const TensorMap& k, const TensorMap& v) {
-  for (int task = blockIdx.x; task < block.tasks.count; task += gridDim.x) {
-    const auto [batch, head, query] = block.first_row(task);
-    block.query_ring.wait_until_emptied();
-    block.query_ring.filled().arrive_expecting(B::kQueryBytes);
+KILN_INLINE void feed_task(B& block, const TensorMap& q, const TensorMap& k, const TensorMap& v,
+                           QueryPlace first, const KeySpan& span) {
+  const auto [batch, head, query] = first;
+  block.query_ring.wait_until_emptied();
+  block.query_ring.filled().arrive_expecting(B::kQueryBytes);
+  KILN_UNROLL
+  for (int panel = 0; panel < B::kKeyPanels; ++panel) {
+    copy_box(block.queries() + panel * B::kQueryPanelBytes, q, block.query_ring.filled(), 64 * panel, query,
+             head, batch);
+  }
+  block.query_ring.advance();
+
+  const int key_head = head / block.tasks.heads_per_key_head;
+  for (int key = B::first_key(span); key < span.end; key += B::kKeys, block.key_ring.advance()) {
+    const Barrier filled = block.key_ring.filled();
+    block.key_ring.wait_until_emptied();
+    filled.arrive_expecting(B::kStageBytes);
     KILN_UNROLL
     for (int panel = 0; panel < B::kKeyPanels; ++panel) {
-      copy_box(block.queries() + panel * B::kQueryPanelBytes, q, block.query_ring.filled(), 64 * panel, query,
-               head, batch);
+      copy_box(block.keys() + panel * B::kPanelBytes, k, filled, 64 * panel, key, key_head, batch);
     }
-    block.query_ring.advance();
+    KILN_UNROLL
+    for (int panel = 0; panel < B::kValuePanels; ++panel) {
+      copy_box(block.values() + panel * B::kPanelBytes, v, filled, 64 * panel, key, key_head, batch);
+    }
+  }
+}
 
-    const int key_head = head / block.tasks.heads_per_key_head;
-    for (int key = 0; key < block.tasks.keys; key += B::kKeys, block.key_ring.advance()) {
-      const Barrier filled = block.key_ring.filled();
-      block.key_ring.wait_until_emptied();
-      filled.arrive_expecting(B::kStageBytes);
-      KILN_UNROLL
-      for (int panel = 0; panel < B::kKeyPanels; ++panel) {
-        copy_box(block.keys() + panel * B::kPanelBytes, k, filled, 64 * panel, key, key_head, batch);
-      }
-      KILN_UNROLL
-      for (int panel = 0; panel < B::kValuePanels; ++panel) {
-        copy_box(block.values() + panel * B::kPanelBytes, v, filled, 64 * panel, key, key_head, batch);
-      }
-    }
+/// By one warp, whose other lanes only help to read the spans.
+template <class B>
+KILN_INLINE void feed_attention(B& block, const TensorMap& q, const TensorMap& k, const TensorMap& v) {
+  const bool feeds = is_elected_lane();
+  if (!B::kHasSpans && !feeds) return;
+  for (int task = blockIdx.x; task < block.tasks.count; task += gridDim.x) {
+    const QueryPlace first = block.first_row(task);
+    const KeySpan span = block.span_of(first);
+    if (feeds) feed_task(block, q, k, v, first, span);
   }
 }
 
@@ -83,6 +107,8 @@ class AttentionWarp {
  public:
   KILN_INLINE AttentionWarp(B& block, int warp, int task) : block_(block), group_(warp / 4) {
     const QueryPlace first = block.first_row(task);
+    span_ = block.span_of(first);
+    has_queries_ = first.query + 16 * warp < block.tasks.queries;
     query_ = first.query + 16 * warp + threadIdx.x % kWarpSize / 4;
     KILN_UNROLL
     for (int half = 0; half < 2; ++half) {
@@ -92,11 +118,11 @@ class AttentionWarp {
 
   KILN_INLINE void run(const typename Bias::Args& bias_args, const typename Epilogue::Args& args) {
     block_.query_ring.wait_until_filled();
-    int key = 0;
+    int key = B::first_key(span_);
 #pragma unroll 1
-    for (; !B::kOneTile && key + B::kKeys < block_.tasks.keys; key += B::kKeys)
+    for (; !B::kOneTile && key + B::kKeys < block_.tasks.keys && key < span_.end; key += B::kKeys)
       attend<B::kKeys, true>(bias_args, key);
-    attend<B::kLastKeys, B::kWholeTiles>(bias_args, key);
+    if (!B::kHasSpans || key < span_.end) attend<B::kLastKeys, B::kWholeTiles>(bias_args, key);
     release(block_.query_ring);
     KILN_UNROLL
     for (int half = 0; half < 2; ++half) finish(args, half);
@@ -107,14 +133,17 @@ class AttentionWarp {
   KILN_INLINE void attend(const typename Bias::Args& bias_args, int first_key) {
     const AttentionTasks& tasks = block_.tasks;
     const int own_key = first_key + threadIdx.x % 4 * 2;
-    const TileBias<B, Bias, kKeys, kWhole> bias(bias_args, rows_, own_key, tasks.keys);
+    const auto bias = tile_bias<B, Bias, kKeys, kWhole>(bias_args, rows_, first_key, tasks.keys, span_);
     float scores[kKeys / 2];
     block_.key_ring.wait_until_filled();
     score(scores);
-    bias.apply(scores, tasks.scale);
-    if constexpr (!kWhole) mask_missing_keys(scores, tasks.keys - own_key);
-    KILN_UNROLL
-    for (int half = 0; half < 2; ++half) softmax_[half].add(scores, outputs_, half, tasks.scale);
+    if (B::kWholeRows ||
+        has_queries_) {  // the products need every warp of the group, but the softmax does not
+      bias.apply(scores, tasks.scale);
+      if constexpr (!kWhole) mask_missing_keys(scores, tasks.keys - own_key);
+      KILN_UNROLL
+      for (int half = 0; half < 2; ++half) softmax_[half].add(scores, outputs_, half, tasks.scale);
+    }
     mix(scores);
     release(block_.key_ring);
   }
@@ -185,6 +214,8 @@ class AttentionWarp {
 
   B& block_;
   int group_, query_;
+  bool has_queries_;
+  KeySpan span_;
   QueryPlace rows_[2];
   RunningSoftmax<B> softmax_[2];
   float outputs_[B::kValueWidth / 2] = {};
@@ -212,7 +243,7 @@ __global__ void __launch_bounds__((Config::kGroups + 1) * kWarpgroupSize, Config
 
   if (warp >= kWarps) {
     lower_registers_to<24>();
-    if (warp == kWarps && is_elected_lane()) feed_attention(block, q, k, v);
+    if (warp == kWarps) feed_attention(block, q, k, v);
   } else {
     raise_registers_to<Config::kRegisters>();
 #pragma unroll 1
