@@ -4,6 +4,7 @@ import statistics
 import sys
 from dataclasses import dataclass
 from fnmatch import fnmatch
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -77,7 +78,7 @@ def time_peer(case: Case, inputs: dict[str, torch.Tensor]) -> tuple[float, torch
         graph.replay()
         mark.record()
     torch.cuda.synchronize()
-    return 1e3 * statistics.median(a.elapsed_time(b) for a, b in zip(marks, marks[1:], strict=False)), result
+    return 1e3 * statistics.median(a.elapsed_time(b) for a, b in pairwise(marks)), result
 
 
 def main(pattern: str = "*") -> None:
