@@ -47,9 +47,10 @@ class CudaBackend : public Backend {
     // The other knobs change neither code nor choices.
     const std::string share =
         options.knobs.contains("multiprocessors") ? fmt::format(" on {}", target_.sm_count) : "";
+    const std::string variant =
+        fmt::format("{}{}", target_.half_sums ? " half_sums" : "", checks_overflow_ ? "" : " unchecked");
     info_ = {.name = gpu_ ? gpu_->name() : target_.compiler_name(),
-             .target = fmt::format("cuda {}{}{}", target_.compiler_name(),
-                                   target_.half_sums ? " half_sums" : "", share),
+             .target = fmt::format("cuda {}{}{}", target_.compiler_name(), variant, share),
              .can_run = gpu_ != nullptr,
              .narrow_flops = target_.narrow_flops,
              .f32_flops = target_.f32_flops,
@@ -111,6 +112,8 @@ class CudaBackend : public Backend {
       target_ = imitate(target_, Target::named(value));
     } else if (name == "half_sums") {
       target_.half_sums = integer_knob(name, value, 0, 1) != 0;
+    } else if (name == "overflow_checks") {
+      checks_overflow_ = integer_knob(name, value, 0, 1) != 0;
     } else if (name == "cudnn" || name == "cublas") {
       (name == "cudnn" ? target_.uses_cudnn : target_.uses_cublas) &= integer_knob(name, value, 0, 1) != 0;
     } else if (name == "multiprocessors") {
@@ -124,7 +127,8 @@ class CudaBackend : public Backend {
           integer_knob(name, value, 0, 1) != 0;
     } else {
       throw Error(fmt::format("the CUDA back end has no knob '{}'", name),
-                  "use architecture, half_sums, cudnn, cublas, multiprocessors, streams, dependent_launch, "
+                  "use architecture, half_sums, overflow_checks, cudnn, cublas, multiprocessors, streams, "
+                  "dependent_launch, "
                   "graph or spin_wait");
     }
   }
@@ -148,7 +152,7 @@ class CudaBackend : public Backend {
       }
       if (kernel->shared_bytes.bounds().low > target_.shared_bytes_per_block) candidate.guard = 0;
       for (const int axis : {1, 2}) candidate.guard *= is_less_equal(kernel->grid[axis], kMaxGrid[axis]);
-      CodeSource source = source_of(*kernel, target_);
+      CodeSource source = source_of(*kernel, target_, checks_overflow_);
       keys.back() = source.key;
       if (std::ranges::count(keys, source.key) == 1) candidate.sources.push_back(std::move(source));
     }
@@ -164,6 +168,7 @@ class CudaBackend : public Backend {
 
   std::shared_ptr<const Gpu> gpu_;
   Target target_;
+  bool checks_overflow_ = true;
   LaunchSettings launch_settings_{kDefaultStreams, true};
   DeviceInfo info_;
 };

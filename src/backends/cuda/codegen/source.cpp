@@ -45,9 +45,10 @@ const std::string& digest_with_includes(std::string_view header) {
   return found->second;
 }
 
-Unit unit_of(const KernelCall& call, const Target& target) {
-  std::string text = fmt::format("#include \"{0}{1}\"\n#include \"{0}{2}\"\n\nnamespace kiln::device {{\n\n",
-                                 kKernelFolder, kProgramSupport, call.header);
+Unit unit_of(const KernelCall& call, const Target& target, bool checks_overflow) {
+  std::string text = checks_overflow ? "" : "#define KILN_UNCHECKED\n";
+  text += fmt::format("#include \"{0}{1}\"\n#include \"{0}{2}\"\n\nnamespace kiln::device {{\n\n",
+                      kKernelFolder, kProgramSupport, call.header);
   std::vector<std::string> types;
   for (const std::string& body : call.types) {
     types.push_back(fmt::format("Generated{}", types.size()));
@@ -75,8 +76,8 @@ std::string compile_and_dump(CompilerPool& pool, const Unit& unit, const std::st
 
 }  // namespace
 
-CodeSource source_of(const KernelCall& call, const Target& target) {
-  Unit unit = unit_of(call, target);
+CodeSource source_of(const KernelCall& call, const Target& target, bool checks_overflow) {
+  Unit unit = unit_of(call, target, checks_overflow);
   std::string key =
       digest(fmt::format("{} {} {} {}", fmt::join(unit.options(), " "), digest_with_includes(kProgramSupport),
                          digest_with_includes(call.header), unit.text));

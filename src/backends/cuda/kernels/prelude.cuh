@@ -110,7 +110,12 @@ struct FaultWord {
   u32 launch;
 
   KILN_INLINE void report_bad_index() const { *word = launch | 1; }
-  KILN_INLINE void report_overflow() const { *word = launch | 2; }
+  /// Unchecked, the compiler drops the tests that lead here.
+  KILN_INLINE void report_overflow() const {
+#ifndef KILN_UNCHECKED
+    *word = launch | 2;
+#endif
+  }
 };
 
 /// Whether a kernel's parameters have these sizes: the host checks its arguments by it.
