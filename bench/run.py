@@ -8,7 +8,6 @@ import argparse
 import fcntl
 import json
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -22,6 +21,7 @@ from typing import Any
 
 import numpy as np
 
+from command import find_kiln
 from table import Result, header, row, table
 from targets import MAIN_TARGETS, TARGETS
 
@@ -67,10 +67,7 @@ def parse_options() -> argparse.Namespace:
 
     options.fp32 |= options.device == "cpu"
     options.logs = options.logs or options.work
-    places = os.pathsep.join(str(HERE.parent / folder) for folder in ("bin", "build/default/bin"))
-    options.kiln = shutil.which(options.kiln) if options.kiln else shutil.which("kiln", path=places)
-    if options.kiln is None:
-        parser.error("the kiln command was not found; run make first")
+    options.kiln = options.kiln or find_kiln()
     options.names = []
     for pattern in options.patterns or MAIN_TARGETS:
         matches = [name for name in TARGETS if fnmatch(name, pattern)]

@@ -110,8 +110,15 @@ const std::vector<Case> kViews{
     {"input %x: f32[2, 3, m, n] output resize(%x, shape=[2, 3, 2*m, 3*n], numerators=[1, 1, 2, 3], "
      "denominators=[1, 1, 1, 1],"
      " mode=linear, coordinates=half_pixel)",
-     "pixel map",
+     "block map",
      {{{"m", 1}, {"n", 1}}, {{"m", 5}, {"n", 7}}, {{"m", 6}, {"n", 8}}}},
+    {"input %x: f32[2, 9, 20] output resize(%x, shape=[2, 13, 8], numerators=[1, 3, 8], "
+     "denominators=[1, 2, 20], mode=cubic, cubic_a=-0.75, coordinates=asymmetric)",
+     "block map"},
+    {"input %x: f32[2, 3, m, n] output resize(%x, shape=[2, 3, 2*m, 3*n], numerators=[1, 1, 2, 3], "
+     "denominators=[1, 1, 1, 1], mode=linear, coordinates=align_corners)",
+     "pixel map",
+     {{{"m", 1}, {"n", 1}}, {{"m", 6}, {"n", 8}}}},
     {"input %x: f32[2, 5, 6, 7] input %g: f32[2, m, n, 2] output grid_sample(%x, mul(%g, 1.2), mode=linear, "
      "padding=zeros, coordinates=edges)",
      "pixel map",

@@ -1,3 +1,5 @@
+#include <numeric>
+
 #include "base/dispatch.h"
 #include "ir/layer_ops.h"
 #include "ir/ops/infer.h"
@@ -8,6 +10,8 @@ namespace {
 
 /// Up to this many elements for each result, reading them at once beats a pass through memory for each axis.
 constexpr std::size_t kMostJointTaps = 4;
+/// The same where neighbouring results share their loads.
+constexpr std::size_t kMostSharedTaps = 16;
 
 std::vector<Type> infer_resize(const Node& node) {
   require_one_of(node, "mode", {"nearest", "linear", "cubic"});
@@ -46,6 +50,11 @@ class ResizedAxis {
            !proves_less_equal(denominator_, numerator_);
   }
 
+  bool shares_loads() const {
+    const std::optional<Ratio> ratio = simple_ratio();
+    return ratio && ratio->results > ratio->sources;
+  }
+
   Value is_outside() const {
     const Value position = positions();
     return b_.bit_or(b_.less(position, 0), b_.less(source_ - 1, position));
@@ -53,6 +62,7 @@ class ResizedAxis {
 
   std::vector<Tap> taps() const {
     if (mode_ == "nearest") return {{clamped_index(b_, nearest(positions()), source_)}};
+    if (const std::optional<Ratio> ratio = simple_ratio()) return taps_by_phase(*ratio);
     std::vector<Tap> taps = taps_around(b_, mode_, positions(), cubic_a_);
     if (node_.attrs.flag("exclude_outside")) {
       Value total = b_.scalar(0, DType::F32);
@@ -81,6 +91,59 @@ class ResizedAxis {
   }
 
  private:
+  /// Every `results` elements come from `sources` elements.
+  struct Ratio {
+    i64 results, sources;
+  };
+
+  /// A back end asks for these to be treated apart with the flag {by_phase}.
+  std::optional<Ratio> simple_ratio() const {
+    constexpr i64 kLongestPeriod = 16;
+    const std::string& coordinates = node_.attrs.text("coordinates");
+    const bool periodic = coordinates == "half_pixel" || coordinates == "asymmetric" ||
+                          (coordinates == "pytorch_half_pixel" && proves_less_equal(2, size_));
+    if (!periodic || !node_.attrs.flag("by_phase") || node_.attrs.flag("exclude_outside"))
+      return std::nullopt;
+    if (is_static({numerator_, denominator_})) {
+      const i64 common = std::max<i64>(std::gcd(numerator_.value(), denominator_.value()), 1);
+      const Ratio ratio{numerator_.value() / common, denominator_.value() / common};
+      const bool simple = std::min(ratio.results, ratio.sources) > 0 &&
+                          std::max(ratio.results, ratio.sources) <= kLongestPeriod;
+      return simple ? std::optional(ratio) : std::nullopt;
+    }
+    for (i64 factor = 1; factor <= kLongestPeriod; ++factor) {
+      if (numerator_ == denominator_ * factor) return Ratio{factor, 1};
+      if (denominator_ == numerator_ * factor) return Ratio{1, factor};
+    }
+    return std::nullopt;
+  }
+
+  /// The weights repeat, and the indices are arithmetic on the result's. So a kernel sees which of a thread's
+  /// elements read the same source.
+  std::vector<Tap> taps_by_phase(const Ratio& ratio) const {
+    // Result i lies at (step * i + start) / unit - 1. The added 1 keeps the division from rounding up.
+    const i64 unit = 2 * ratio.results;
+    const i64 start = node_.attrs.text("coordinates") == "asymmetric" ? unit : ratio.results + ratio.sources;
+    const auto in_units = [&](Value i) { return b_.add(b_.mul(i, 2 * ratio.sources), start); };
+    const Value past = b_.div(b_.cast(b_.rem(in_units(b_.iota({ratio.results}, 0)), unit), DType::F32), unit);
+    const Value next = b_.div(in_units(b_.iota(along_axis(), axis_)), unit);
+
+    std::vector<Tap> taps = taps_around(b_, mode_, past, cubic_a_);
+    i64 offset = -std::ssize(taps) / 2;
+    for (Tap& tap : taps) {
+      const Value periods =
+          b_.broadcast_to(in_sum_type(tap.weight), {ceil_div(size_, ratio.results), ratio.results});
+      tap = {clamped_index(b_, b_.add(next, offset++), source_),
+             b_.reshape(b_.slice_axis(b_.flatten(periods, 0, 2), 0, 0, size_), along_axis())};
+    }
+    return taps;
+  }
+
+  Shape along_axis() const {
+    Shape shape(node_.inputs[0].rank(), 1);
+    shape[axis_] = size_;
+    return shape;
+  }
   Value real(const Dim& size) const { return b_.cast(b_.dim(size), DType::F32); }
   Value scale() const { return b_.div(real(numerator_), real(denominator_)); }
   Value in_sum_type(Value weight) const {
@@ -92,9 +155,7 @@ class ResizedAxis {
 
   /// Where each result lies in the source.
   Value positions() const {
-    Shape shape(node_.inputs[0].rank(), 1);
-    shape[axis_] = size_;
-    const Value i = b_.cast(b_.iota(shape, axis_), DType::F32);
+    const Value i = b_.cast(b_.iota(along_axis(), axis_), DType::F32);
     const Value is_single = b_.less_equal(real(size_), 1);
     const Value unrounded_size = b_.div(real(source_ * numerator_), real(denominator_));
     const std::string& coordinates = node_.attrs.text("coordinates");
@@ -168,7 +229,7 @@ std::vector<Value> define_resize(Builder& b, const Node& node) {
     }
     std::vector<Tap> taps = resized.taps();
     joint_taps *= taps.size();
-    if (joint_taps > kMostJointTaps) {
+    if (joint_taps > (resized.shares_loads() ? kMostSharedTaps : kMostJointTaps)) {
       x = apply_taps(b, x, pending);
       joint_taps = taps.size();
     }

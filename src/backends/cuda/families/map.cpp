@@ -153,6 +153,50 @@ std::vector<Proposal> pixel_map(const Problem& problem) {
   });
 }
 
+/// Whether some load's place changes along `axis` other than by a fixed step, as in resizing or reflecting.
+bool loads_unevenly_along(const Program& program, i64 axis) {
+  const Dim& index = program.index[axis];
+  return !index.is_static() && std::ranges::any_of(program.code, [&](const Instruction& i) {
+    return i.kind == Kind::Load && (i.expression.substitute(index, index + 1) - i.expression).uses(index);
+  });
+}
+
+std::vector<Proposal> block_map(const Problem& problem) {
+  constexpr std::size_t kLongestProgram = 128;
+  const Program& epilogue = problem.region.epilogue;
+  Extents planes = epilogue.memory_order(problem.typical);
+  if (planes.size() < 2 || epilogue.code.size() > kLongestProgram) return {};
+  const i64 columns = planes.back();
+  const i64 rows = planes.end()[-2];
+  planes.resize(planes.size() - 2);
+  if (gathers_along(epilogue, columns)) return {};
+
+  std::vector<Proposal> proposals;
+  const Program picture = epilogue.regrouped({planes, {rows}, {columns}});
+  for (const int band_rows : {1, 2, 4}) {
+    if (!loads_unevenly_along(epilogue, band_rows == 1 ? columns : rows)) continue;
+    const Program program =
+        picture.reindexed({picture.shape[0], picture.shape[1] / band_rows, band_rows, picture.shape[2]},
+                          [&](const Shape& i) { return Shape{i[0], i[1] * band_rows + i[2], i[3]}; });
+    append(proposals, propose_variants(problem, false, [&](CallBuilder& builder) {
+             builder.proposal = {fmt::format("block map {}", band_rows),
+                                 estimate(problem, 0.8, band_rows == 2 ? 0.4 : 0.5)};
+             builder.assume(is_less(picture.shape[1] % band_rows, 1));
+             const int width = full_width(program, 3);
+             KernelCall& call =
+                 builder.add_call("map.cuh", "block_map", {{"kThreads", kThreads}, {"kRows", band_rows}},
+                                  {builder.print(program, 3, width)});
+             const Dim across = ceil_div(program.shape[3], width);
+             const Dim blocks = program.shape[0] * program.shape[1] * across;
+             call.arguments.push_back(arg::structure(
+                 {builder.index(blocks), builder.divisor(across), builder.divisor(program.shape[1])}));
+             call.grid[0] = ceil_div(blocks, kThreads);
+             call.threads = kThreads;
+           }));
+  }
+  return proposals;
+}
+
 std::vector<Proposal> transposing_map(const Problem& problem) {
   constexpr int kTileElements = 4096;
   constexpr int kTileSide = 64;
@@ -183,7 +227,7 @@ std::vector<Proposal> transposing_map(const Problem& problem) {
   });
 }
 
-const FamilyRegistration kMaps({.tactics = {flat_map, pixel_map, transposing_map}});
+const FamilyRegistration kMaps({.tactics = {flat_map, pixel_map, block_map, transposing_map}});
 
 }  // namespace
 

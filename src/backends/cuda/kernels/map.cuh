@@ -45,6 +45,31 @@ __global__ void __launch_bounds__(S::kThreads)
 }
 
 template <class Index>
+struct BlockCounts {
+  Index all;
+  DivisorOf<Index> across, down;
+};
+
+/// Runs a program over [plane, band, row, column] in which a thread takes a vector of each of the S::kRows
+/// rows of a band. The compiler sees how their indices differ, and loads once what they share.
+template <class S, class P>
+__global__ void __launch_bounds__(S::kThreads)
+    block_map(const typename P::Args args, const BlockCounts<typename P::Index> counts) {
+  using Index = typename P::Index;
+  Index plane = Index(blockIdx.x) * S::kThreads + int(threadIdx.x);
+  take_turn();
+  if (plane >= counts.all) return;
+  const Index column = take_digit(plane, counts.across) * P::kWidth;
+  const Index band = take_digit(plane, counts.down);
+
+  typename P::Loaded loaded[S::kRows];
+  KILN_UNROLL
+  for (int row = 0; row < S::kRows; ++row) loaded[row] = P::fetch(args, plane, band, row, column);
+  KILN_UNROLL
+  for (int row = 0; row < S::kRows; ++row) P::finish(args, loaded[row], plane, band, row, column);
+}
+
+template <class Index>
 struct TransposeSizes {
   Index rows, columns;
   DivisorOf<Index> row_tiles, column_tiles;
