@@ -91,6 +91,37 @@ const std::vector<Case> kTiledConvs{
 };
 KILN_CUDA_TABLE(CudaTiledConvs, kTiledConvs)
 
+/// Two layers on `picture`, which defines %x, with `between` making the second's input from the first's %y.
+std::string pair(const std::string& picture, std::string_view first, const std::string& first_attrs,
+                 std::string_view between, std::string_view second, const std::string& second_attrs) {
+  return fmt::format("{} input %w1: {} input %w2: {} %y = conv(%x, %w1, {}) {}", picture, first, second,
+                     first_attrs, between) +
+         channels_last(fmt::format("conv(%z, %w2, {})", second_attrs));
+}
+
+std::string pixels(int channels, std::string_view dtype = "f16") {
+  return fmt::format("input %in: {}[n, h, w, {}] %x = transpose(%in, perm=[0, 3, 1, 2])", dtype, channels);
+}
+
+const std::vector<Case> kPairedConvs{
+    // The bias shows whether the second's padding is zero.
+    {pair(pixels(8), "f16[12, 8, 3, 3]", window("f16"),
+          "input %wb: f16[12, 1, 1] %b = add(%y, %wb) %z = max(%b, mul(%b, 0.25))", "f16[8, 12, 3, 3]",
+          window("f16")),
+     "paired", kPictures, kHalfTolerance},
+    {pair("input %x: f16[n, 1, h, w]", "f16[56, 1, 3, 3]", window("f16"), "%z = mul(%y, sigmoid(%y))",
+          "f16[12, 56, 1, 1]", window("f16", "0, 0", "0, 0")),
+     "paired", kMany, kHalfTolerance},
+    {pair(pixels(24), "f16[20, 24, 1, 1]", window("f32", "0, 0", "0, 0"),
+          "%z = narrowed cast(tanh(%y), dtype=f16)", "f16[3, 20, 3, 2]",
+          window("f16", "0, 3", "1, 0", "1, 2")),
+     "paired", kSmall, kHalfTolerance},
+    {pair(pixels(8, "f32"), "f32[20, 8, 1, 1]", window("f32", "0, 0", "0, 0") + ", tf32=1", "%z = max(%y, 0)",
+          "f32[8, 20, 3, 3]", window("f32") + ", tf32=1"),
+     "paired", kPictures, kTf32},
+};
+KILN_CUDA_TABLE(CudaPairedConvs, kPairedConvs)
+
 TEST(CudaTiledConvs, RunsWithHalfSums) {
   expect_agreement({kTiledConvs.front()}, {{"architecture", "sm_89"}, {"half_sums", "1"}});
 }

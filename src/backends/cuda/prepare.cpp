@@ -1,5 +1,6 @@
 #include "backends/cuda/prepare.h"
 
+#include "backends/cuda/families/conv_pair.h"
 #include "backends/cuda/families/merged_convs.h"
 #include "backends/cuda/family.h"
 #include "backends/cuda/products/fused_ops.h"
@@ -38,7 +39,8 @@ Graph prepare(const Graph& graph, const Target& target) {
   const Graph lowered = passes::lower_quantized(graph, [](const Node&) { return false; });
   const Graph merged = passes::rewrite_once(lowered, {merge_pointwise_conv(target)});
   const Graph rewritten = apply_family_rules(expand_untaken(merged, target), target);
-  return passes::fold_weights(expand_untaken(rewritten, target));
+  const Graph folded = passes::fold_weights(expand_untaken(rewritten, target));
+  return passes::rewrite_once(folded, {pair_convs(target)});
 }
 
 }  // namespace kiln::cuda

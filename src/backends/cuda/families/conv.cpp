@@ -23,19 +23,19 @@ bool may_compute_input(const Node& conv, const Target& target) {
 OperandNeed need(const Node& conv, int operand, const Target& target) {
   const Type& type = conv.inputs[operand].type();
   const bool packed_by_tactics = operand == 1 && conv.inputs[1].made_by(ops::kConstant);
+  const Layout layout = pixel_layout(conv, operand);
   return {
       .in_memory = true,
       .accepts = [=](const Strided& array) { return packed_by_tactics || are_aligned_pixels(array, type); },
-      .order = channels_last(conv),
-      .pitch_multiple = kBufferAlignment / static_cast<i64>(bytes_of(type.dtype)),
+      .order = layout.order,
+      .pitch_multiple = layout.pitch_multiple,
       .may_compute = operand == 0 && may_compute_input(conv, target)};
 }
 
 /// Whether computing the input inside the convolution pays is left to the tuner.
 std::vector<Proposal> conv_of_stored_input(const Problem& problem) {
   if (aligned_pixels(problem.region)) return {};
-  const OperandNeed stored = need(problem.anchor(), 0, problem.target);
-  return with_stored_operand(problem, {stored.order, stored.pitch_multiple},
+  return with_stored_operand(problem, pixel_layout(problem.anchor(), 0),
                              {strip_conv, patch_conv, wgmma_product, mma_product});
 }
 

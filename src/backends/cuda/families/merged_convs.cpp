@@ -14,16 +14,12 @@ Value per_channel_constant(Value bias) {
   return bias.made_by(ops::kConstant) && bias.shape() == wanted ? bias : Value();
 }
 
-/// For one output pixel, at the device's rates.
 bool is_faster_merged(const Node& first, const TiledConv& second, const Target& target) {
-  constexpr double kShareOfPeak = 0.75;
   const Extents filter = evaluate(first.inputs[1].shape());
   const Extents strides = Window::of(first).strides;
   const i64 inputs = filter[1] * first.attrs.integer("groups");
   const auto seconds = [&](i64 channels_moved, i64 multiply_adds) {
-    const double rate = kShareOfPeak * target.narrow_flops * 2 / static_cast<double>(second.element_bytes());
-    return std::max(static_cast<double>(channels_moved * second.element_bytes()) / target.bytes_per_second,
-                    2 * static_cast<double>(multiply_adds) / rate);
+    return seconds_per_pixel(target, second.dtype, channels_moved, multiply_adds);
   };
   const i64 read = inputs * strides[0] * strides[1];
   const i64 taps = filter[2] * filter[3];

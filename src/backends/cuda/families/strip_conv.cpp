@@ -40,8 +40,8 @@ struct Form {
   i64 slabs() const { return ceil_div(conv.pixel_bytes(), slab_bytes); }
   i64 steps() const { return slabs() * tap_rows() * conv.tap_columns * slab_bytes / kStepBytes; }
   i64 height() const { return pixels / kStripWidth * rows_packed; }
-  i64 patch_width() const { return kStripWidth + (conv.tap_columns - 1) * conv.column_dilation; }
-  i64 patch_height() const { return height() + (conv.tap_rows - 1) * conv.row_dilation; }
+  i64 patch_width() const { return kStripWidth + conv.halo_columns(); }
+  i64 patch_height() const { return height() + conv.halo_rows(); }
   i64 patch_pitch() const { return round_up(patch_width() * patch_height() * slab_bytes, 1024); }
   i64 filter_bytes() const { return conv.tap_columns * kProductRows * slab_bytes; }
   Dim tiles() const { return conv.tile_count(height(), kStripWidth) * channel_blocks(); }

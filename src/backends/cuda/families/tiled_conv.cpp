@@ -70,6 +70,17 @@ std::vector<Setting> TiledConv::settings(const Region& region) const {
           {"kChecksInput", input.code[input.result].narrowed}};
 }
 
+double seconds_per_pixel(const Target& target, DType dtype, i64 channels_moved, i64 multiply_adds) {
+  constexpr double kShareOfPeak = 0.75;
+  const auto bytes = static_cast<double>(bytes_of(dtype));
+  return std::max(static_cast<double>(channels_moved) * bytes / target.bytes_per_second,
+                  static_cast<double>(multiply_adds) * bytes / (kShareOfPeak * target.narrow_flops));
+}
+
+Layout pixel_layout(const Node& conv, int operand) {
+  return {channels_last(conv), kBufferAlignment / static_cast<i64>(bytes_of(conv.inputs[operand].dtype()))};
+}
+
 bool are_aligned_pixels(const Strided& array, const Type& type) {
   const Dim piece = kBufferAlignment / bytes_of(type.dtype);
   for (std::size_t axis = 0; axis < type.shape.size(); ++axis) {

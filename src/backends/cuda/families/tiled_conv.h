@@ -5,6 +5,7 @@
 
 #include "backends/cuda/codegen/program_code.h"
 #include "backends/cuda/family.h"
+#include "compiler/layout.h"
 
 namespace kiln::cuda {
 
@@ -28,6 +29,9 @@ struct TiledConv {
 
   i64 element_bytes() const { return static_cast<i64>(bytes_of(dtype)); }
   i64 pixel_bytes() const { return inputs * element_bytes(); }
+  /// How much larger a patch is than its tile.
+  i64 halo_rows() const { return (tap_rows - 1) * row_dilation; }
+  i64 halo_columns() const { return (tap_columns - 1) * column_dilation; }
 
   Dim tile_count(i64 tile_height, i64 tile_width) const;
   /// Whether coordinates and the number of tiles, however small, fit 32 bits.
@@ -38,6 +42,11 @@ struct TiledConv {
   std::vector<Setting> settings(const Region& region) const;
 };
 
+/// The time of a layer for one pixel, at the device's rates.
+double seconds_per_pixel(const Target& target, DType dtype, i64 channels_moved, i64 multiply_adds);
+
+/// Channels last, with pixels that start at multiples of 16 bytes.
+Layout pixel_layout(const Node& conv, int operand);
 /// The input, if it is a channels-last array whose pixels start at multiples of 16 bytes.
 std::optional<Strided> aligned_pixels(const Region& region);
 bool are_aligned_pixels(const Strided& array, const Type& type);

@@ -25,18 +25,6 @@ void for_each_address(Proposal& proposal, const std::function<void(Address&)>& v
   }
 }
 
-Program storing(Program program, const Strided& array) {
-  const Instruction value = program.code[program.result];
-  add_instruction(program, {.kind = Kind::Store,
-                            .dtype = value.dtype,
-                            .args = {program.result},
-                            .expression = offset_at(array, program.index),
-                            .buffer = array.buffer,
-                            .narrowed = value.narrowed});
-  program.result = -1;
-  return program;
-}
-
 /// The first of the fastest that can run at the typical sizes.
 std::optional<Proposal> best_map(const Problem& problem) {
   std::optional<Proposal> best;
@@ -80,6 +68,32 @@ Program loading(const Region& region, const Strided& array, const Shape& shape) 
   return program;
 }
 
+Program storing(Program program, const Strided& array) {
+  const Instruction value = program.code[program.result];
+  add_instruction(program, {.kind = Kind::Store,
+                            .dtype = value.dtype,
+                            .args = {program.result},
+                            .expression = offset_at(array, program.index),
+                            .buffer = array.buffer,
+                            .narrowed = value.narrowed});
+  program.result = -1;
+  return program;
+}
+
+Proposal in_sequence(Proposal first, Proposal second) {
+  for_each_address(second, [&](Address& address) {
+    if (address.space == Address::Space::Packed) address.index += static_cast<int>(first.packed.size());
+  });
+  first.name += ", " + second.name;
+  first.estimated_seconds += second.estimated_seconds;
+  first.guard *= second.guard;
+  first.plain = first.plain && second.plain;
+  first.workspace_bytes = max(first.workspace_bytes, second.workspace_bytes);
+  first.packed.insert(first.packed.end(), second.packed.begin(), second.packed.end());
+  first.calls.insert(first.calls.end(), second.calls.begin(), second.calls.end());
+  return first;
+}
+
 std::vector<Proposal> with_stored_operand(const Problem& problem, const Layout& layout,
                                           const std::vector<Tactic>& tactics) {
   const Program& operand = problem.region.operands[0];
@@ -87,17 +101,15 @@ std::vector<Proposal> with_stored_operand(const Problem& problem, const Layout& 
   const Strided array = add_scratch_array(rest, problem.anchor().inputs[0].type(), layout);
   rest.operands[0] = loading(rest, array, operand.shape);
   const Region first{.buffers = rest.buffers, .epilogue = storing(operand, array)};
-  const std::optional<Proposal> map = best_map({first, problem.typical, problem.target});
+  std::optional<Proposal> map = best_map({first, problem.typical, problem.target});
+  if (!map) return {};
+  map->name = "map";
 
   std::vector<Proposal> proposals;
-  for (const Tactic tactic : map ? tactics : std::vector<Tactic>()) {
+  for (const Tactic tactic : tactics) {
     for (Proposal& proposal : tactic({rest, problem.typical, problem.target})) {
-      proposal.name = "map, " + proposal.name;
-      proposal.estimated_seconds += map->estimated_seconds;
-      proposal.guard *= map->guard;
-      proposal.calls.insert(proposal.calls.begin(), map->calls.begin(), map->calls.end());
-      move_to_workspace(proposal, rest, array);
-      proposals.push_back(std::move(proposal));
+      proposals.push_back(in_sequence(*map, std::move(proposal)));
+      move_to_workspace(proposals.back(), rest, array);
     }
   }
   return proposals;

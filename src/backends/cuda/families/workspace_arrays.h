@@ -16,6 +16,12 @@ void move_to_workspace(Proposal& proposal, const Region& region, const Strided& 
 /// A program over `shape` that only gives the elements of `array`.
 Program loading(const Region& region, const Strided& array, const Shape& shape);
 
+/// A program that stores the result of `program` in `array`.
+Program storing(Program program, const Strided& array);
+
+/// The calls of one and then those of the other, which may use the same workspace.
+Proposal in_sequence(Proposal first, Proposal second);
+
 /// What `tactics` propose once a map has stored the region's first operand in that layout.
 std::vector<Proposal> with_stored_operand(const Problem& problem, const Layout& layout,
                                           const std::vector<Tactic>& tactics);

@@ -28,6 +28,18 @@ struct ConvTiles {
   }
 };
 
+/// Readies computed values, from that channel on, to be packed for the tensor cores.
+template <class C, int kWidth>
+KILN_INLINE void finish_input(float (&values)[kWidth], int channel, const FaultWord& fault) {
+  using Element = typename C::Element;
+  KILN_UNROLL
+  for (int i = 0; i < kWidth; ++i) {
+    if (C::kInputChannels % kWidth != 0 && channel + i >= C::kInputChannels) values[i] = 0;
+    if constexpr (kSame<Element, float>) values[i] = bit_cast<float>(round_to_tf32(values[i]));
+  }
+  if constexpr (C::kChecksInput) check_overflow<Element, kWidth>(values, fault);
+}
+
 /// A team of kThreads reads one slab of a tile's patch through the program `Input`, over [image, channel, y,
 /// x], in pieces of 16 bytes. Neighbouring lanes take whichever of channels and pixels are neighbours in
 /// memory.
@@ -85,12 +97,7 @@ struct PatchReader {
           channel < C::kInputChannels) {
         Input::value(args, from, tile.image, channel, y, x, values);
       }
-      KILN_UNROLL
-      for (int i = 0; i < Input::kWidth; ++i) {
-        if (C::kInputChannels % Input::kWidth != 0 && channel + i >= C::kInputChannels) values[i] = 0;
-        if constexpr (!kIsHalf<Element>) values[i] = bit_cast<float>(round_to_tf32(values[i]));
-      }
-      if constexpr (C::kChecksInput) check_overflow<Element, Input::kWidth>(values, fault);
+      finish_input<C>(values, channel, fault);
       put(pixel, piece, pack<Element, Input::kWidth>(values));
     });
   }

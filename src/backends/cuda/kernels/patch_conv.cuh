@@ -4,7 +4,7 @@
 // patch of input around the tile and that slab of the filter. Each warp keeps the sums of a few rows of the
 // tile, and one row of the patch, once in registers, serves every row of taps. The filter's columns are
 // ordered so that a thread ends up with neighbouring channels, which it stores without a trip through shared
-// memory. The settings `C` are described in families/patch_conv.cpp.
+// memory. The settings `C` are described in families/patch_form.h.
 #pragma once
 
 #include "backends/cuda/kernels/conv_tiles.cuh"
@@ -146,41 +146,54 @@ struct WarpTile {
     }
   }
 
-  template <class Epilogue>
-  KILN_INLINE void finish(const typename Epilogue::Args& args, const ConvTiles& tiles,
-                          const ConvTile& tile) const {
-    constexpr int kWidth = Epilogue::kWidth;
+  /// Calls visit(loaded, row, column, channel, sums) for each of this thread's vectors of a tile at that
+  /// place in a picture of that size, with what the program P loads for it.
+  template <class P, class Visitor>
+  KILN_INLINE void for_each_vector(const typename P::Args& args, const ConvTile& tile, int height, int width,
+                                   Visitor visit) const {
     const int channel =
-        (tile.channel_block * C::kChannelGroups + channel_group) * C::kWarpChannels + lane % 4 * kWidth;
+        (tile.channel_block * C::kChannelGroups + channel_group) * C::kWarpChannels + lane % 4 * P::kWidth;
     if (channel >= C::kOutputChannels) return;
-    const auto y_of = [&](int piece) { return tile.y + first_row + piece / 2; };
-    const auto x_of = [&](int piece) { return tile.x + piece % 2 * 8 + lane / 4; };
+    const auto row_of = [&](int piece) { return first_row + piece / 2; };
+    const auto column_of = [&](int piece) { return piece % 2 * 8 + lane / 4; };
     KILN_UNROLL
     for (int first = 0; first < 2 * C::kWarpRows; first += C::kBatch) {
       // Loads at clamped places need no branch, so the compiler merges those that depend only on the channel.
-      typename Epilogue::Loaded loaded[C::kBatch];
+      typename P::Loaded loaded[C::kBatch];
       KILN_UNROLL
       for (int i = 0; i < C::kBatch; ++i) {
-        loaded[i] = Epilogue::fetch(args, tile.image, channel, least(y_of(first + i), tiles.height - 1),
-                                    least(x_of(first + i), tiles.width - 1));
+        loaded[i] = P::fetch(args, tile.image, channel, least<u32>(tile.y + row_of(first + i), height - 1),
+                             least<u32>(tile.x + column_of(first + i), width - 1));
       }
       KILN_UNROLL
       for (int i = 0; i < C::kBatch; ++i) {
         const int piece = first + i;
-        float values[kWidth];
+        float values[P::kWidth];
         KILN_UNROLL
-        for (int v = 0; v < kWidth; ++v) values[v] = sums[piece / 2][v / 2 * 4 + piece % 2 * 2 + v % 2];
-        if (y_of(piece) < tiles.height && x_of(piece) < tiles.width) {
-          Epilogue::finish(args, loaded[i], tile.image, channel, y_of(piece), x_of(piece), values);
-        }
+        for (int v = 0; v < P::kWidth; ++v) values[v] = sums[piece / 2][v / 2 * 4 + piece % 2 * 2 + v % 2];
+        visit(loaded[i], row_of(piece), column_of(piece), channel, values);
       }
     }
   }
+
+  template <class Epilogue>
+  KILN_INLINE void finish(const typename Epilogue::Args& args, const ConvTiles& tiles,
+                          const ConvTile& tile) const {
+    const int bottom = C::kTileIsTrimmed ? least(tiles.height, tile.y + C::kTileHeight) : tiles.height;
+    const int right = C::kTileIsTrimmed ? least(tiles.width, tile.x + C::kTileWidth) : tiles.width;
+    for_each_vector<Epilogue>(args, tile, tiles.height, tiles.width,
+                              [&](const auto& loaded, int row, int column, int channel, const auto& values) {
+                                const int y = tile.y + row, x = tile.x + column;
+                                if (y < bottom && x < right)
+                                  Epilogue::finish(args, loaded, tile.image, channel, y, x, values);
+                              });
+  }
 };
 
-template <class C, class Epilogue, class Patches>
+/// Calls finish(warp, tile) with the sums of each of this block's tiles.
+template <class C, class Patches, class Finish>
 KILN_INLINE void run_patches(const typename Patches::Args& input, const u8* filters, const ConvTiles& tiles,
-                             const typename Epilogue::Args& epilogue, const FaultWord& fault) {
+                             const FaultWord& fault, Finish finish) {
   u32 stage = dynamic_shared_address();
   u32 other_stage = stage + C::kStageBytes;
   // Loads one slab of a tile, if there is such a tile, while `work` is done.
@@ -214,26 +227,32 @@ KILN_INLINE void run_patches(const typename Patches::Args& input, const u8* filt
       stage = other_stage;
       other_stage = used;
     }
-    warp.template finish<Epilogue>(epilogue, tiles, tiles.locate<C>(tile));
+    finish(warp, tiles.locate<C>(tile));
   }
 }
 
-template <class C, class Epilogue>
+/// The input is a channels-last array, or comes through a program.
+template <class C, class... Input>
+struct PatchSource {
+  using Type = ArrayPatches<C>;
+};
+template <class C, class Input>
+struct PatchSource<C, Input> {
+  using Type = ProgramPatches<C, Input>;
+};
+template <class C, class... Input>
+using PatchesOf = typename PatchSource<C, Input...>::Type;
+
+template <class C, class Epilogue, class... Input>
 __global__ void __launch_bounds__(C::kThreads, C::kBlocksPerSm)
-    patch_conv(const __grid_constant__ typename ArrayPatches<C>::Args input, const u8* filters,
+    patch_conv(const __grid_constant__ typename PatchesOf<C, Input...>::Args input, const u8* filters,
                const __grid_constant__ ConvTiles tiles,
                const __grid_constant__ typename Epilogue::Args epilogue,
                const __grid_constant__ FaultWord fault) {
-  run_patches<C, Epilogue, ArrayPatches<C>>(input, filters, tiles, epilogue, fault);
-}
-
-template <class C, class Epilogue, class Input>
-__global__ void __launch_bounds__(C::kThreads, C::kBlocksPerSm)
-    patch_conv_computed(const __grid_constant__ typename Input::Args input, const u8* filters,
-                        const __grid_constant__ ConvTiles tiles,
-                        const __grid_constant__ typename Epilogue::Args epilogue,
-                        const __grid_constant__ FaultWord fault) {
-  run_patches<C, Epilogue, ProgramPatches<C, Input>>(input, filters, tiles, epilogue, fault);
+  run_patches<C, PatchesOf<C, Input...>>(input, filters, tiles, fault,
+                                         [&](const WarpTile<C>& warp, const ConvTile& tile) {
+                                           warp.template finish<Epilogue>(epilogue, tiles, tile);
+                                         });
 }
 
 }  // namespace kiln::device
