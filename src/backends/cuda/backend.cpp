@@ -57,7 +57,7 @@ class CudaBackend : public Backend {
              .bytes_per_second = target_.bytes_per_second,
              .streams = launch_settings_.streams,
              .cache_bytes = target_.l2_bytes,
-             .has_fp8 = target_.architecture >= 89};
+             .has_fp8 = target_.has_fp8()};
   }
 
   const DeviceInfo& info() const override { return info_; }

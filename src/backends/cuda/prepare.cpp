@@ -4,6 +4,7 @@
 #include "backends/cuda/families/merged_convs.h"
 #include "backends/cuda/family.h"
 #include "backends/cuda/products/fused_ops.h"
+#include "backends/cuda/products/product.h"
 #include "passes/passes.h"
 #include "passes/quantized/lower.h"
 
@@ -12,6 +13,12 @@ namespace {
 
 using passes::Replacement;
 using passes::Rewriter;
+
+passes::Rule on_device(DeviceRule rule, const Target& target) {
+  return [rule = std::move(rule), &target](Rewriter& rw, const Node& node) {
+    return rule(rw, node, target).value_or(Value());
+  };
+}
 
 Graph expand_untaken(const Graph& graph, const Target& target) {
   return passes::expand(graph, [&](const Node& node) { return family_of(&node, target) == nullptr; });
@@ -36,11 +43,13 @@ Graph apply_family_rules(const Graph& graph, const Target& target) {
 }  // namespace
 
 Graph prepare(const Graph& graph, const Target& target) {
-  const Graph lowered = passes::lower_quantized(graph, [](const Node&) { return false; });
-  const Graph merged = passes::rewrite_once(lowered, {merge_pointwise_conv(target)});
+  const Graph lowered =
+      passes::lower_quantized(graph, [&](const Node& node) { return gains_from_codes(node, target); });
+  const Graph merged =
+      passes::rewrite_once(lowered, {merge_pointwise_conv(target), on_device(take_in_codes, target)});
   const Graph rewritten = apply_family_rules(expand_untaken(merged, target), target);
   const Graph folded = passes::fold_weights(expand_untaken(rewritten, target));
-  return passes::rewrite_once(folded, {pair_convs(target)});
+  return passes::rewrite_once(folded, {pair_convs(target), on_device(mark_sparse, target)});
 }
 
 }  // namespace kiln::cuda

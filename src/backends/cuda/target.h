@@ -30,8 +30,10 @@ struct Target {
   /// The typical card of the newest known architecture that `architecture` includes.
   static Target nearest(int architecture);
 
-  /// cp.async, and mma.sync on bf16 and TF32 and with k = 16.
+  /// cp.async, and mma.sync on bf16 and TF32, with k = 16, and on sparse operands.
   bool has_async_copy() const { return architecture >= 80; }
+  /// Tensor cores for 8-bit floats.
+  bool has_fp8() const { return architecture >= 89; }
   bool has_tma() const { return architecture >= 90; }
   bool has_clusters() const { return architecture >= 90; }
   bool has_dependent_launch() const { return architecture >= 90; }

@@ -122,6 +122,7 @@ class ProgramPrinter {
       const DType dtype = program_.code[i].dtype;
       line("{} out{}[kWidth];",
            passes_anchor(i) ? "Anchor"
+           : saturates(i)   ? "Saturating"
            : only_moves(i)  ? device_type(dtype)
                             : value_type(dtype),
            i);
@@ -177,6 +178,22 @@ class ProgramPrinter {
     return program_.code[i.args[0]].kind == Kind::Anchor && is_half(i.dtype) && !i.narrowed;
   }
 
+  /// The float that a Store rounds to codes, a whole vector at a time.
+  std::optional<int> saturates(int store) const {
+    const Instruction& i = program_.code[store];
+    return program_.code[i.args[0]].dtype == i.dtype ? saturated_source(program_, i.args[0]) : std::nullopt;
+  }
+
+  /// The fetched codes, if the instruction gives their value as a float.
+  std::optional<int> decoded_load(int position) const {
+    const Instruction& i = program_.code[position];
+    if (is_fetched(position) && i.dtype == DType::F8E4M3) return position;
+    const bool holds_any_code = compute_type(i.dtype) == DType::F32 && bits_of(i.dtype) >= 16;
+    const bool decodes = i.op == ScalarOp::Cast && holds_any_code && is_fetched(i.args[0]) &&
+                         is_code(program_.code[i.args[0]].dtype);
+    return decodes ? std::optional(i.args[0]) : std::nullopt;
+  }
+
   /// An instruction's value in its stored type.
   std::string stored_form(int position) const {
     const Instruction& i = program_.code[position];
@@ -194,6 +211,7 @@ class ProgramPrinter {
     const Instruction& i = program_.code[store];
     if (passes_anchor(store)) return "anchor[lane]";
     if (only_moves(store)) return stored_form(i.args[0]);
+    if (const std::optional<int> source = saturates(store)) return fmt::format("{{v{}}}", *source);
     const Instruction& source = program_.code[i.args[0]];
     const bool same_rounding = source.op == ScalarOp::Cast && source.dtype == i.dtype && is_half(i.dtype) &&
                                !i.narrowed && compute_type(program_.code[source.args[0]].dtype) == DType::F32;
@@ -202,6 +220,10 @@ class ProgramPrinter {
 
   std::string expression_of(int position) {
     const Instruction& i = program_.code[position];
+    if (const std::optional<int> load = decoded_load(position)) {
+      const VectorAccess& access = plan_.access(*load);
+      return fmt::format("code_as_float(in.v{}[lane / {}], lane % {})", *load, access.run, access.elements());
+    }
     if (is_fetched(position) || i.op == ScalarOp::Bitcast)
       return fmt::format("widen({})", stored_form(position));
     switch (i.kind) {

@@ -20,14 +20,17 @@ Accuracy accuracy_of_arguments(const Program& program, const Instruction& i, Acc
   switch (i.op) {
     case Cast:
       if (!is_float(i.dtype)) return Accuracy::Exact;
+      // A model's own quantisation divides by its scale, and is kept to the last tie.
+      if (i.dtype == DType::F8E4M3 && std::ranges::count(program.code, Div, &Instruction::op) == 0)
+        return Accuracy::Loose;
       return is_half(i.dtype) && !i.narrowed && accuracy != Accuracy::Exact ? Accuracy::Loose : accuracy;
     case Less:
     case LessEqual:  // activations test a sign, and are continuous there
       return is_zero(program.code[i.args[0]]) || is_zero(program.code[i.args[1]]) ? accuracy
                                                                                   : Accuracy::Exact;
+    case Round: return i.narrowed ? Accuracy::Loose : Accuracy::Exact;
     case Floor:
     case Ceil:
-    case Round:
     case Sign:
     case Rem:
     case Equal:
@@ -88,7 +91,49 @@ std::string function_name(const Program& program, int instruction, Accuracy accu
   return fmt::format("math::{}", name);
 }
 
+/// Steps back over a min or max with a constant for which `is_idle` holds, if there is one.
+template <class Predicate>
+bool skip_bound(const Program& program, int& value, ScalarOp op, Predicate is_idle) {
+  const Instruction& i = program.code[value];
+  if (i.op != op) return false;
+  const Instruction& bound = program.code[i.args[1]];
+  if (bound.kind != Kind::Constant || !is_idle(bound.constant.to_doubles()[0])) return false;
+  value = i.args[0];
+  return true;
+}
+
+bool is_whole_number(const Program& program, int value) {
+  const Instruction& i = program.code[value];
+  if (i.kind == Kind::Constant) return std::fmod(i.constant.to_doubles()[0], 1) == 0;
+  if (i.op == ScalarOp::Cast) return is_integer(program.code[i.args[0]].dtype);
+  return i.op == ScalarOp::Round || (i.op == ScalarOp::Add && is_whole_number(program, i.args[0]) &&
+                                     is_whole_number(program, i.args[1]));
+}
+
 }  // namespace
+
+std::optional<int> saturated_source(const Program& program, int instruction) {
+  const Instruction& cast = program.code[instruction];
+  if (!is_code(cast.dtype) || !is_cast_of_f32(program, cast) || cast.narrowed) return std::nullopt;
+  const double high = cast.dtype == DType::I8 ? 127 : cast.dtype == DType::U8 ? 255 : 448;
+  const double low = cast.dtype == DType::I8 ? -128 : cast.dtype == DType::U8 ? 0 : -high;
+  int value = cast.args[0];
+  if (is_float(cast.dtype)) {
+    const bool clamped = skip_bound(program, value, ScalarOp::Min, [&](double x) { return x == high; }) &&
+                         skip_bound(program, value, ScalarOp::Max, [&](double x) { return x == low; });
+    return clamped ? std::optional(value) : std::nullopt;
+  }
+  const auto skip_clamp = [&] {
+    while (skip_bound(program, value, ScalarOp::Min, [&](double x) { return x >= high; }) ||
+           skip_bound(program, value, ScalarOp::Max, [&](double x) { return x <= low; })) {
+    }
+  };
+  skip_clamp();
+  if (!is_whole_number(program, value)) return std::nullopt;
+  if (program.code[value].op == ScalarOp::Round) value = program.code[value].args[0];
+  skip_clamp();
+  return value;
+}
 
 std::vector<Accuracy> needed_accuracy(const Program& program) {
   std::vector<Accuracy> needed(program.code.size(), Accuracy::Loose);
@@ -106,6 +151,8 @@ std::vector<Accuracy> needed_accuracy(const Program& program) {
 
 std::string scalar_expression(const Program& program, int instruction, Accuracy accuracy) {
   const Instruction& i = program.code[instruction];
+  if (const std::optional<int> source = saturated_source(program, instruction))
+    return fmt::format("widen(nearest_code<{}>(v{}))", device_type(i.dtype), *source);
   if (i.op == ScalarOp::Cast) {
     if (is_cast_of_f32(program, i) && is_integer(i.dtype) && compute_type(i.dtype) == i.dtype) {
       return fmt::format("to_integer<{}>(v{})", device_type(i.dtype), i.args[0]);

@@ -5,6 +5,7 @@
 #include "backends/cuda/families/workspace_arrays.h"
 #include "backends/cuda/libraries/library_tactic.h"
 #include "backends/cuda/products/fused_ops.h"
+#include "backends/cuda/products/product.h"
 #include "backends/cuda/products/tactics.h"
 #include "ir/ops.h"
 
@@ -41,7 +42,7 @@ std::vector<Proposal> conv_of_stored_input(const Problem& problem) {
 
 const FamilyRegistration kDenseConv({
     .op = &ops::kConv,
-    .takes = suits_tensor_cores,
+    .takes = runs_on_tensor_cores,
     .rules = {take_in_squeeze, take_in_gate, strides_to_channels, absorb_upsampling},
     .need = need,
     .result_order = channels_last,

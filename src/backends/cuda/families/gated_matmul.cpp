@@ -56,8 +56,9 @@ std::optional<Value> take_in_gate(passes::Rewriter& rw, const Node& conv, const 
   const Value gated = conv.inputs[0];
   const Value w = conv.inputs[1];
   const Dim pixels = product(std::span(gated.shape()).subspan(2));
-  if (!gated.made_by(ops::kMul) || rw.uses(gated) != 1 || !is_pointwise(conv) || !rw.is_constant(w) ||
-      !is_plain_weights(w) || pixels.bounds().high < kLeastPixels || w.dim(1).value() > kMostChannels ||
+  if (bits_of(gated.dtype()) < 16 || !gated.made_by(ops::kMul) || rw.uses(gated) != 1 ||
+      !is_pointwise(conv) || !rw.is_constant(w) || !is_plain_weights(w) ||
+      pixels.bounds().high < kLeastPixels || w.dim(1).value() > kMostChannels ||
       w.dim(0).value() > kMostFilters) {
     return std::nullopt;
   }

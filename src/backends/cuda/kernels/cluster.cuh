@@ -23,12 +23,14 @@ KILN_INLINE void arrive_in_block(int rank, Barrier barrier) {
                : "memory");
 }
 
-/// Writes four floats to another block, and counts their bytes at its barrier.
-KILN_INLINE void send_to_block(int rank, u32 to, const float* values, Barrier done) {
+/// Writes four numbers of 32 bits to another block, and counts their bytes at its barrier.
+template <class T>
+KILN_INLINE void send_to_block(int rank, u32 to, const T* values, Barrier done) {
   asm volatile(
-      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
+      "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [%0], {%2, %3, %4, %5}, [%1];" ::"r"(
           in_block(rank, to)),
-      "r"(in_block(rank, done.address)), "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3])
+      "r"(in_block(rank, done.address)), "r"(bit_cast<u32>(values[0])), "r"(bit_cast<u32>(values[1])),
+      "r"(bit_cast<u32>(values[2])), "r"(bit_cast<u32>(values[3]))
       : "memory");
 }
 

@@ -10,13 +10,17 @@ inline constexpr int kPieceBytes = 16;
 /// A piece on its way. sm_75 carries it in registers, so do other work between start() and land().
 class PieceCopy {
  public:
-  /// Reads only the first `bytes` bytes, an even number from 0 to 16; zeros take the place of the others.
+  /// Reads only the first `bytes` bytes, from 0 to 16, which hold whole Elements; zeros take the place of
+  /// the others.
+  template <class Element = u16>
   KILN_INLINE void start(u32 to, const void* from, int bytes = kPieceBytes) {
 #if __CUDA_ARCH__ >= 800
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 #else
     to_ = to;
-    piece_ = load_some<8, false>(static_cast<const u16*>(from), [&](int i) { return 2 * i < bytes; });
+    using Unit = Choose<sizeof(Element) == 1, u8, u16>;
+    piece_ = bit_cast<uint4>(load_some<kPieceBytes / sizeof(Unit), false>(
+        static_cast<const Unit*>(from), [&](int i) { return i * int(sizeof(Unit)) < bytes; }));
 #endif
   }
 
@@ -29,7 +33,7 @@ class PieceCopy {
 #if __CUDA_ARCH__ < 800
  private:
   u32 to_;
-  Vector<u16, 8> piece_;
+  uint4 piece_;
 #endif
 };
 

@@ -30,10 +30,8 @@ struct Gate {
     for (int i = 0; i < 4; ++i) {
       const u32 factors =
           load_shared<u32>(memory + step * T::kRowBytes + byte + i / 2 * 16 + threadIdx.x % 4 * 4);
-      if constexpr (kSame<Element, f16>) {
-        asm("mul.f16x2 %0, %0, %1;" : "+r"(matrices[i]) : "r"(factors));
-      } else if constexpr (kSame<Element, bf16>) {
-        asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(matrices[i]) : "r"(factors), "r"(0x80008000u));  // adds -0
+      if constexpr (kIsHalf<Element>) {
+        matrices[i] = multiply_pairs<Element>(matrices[i], factors);
       } else {
         matrices[i] = bit_cast<u32>(bit_cast<float>(matrices[i]) * bit_cast<float>(factors));
       }

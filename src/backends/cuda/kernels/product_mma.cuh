@@ -6,6 +6,7 @@
 #include "backends/cuda/kernels/piece_copy.cuh"
 #include "backends/cuda/kernels/product_gate.cuh"
 #include "backends/cuda/kernels/product_results.cuh"
+#include "backends/cuda/kernels/product_swapped.cuh"
 #include "backends/cuda/kernels/row_spread.cuh"
 
 namespace kiln::device {
@@ -32,6 +33,9 @@ struct Pieces {
 
   PieceCopy copies[kRounds];
 
+  KILN_INLINE void start(u32 rows, int round, const typename T::Element* from, int bytes) {
+    copies[round].template start<typename T::Element>(rows + place(round), from, bytes);
+  }
   KILN_INLINE void land() const {
     KILN_UNROLL
     for (int round = 0; round < kRounds; ++round) {
@@ -60,8 +64,7 @@ class MatrixRows {
     Own pieces;
     KILN_UNROLL
     for (int i = 0; i < Own::kRounds; ++i) {
-      if (Own::has(i))
-        pieces.copies[i].start(to + Own::place(i), matrix_ + (offsets_[i] + k), Own::bytes(depth_ - k));
+      if (Own::has(i)) pieces.start(to, i, matrix_ + (offsets_[i] + k), Own::bytes(depth_ - k));
     }
     return pieces;
   }
@@ -100,8 +103,8 @@ class PixelRows {
         return u32(corners_[i].along[axis] + tap.along[axis]) < u32(filter_.axes[3 - kRank + axis].size);
       });
       if (Own::has(i)) {
-        pieces.copies[i].start(to + Own::place(i), channels_ + (offsets_[i] + offset_of(tap) + channel),
-                               inside ? Own::bytes(depth_ - channel) : 0);
+        pieces.start(to, i, channels_ + (offsets_[i] + offset_of(tap) + channel),
+                     inside ? Own::bytes(depth_ - channel) : 0);
       }
     }
     return pieces;
@@ -141,8 +144,8 @@ class Panels {
       const int k = step * T::kStepDepth + Own::row(i) % T::kStepDepth;
       const int column = column_ + Own::row(i) / T::kStepDepth * T::kPanelColumns;
       if (Own::has(i)) {
-        pieces.copies[i].start(to + Own::place(i), matrix_ + (k * pitch_ + column),
-                               k < shape_.depth ? Own::bytes(shape_.n - column) : 0);
+        pieces.start(to, i, matrix_ + (k * pitch_ + column),
+                     k < shape_.depth ? Own::bytes(shape_.n - column) : 0);
       }
     }
     return pieces;
@@ -156,7 +159,7 @@ class Panels {
 
 template <class T>
 struct PackedWeights {
-  using Own = Pieces<T, T::kColumns, T::kRowBytes>;
+  using Own = Pieces<T, T::kRightBytes / kPieceBytes, kPieceBytes>;
   const u8* packed;
   const ProductShape& shape;
   Tile tile;
@@ -230,6 +233,50 @@ KILN_INLINE void multiply_stage(Sums (&sums)[T::kRowBlocks], u32 stage, int warp
   }
 }
 
+/// The same where the weights are codes.
+template <class T, class Sums>
+KILN_INLINE void multiply_codes(Sums (&sums)[T::kSumBlocks], u32 stage, int warp) {
+  const LanePlace lane = LanePlace::right(threadIdx.x % kWarpSize);
+  const WeightCodes<T> codes(stage + T::kLeftBytes, warp);
+  KILN_UNROLL
+  for (int slice = 0; slice < 4; ++slice) {
+    u32 weights[T::kSumBlocks][4];
+    KILN_UNROLL
+    for (int block = 0; block < T::kSumBlocks; ++block) codes.unpack(weights[block], block, slice);
+    KILN_UNROLL
+    for (int row = 0; row < T::kRows; row += 16) {
+      u32 rows[4];
+      load_matrices(rows, stage + row * 128 + swizzled<128>(lane.row * 128 + 32 * slice + lane.byte));
+      KILN_UNROLL
+      for (int block = 0; block < T::kSumBlocks; ++block) sums[block].add(row, weights[block], rows);
+    }
+  }
+}
+
+/// The same for one half of a stage of sparse weights.
+template <class T, int kHalf, class Sums>
+KILN_INLINE void multiply_sparse_half(Sums (&sums)[T::kSumBlocks], u32 stage, int warp,
+                                      const SparsePlaces<T>& places) {
+  const int lane = threadIdx.x % kWarpSize;
+  const LanePlace first = LanePlace::left(lane);
+  u32 kept[T::kSumBlocks][4];
+  KILN_UNROLL
+  for (int block = 0; block < T::kSumBlocks; ++block) {
+    load_matrices(kept[block], panel_of<T>(stage + T::kLeftBytes, warp, block) +
+                                   swizzled<64>((warp % 4 * 16 + first.row) * 64 + 32 * kHalf + first.byte));
+  }
+  KILN_UNROLL
+  for (int row = 0; row < T::kRows; row += 8) {
+    u32 rows[4];
+    load_matrices(rows, stage + row * 128 + swizzled<128>(lane % 8 * 128 + 64 * kHalf + lane / 8 * 16));
+    KILN_UNROLL
+    for (int block = 0; block < T::kSumBlocks; ++block) {
+      multiply_add_sparse<typename T::Factors, SparsePlaces<T>::selector(kHalf)>(
+          sums[block].words + row / 2, kept[block], places.of(block, kHalf), rows);
+    }
+  }
+}
+
 template <class Config, class Epilogue>
 __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
     product_mma(const __grid_constant__ StridedMatrices a, const __grid_constant__ StridedMatrices b,
@@ -266,7 +313,7 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
   }
   Results results({args, shape, tile}, warp, scratch, part);
 
-  WarpSums<typename T::Element, T::kWarpColumns, T::kHalfSums> sums[T::kRowBlocks];
+  WarpSums<typename T::Factors, T::kSumWidth, T::kHalfSums> sums[T::kSumBlocks];
   TileSpreads<T> spreads;
   u32 stage = ring;
   u32 spent_stage = ring + kAhead * T::kStageBytes;
@@ -282,11 +329,19 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
       next_right = right.start(spent_stage + T::kLeftBytes, first + i + kAhead);
     }
     commit_pieces();
-    multiply_stage<T>(sums, stage, warp, [&, step = i](u32(&matrices)[4], int row_block, int byte) {
-      if constexpr (T::kGated) gate.apply(matrices, step, byte);
-      round_operand<typename T::Element>(matrices);
-      spreads.add(row_block, matrices);
-    });
+    if constexpr (T::kSparse) {
+      const SparsePlaces<T> places(stage + T::kLeftBytes, warp);
+      multiply_sparse_half<T, 0>(sums, stage, warp, places);
+      multiply_sparse_half<T, 1>(sums, stage, warp, places);
+    } else if constexpr (T::kCodeBits > 0) {
+      multiply_codes<T>(sums, stage, warp);
+    } else {
+      multiply_stage<T>(sums, stage, warp, [&, step = i](u32(&matrices)[4], int row_block, int byte) {
+        if constexpr (T::kGated) gate.apply(matrices, step, byte);
+        round_operand<typename T::Element>(matrices);
+        spreads.add(row_block, matrices);
+      });
+    }
     if (more) {
       next_left.land();
       next_right.land();

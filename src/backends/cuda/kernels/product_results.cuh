@@ -1,7 +1,8 @@
 // From a tile's sums, through the epilogue, to memory.
 //
 // Tensor cores leave each lane with pairs of columns. Packing permutes the columns of weights so that the
-// pairs join up into runs of Epilogue::kWidth, which the epilogue loads and stores in one access each.
+// pairs join up into runs of Epilogue::kWidth, which the epilogue loads and stores in one access each. Where
+// the operands are swapped, a lane has two columns of each block of sums, and those make its runs.
 #pragma once
 
 #include "backends/cuda/kernels/cluster.cuh"
@@ -13,28 +14,36 @@ namespace kiln::device {
 template <class T, class Epilogue>
 struct TileRuns {
   static constexpr int kWidth = Epilogue::kWidth;
-  static constexpr int kPerColumn = 2 * T::kRowBlocks;
-  static constexpr int kPerLane = kPerColumn * T::kWarpColumns / (4 * kWidth);
+  static constexpr int kPerColumn = T::kSwapped ? T::kRows / 4 : 2 * T::kRowBlocks;
+  static constexpr int kPerLane = T::kSumBlocks * T::kSumWidth / (2 * kWidth);
   using Loaded = typename Epilogue::Loaded;
+  using Values = typename T::Sum[kWidth];
 
   const typename Epilogue::Args& args;
   const ProductShape& shape;
   Tile tile;
 
+  static KILN_INLINE int quad() { return threadIdx.x % kWarpSize / 4; }
+  static KILN_INLINE int lane_in_quad() { return threadIdx.x % 4; }
+
   KILN_INLINE int row(int warp, int run) const {
-    return tile.row + warp % T::kWarpsDown * 16 + int(threadIdx.x % kWarpSize / 4) +
-           run % kPerColumn / 2 * T::kBlockPitch + run % 2 * 8;
+    if constexpr (T::kSwapped) return tile.row + 2 * lane_in_quad() + run / 2 * 8 + run % 2;
+    return tile.row + warp % T::kWarpsDown * 16 + quad() + run % kPerColumn / 2 * T::kBlockPitch +
+           run % 2 * 8;
   }
   KILN_INLINE int column(int warp, int run) const {
-    return tile.column_tile * T::kColumns + warp / T::kWarpsDown * T::kWarpColumns +
-           int(threadIdx.x % 4) * kWidth + run / kPerColumn * 4 * kWidth;
+    const int first = tile.column_tile * T::kColumns + warp / T::kWarpsDown * T::kWarpColumns;
+    if constexpr (T::kSwapped) return first + quad() * kWidth;
+    return first + lane_in_quad() * kWidth + run / kPerColumn * 4 * kWidth;
   }
 
   template <class Sums>
-  static KILN_INLINE void read(float (&values)[kWidth], const Sums& sums, int run) {
+  static KILN_INLINE void read(Values& values, const Sums& sums, int run) {
     KILN_UNROLL
     for (int i = 0; i < kWidth; ++i) {
-      values[i] = sums(run % kPerColumn / 2, (run / kPerColumn * kWidth + i / 2 * 2 + run % 2) * 2 + i % 2);
+      values[i] = T::kSwapped ? sums(i / 2, run / 2 * 4 + i % 2 * 2 + run % 2)
+                              : sums(run % kPerColumn / 2,
+                                     (run / kPerColumn * kWidth + i / 2 * 2 + run % 2) * 2 + i % 2);
     }
   }
 
@@ -44,7 +53,7 @@ struct TileRuns {
         T::kWholeColumns ? column(warp, run) : least(column(warp, run), (shape.n - 1) & -kWidth);
     return Epilogue::fetch(args, tile.batch, least(row(warp, run), shape.m - 1), first);
   }
-  KILN_INLINE void finish(int warp, int run, const Loaded& loaded, const float (&values)[kWidth]) const {
+  KILN_INLINE void finish(int warp, int run, const Loaded& loaded, const Values& values) const {
     if (row(warp, run) < shape.m && (T::kWholeColumns || column(warp, run) < shape.n)) {
       Epilogue::finish(args, loaded, tile.batch, row(warp, run), column(warp, run), values);
     }
@@ -70,7 +79,7 @@ class WholeResults {
   KILN_INLINE void finish(const Sums& sums) {
     KILN_UNROLL
     for (int run = 0; run < Runs::kPerLane; ++run) {
-      float values[Runs::kWidth];
+      typename Runs::Values values;
       Runs::read(values, sums, run);
       runs_.finish(warp_, run, loaded_[run], values);
       KILN_UNROLL
@@ -125,13 +134,13 @@ class SplitResults {
     const Barrier received{scratch_};
     KILN_UNROLL
     for (int run = 0; run < Runs::kPerLane; ++run) {
-      float values[Runs::kWidth];
+      typename Runs::Values values;
       Runs::read(values, sums, run);
       const u32 parcel = run * T::kWarps + warp_;
       KILN_UNROLL
       for (int quad = 0; quad < Runs::kWidth / 4; ++quad) {
         if (parcel % T::kSplit == part_) {
-          store_shared(place(parcel, part_, quad), pack<float, 4>(values + 4 * quad));
+          store_shared(place(parcel, part_, quad), pack<typename T::Sum, 4>(values + 4 * quad));
         } else {
           send_to_block(parcel % T::kSplit, place(parcel, part_, quad), values + 4 * quad, received);
         }
@@ -144,12 +153,12 @@ class SplitResults {
     for (int i = 0; i < kPerWarp; ++i) {
       const u32 parcel = own_parcel(i);
       if (parcel >= kParcels) break;
-      float values[Runs::kWidth] = {};
+      typename Runs::Values values = {};
       KILN_UNROLL
       for (int sender = 0; sender < T::kSplit; ++sender) {
         KILN_UNROLL
         for (int quad = 0; quad < Runs::kWidth / 4; ++quad) {
-          const auto sent = load_shared<Vector<float, 4>>(place(parcel, sender, quad));
+          const auto sent = load_shared<Vector<typename T::Sum, 4>>(place(parcel, sender, quad));
           KILN_UNROLL
           for (int j = 0; j < 4; ++j) values[4 * quad + j] += sent[j];
         }

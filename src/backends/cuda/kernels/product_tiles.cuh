@@ -3,9 +3,11 @@
 // In a convolution m counts pixels, n filters, the batch groups, and k the channels of each tap in turn. A
 // block moves along k in steps of Config::kRowBytes. Both operands of a step lie in shared memory as swizzled
 // rows of that many bytes, and packed weights lie so in global memory too: [batch, step, column], with the
-// columns rounded up to 32.
+// columns rounded up to Config::kColumnMultiple. Sparse and coded weights have forms of their own, in
+// product_swapped.cuh.
 #pragma once
 
+#include "backends/cuda/kernels/operand_types.cuh"
 #include "backends/cuda/kernels/shared_memory.cuh"
 
 namespace kiln::device {
@@ -111,10 +113,18 @@ struct Tiling : Config {
   static constexpr int kWarpColumns = Config::kColumns / Config::kWarpsAcross;
   static constexpr int kStepDepth = Config::kRowBytes / sizeof(Element);
 
+  /// Whether the weights are the tensor cores' first operand, which turns the sums around.
+  static constexpr bool kSwapped = Config::kSparse || Config::kCodeBits > 0;
+  using Factors = Choose<kSwapped, Mixed<typename Config::RightElement, Element>,
+                         Mixed<Element, typename Config::RightElement>>;
+  using Sum = SumOf<Factors>;
+  /// A warp's sums are so many blocks of 16 by kSumWidth.
+  static constexpr int kSumBlocks = kSwapped ? kWarpColumns / 16 : Config::kRowBlocks;
+  static constexpr int kSumWidth = kSwapped ? kRows : kWarpColumns;
+
   static constexpr int kLeftBytes = kRows * Config::kRowBytes;
-  static constexpr int kRightBytes = Config::kColumns * Config::kRowBytes;
-  static constexpr int kStageBytes = kLeftBytes + kRightBytes;
-  static constexpr int kRingBytes = Config::kStages * kStageBytes;
+  static constexpr int kRightBytes = Config::kColumns * Config::kColumnBytes;
+  static constexpr int kRingBytes = Config::kStages * Config::kStageBytes;
 
   /// If n is b's fast axis, its tile is made of panels: kStepDepth rows of 128 bytes.
   static constexpr int kPanelColumns = 128 / sizeof(Element);
@@ -136,7 +146,8 @@ struct Tile {
   template <class T>
   KILN_INLINE const u8* weights(const u8* packed, const ProductShape& shape, int step) const {
     const i64 slab = (T::kSpatialRank > 0 ? batch * shape.steps : 0) + step;
-    return packed + (slab * (ceil_div(shape.n, 32) * 32) + column_tile * T::kColumns) * T::kRowBytes;
+    const int columns = ceil_div(shape.n, T::kColumnMultiple) * T::kColumnMultiple;
+    return packed + (slab * columns + column_tile * T::kColumns) * T::kColumnBytes;
   }
 };
 

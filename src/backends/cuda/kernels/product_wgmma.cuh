@@ -9,6 +9,7 @@
 #include "backends/cuda/kernels/mma.cuh"
 #include "backends/cuda/kernels/product_gate.cuh"
 #include "backends/cuda/kernels/product_results.cuh"
+#include "backends/cuda/kernels/product_swapped.cuh"
 #include "backends/cuda/kernels/row_spread.cuh"
 #include "backends/cuda/kernels/wgmma.cuh"
 
@@ -107,7 +108,7 @@ class WgmmaProducer {
   KILN_INLINE void start_stage(const Ring<T::kStages>& ring, const Tile& tile, int step) const {
     const Barrier filled = ring.filled();
     const u32 to = block_.right(ring.stage);
-    filled.arrive_expecting(T::kStageBytes);
+    filled.arrive_expecting(T::kLeftBytes + T::kRightBytes);
     if constexpr (T::kPaired) {
       const int half = block_.rank * (T::kRightBytes / 2);
       copy_bytes_to_pair(to + half, weights(tile, step) + half, T::kRightBytes / 2, filled);
@@ -157,7 +158,7 @@ class WgmmaProducer {
 template <class T, class Epilogue>
 class WgmmaTeam {
   using Block = WgmmaBlock<T>;
-  using Sums = float[T::kRowBlocks][T::kColumns / 2];
+  using Sums = typename T::Sum[T::kSumBlocks][T::kSumWidth / 2];
   static constexpr int kSlices = T::kRowBytes / kProductDepthBytes;
 
  public:
@@ -177,7 +178,7 @@ class WgmmaTeam {
       // A barrier's parity means nothing to a team that is more than a lap ahead, so they go in order.
       if (T::kTeams > 1 && number != block_.first_tile) turn_of(team_).sync();
       Sums sums;
-      const Barrier last = T::kGated ? start_gated_products(sums) : start_products(sums);
+      const Barrier last = start_products(sums);
       if (T::kTeams > 1 && number + block_.tile_stride < shape.tiles) {
         turn_of((team_ + 1) % T::kTeams).arrive();
       }
@@ -199,58 +200,99 @@ class WgmmaTeam {
     Barrier previous{};
 #pragma unroll 1
     for (int step = 0; step < block_.steps.count; ++step) {
-      const u32 own_rows = block_.left(ring_.stage) + warp_ / 4 * 64 * T::kRowBytes;
-      const auto left = TileDescriptor::at<T::kRowBytes>(own_rows);
+      const auto release_previous = [&] {
+        if (step > 0) Block::release(previous);
+      };
+      // Registers that products read may change only once those have ended.
+      const auto finish_previous = [&] {
+        wait_for_products<0>();
+        release_previous();
+      };
       ring_.wait_until_filled();
-      multiply_stage(sums, step, [&](int rows, int slice) {
-        return left + (rows * T::kBlockPitch * T::kRowBytes + slice * kProductDepthBytes);
-      });
-      wait_for_products<1>();
-      if (step > 0) Block::release(previous);
-
-      previous = ring_.emptied();
-      ring_.advance();
-    }
-    return previous;
-  }
-
-  /// As start_products, with the left operand passing through registers.
-  KILN_INLINE Barrier start_gated_products(Sums& sums) {
-    Barrier previous{};
-#pragma unroll 1
-    for (int step = 0; step < block_.steps.count; ++step) {
-      u32 left[T::kRowBlocks][kSlices][4];
-      ring_.wait_until_filled();
-      wait_for_products<0>();
-      if (step > 0) Block::release(previous);
-      read_left(left);
-      KILN_UNROLL
-      for (int i = 0; i < T::kRowBlocks * kSlices; ++i) {
-        auto& operand = left[i / kSlices][i % kSlices];
-        block_.gate().apply(operand, step, i % kSlices * kProductDepthBytes);
-        round_operand<typename T::Element>(operand);
-        pin(operand);
+      if constexpr (T::kGated) {
+        finish_previous();
+        multiply_gated(sums, step);
+      } else if constexpr (T::kSparse) {
+        finish_previous();
+        multiply_sparse_weights(sums, step);
+      } else if constexpr (T::kCodeBits > 0) {
+        const WeightCodes<T> codes(block_.right(ring_.stage), warp_);
+        finish_previous();
+        multiply_codes(sums, step, codes);
+      } else {
+        multiply_tiles(sums, step);
+        wait_for_products<1>();
+        release_previous();
       }
-      multiply_stage(sums, step, [&](int rows, int slice) -> auto& { return left[rows][slice]; });
       previous = ring_.emptied();
       ring_.advance();
     }
     return previous;
   }
 
-  template <class Left>
-  KILN_INLINE void multiply_stage(Sums& sums, int step, Left left) const {
-    const auto right = T::kTransposed
-                           ? TileDescriptor::at<128>(block_.right(ring_.stage), 1024, T::kPanelBytes)
-                           : TileDescriptor::at<T::kRowBytes>(block_.right(ring_.stage));
-    constexpr int kRightAdvance = T::kTransposed ? 16 * 128 : kProductDepthBytes;
+  KILN_INLINE void multiply_tiles(Sums& sums, int step) const {
+    const auto left =
+        TileDescriptor::at<T::kRowBytes>(block_.left(ring_.stage) + warp_ / 4 * 64 * T::kRowBytes);
+    multiply_stage(sums, step, [&](int rows, int slice) {
+      return left + (rows * T::kBlockPitch * T::kRowBytes + slice * kProductDepthBytes);
+    });
+  }
+
+  KILN_INLINE void multiply_gated(Sums& sums, int step) const {
+    u32 left[T::kRowBlocks][kSlices][4];
+    read_left(left);
+    KILN_UNROLL
+    for (int i = 0; i < T::kRowBlocks * kSlices; ++i) {
+      auto& operand = left[i / kSlices][i % kSlices];
+      block_.gate().apply(operand, step, i % kSlices * kProductDepthBytes);
+      round_operand<typename T::Element>(operand);
+      pin(operand);
+    }
+    multiply_stage(sums, step, [&](int rows, int slice) -> auto& { return left[rows][slice]; });
+  }
+
+  KILN_INLINE void multiply_codes(Sums& sums, int step, const WeightCodes<T>& codes) const {
+    u32 weights[T::kSumBlocks][kSlices][4];
+    KILN_UNROLL
+    for (int i = 0; i < T::kSumBlocks * kSlices; ++i) {
+      codes.unpack(weights[i / kSlices][i % kSlices], i / kSlices, i % kSlices);
+      pin(weights[i / kSlices][i % kSlices]);
+    }
+    multiply_stage(sums, step, [&](int block, int slice) -> auto& { return weights[block][slice]; });
+  }
+
+  KILN_INLINE void multiply_sparse_weights(Sums& sums, int step) const {
+    const SparsePlaces<T> places(block_.right(ring_.stage), warp_);
+    const auto rows = TileDescriptor::at<128>(block_.left(ring_.stage));
+    const auto multiply_half = [&]<int kHalf>() {
+      KILN_UNROLL
+      for (int block = 0; block < T::kSumBlocks; ++block) {
+        const auto kept = TileDescriptor::at<64>(panel_of<T>(block_.right(ring_.stage), warp_, block));
+        multiply_sparse<typename T::Factors, SparsePlaces<T>::selector(kHalf)>(
+            sums[block], kept + 32 * kHalf, places.of(block, kHalf), rows + 64 * kHalf,
+            step > 0 || kHalf > 0);
+      }
+    };
+    begin_products();
+    multiply_half.template operator()<0>();
+    multiply_half.template operator()<1>();
+    commit_products();
+  }
+
+  /// `first(block, slice)` gives the first operand of each product.
+  template <class First>
+  KILN_INLINE void multiply_stage(Sums& sums, int step, First first) const {
+    const u32 shared = T::kSwapped ? block_.left(ring_.stage) : block_.right(ring_.stage);
+    const auto second = T::kTransposed ? TileDescriptor::at<128>(shared, 1024, T::kPanelBytes)
+                                       : TileDescriptor::at<T::kRowBytes>(shared);
+    constexpr int kAdvance = T::kTransposed ? 16 * 128 : kProductDepthBytes;
     begin_products();
     KILN_UNROLL
     for (int slice = 0; slice < kSlices; ++slice) {
       KILN_UNROLL
-      for (int rows = 0; rows < T::kRowBlocks; ++rows) {
-        multiply<typename T::Element, T::kTransposed>(sums[rows], left(rows, slice),
-                                                      right + slice * kRightAdvance, step > 0 || slice > 0);
+      for (int block = 0; block < T::kSumBlocks; ++block) {
+        multiply<typename T::Factors, T::kTransposed>(sums[block], first(block, slice),
+                                                      second + slice * kAdvance, step > 0 || slice > 0);
       }
     }
     commit_products();

@@ -1,6 +1,7 @@
 // What generated programs call, and what kernels need to call them.
 #pragma once
 
+#include "backends/cuda/kernels/codes.cuh"
 #include "backends/cuda/kernels/fast_math.cuh"
 #include "backends/cuda/kernels/vector.cuh"
 #include "ir/scalar_math.h"

@@ -21,15 +21,16 @@ struct ScaledSums {
   const Sums& sums;
   float factors[T::kRowBlocks][2];
 
-  KILN_INLINE float operator()(int row_block, int i) const {
-    return T::kNormalized ? sums[row_block][i] * factors[row_block][i / 2 % 2] : sums[row_block][i];
+  KILN_INLINE typename T::Sum operator()(int block, int i) const {
+    if constexpr (T::kNormalized) return sums[block][i] * factors[block][i / 2 % 2];
+    return sums[block][i];
   }
 };
 
 /// For warps that do nothing else, with four threads to each row of 128 bytes.
 template <class T>
 class StageSpreads {
-  static constexpr int kRounds = T::kRows / 64;
+  static constexpr int kRounds = ceil_div(T::kRows, 64);
   static constexpr int kWidth = 16 / sizeof(typename T::Element);
 
  public:
@@ -84,9 +85,10 @@ class TileSpreads {
   KILN_INLINE void add(int row_block, const u32 (&matrices)[4]) {
     constexpr u32 kOnes = kSame<Element, f16> ? 0x3c003c00 : kSame<Element, bf16> ? 0x3f803f80 : 0x3f800000;
     KILN_UNROLL
-    for (int half = 0; T::kNormalized && half < 2; ++half) {
+    for (int half = 0; half < 2; ++half) {
       const u32 above_ones[4] = {matrices[half], kOnes, matrices[half + 2], kOnes};
-      multiply_add<Element>(products_[row_block][half], above_ones, matrices[half], matrices[half + 2]);
+      if constexpr (T::kNormalized)
+        multiply_add<Element>(products_[row_block][half], above_ones, matrices[half], matrices[half + 2]);
     }
   }
 

@@ -19,6 +19,7 @@ constexpr double kSharedBytesPerCycle = 160;
 /// How much faster than its sustained rate a card multiplies for a short while.
 constexpr double kBurstSpeed = 1.2;
 constexpr std::size_t kMostTilings = 16;
+constexpr int kMostSparse = 8;
 
 /// The time of two things that overlap, the better the greater `power` is.
 double overlapped(double a, double b, double power = 4) {
@@ -43,17 +44,25 @@ struct EpilogueWork {
 double multiplying_cycles(const TiledProduct& tiled, const Tiling& t, MainLoop loop) {
   const Target& target = tiled.problem().target;
   const double flops_per_cycle = kBurstSpeed * target.narrow_flops / target.sm_count / kCyclesPerSecond;
-  const double flops = 1.0 * t.rows() * t.columns * t.row_bytes;  // TF32 takes as long for as many bytes
+  // Every type takes as long for as many bytes.
+  const double flops = (t.form == WeightForm::Sparse ? 0.5 : 1.0) * t.rows() * t.columns * t.row_bytes;
+  // A multiprocessor unpacks about 64 codes a cycle.
+  const double unpacking = t.form == WeightForm::Coded ? t.columns : 0;
   if (loop == MainLoop::Wgmma) {
-    const double shared_bytes = t.rows() / 64.0 * (64 + t.columns) * t.row_bytes;
-    return std::max(flops / flops_per_cycle, shared_bytes / kSharedBytesPerCycle) +
-           (tiled.product().gate ? 110 : 10);
+    const double shared_bytes = t.is_swapped()
+                                    ? t.columns / 64.0 * (t.rows() * t.row_bytes + 64 * t.column_bytes)
+                                    : t.rows() / 64.0 * (64 + t.columns) * t.row_bytes;
+    // Operands that pass through registers wait for the products before them.
+    const bool waits = tiled.product().gate || (t.is_swapped() && t.warps() == 4);
+    return overlapped(std::max(flops / flops_per_cycle, shared_bytes / kSharedBytesPerCycle), unpacking,
+                      1.5) +
+           (waits ? 110 : 10);
   }
   const double rate = flops_per_cycle * (target.has_tma() && target.architecture < 120 ? 0.5 : 1) *
                       std::min(t.warps(), 4) / 4;
   const double shared_bytes =
-      t.warps() * (16.0 * t.row_blocks + t.warp_columns()) * t.row_bytes + t.stage_bytes();
-  return overlapped(flops / rate, shared_bytes / kSharedBytesPerCycle) + 40;
+      t.warps() * (16.0 * t.row_blocks * t.row_bytes + t.warp_columns() * t.column_bytes) + t.stage_bytes();
+  return overlapped(overlapped(flops / rate, shared_bytes / kSharedBytesPerCycle), unpacking, 1.5) + 40;
 }
 
 double estimate(const TiledProduct& tiled, const Tiling& t, MainLoop loop, const EpilogueWork& work,
@@ -68,7 +77,8 @@ double estimate(const TiledProduct& tiled, const Tiling& t, MainLoop loop, const
 
   // The first weights arrive while the kernel before still runs.
   const double late_columns =
-      t.columns * (turns > 1 ? 1 : 1 - (t.blocks_per_sm > 1 ? 0.35 : 0.15) * std::min(t.stages / steps, 1.0));
+      1.0 * t.columns * t.column_bytes / t.row_bytes *
+      (turns > 1 ? 1 : 1 - (t.blocks_per_sm > 1 ? 0.35 : 0.15) * std::min(t.stages / steps, 1.0));
   const double from_cache =
       (t.rows() + late_columns / (t.paired ? 2 : 1)) * std::min(blocks / sm_count, 1.0) / kCacheBytesPerCycle;
   const double loading = std::max((t.rows() + late_columns) / kLoadBytesPerCycle, from_cache) * t.row_bytes;
@@ -99,12 +109,22 @@ std::vector<RatedTiling> best_tilings(const TiledProduct& tiled, const std::vect
                                       MainLoop loop) {
   const Problem& problem = tiled.problem();
   const EpilogueWork work(tiled.product().epilogue);
-  const double memory_cycles =
-      problem.region.bytes(problem.typical) / problem.target.bytes_per_second * kCyclesPerSecond;
+  const std::optional<Coding>& coding = tiled.product().coding;
+  const double spared_bytes =  // a region counts a byte for each code
+      coding
+          ? static_cast<double>((tiled.product().n * tiled.product().depth).value()) * (8 - coding->bits) / 8
+          : 0;
+  const double memory_cycles = (problem.region.bytes(problem.typical) - spared_bytes) /
+                               problem.target.bytes_per_second * kCyclesPerSecond;
   std::vector<RatedTiling> rated;
   for (const Tiling& tiling : tilings)
     rated.push_back({tiling, estimate(tiled, tiling, loop, work, memory_cycles)});
   std::ranges::stable_sort(rated, {}, &RatedTiling::seconds);
+  // The tuner times the best four at least, and one of those should be dense.
+  int sparse = 0;
+  std::erase_if(rated, [&](const RatedTiling& r) {
+    return r.tiling.form == WeightForm::Sparse && ++sparse > kMostSparse;
+  });
   rated.resize(std::min(rated.size(), kMostTilings));
   return rated;
 }

@@ -16,6 +16,8 @@ constexpr i64 kMostPieces = 12;
 }  // namespace
 
 std::vector<Proposal> few_rows_product(const Problem& problem) {
+  const DType dtype = problem.anchor().inputs[0].dtype();
+  if (dtype != DType::F16 && dtype != DType::BF16 && dtype != DType::F32) return {};
   const std::optional<Product> product = Product::of(problem);
   if (!product || !product->weights || product->sliding || product->batch() != 1 || product->depth == 0)
     return {};

@@ -14,6 +14,10 @@ extern const OpDef kNormalizedMatmul;
 /// (x[batch, pixels, c], w1[h, c], bias[h], w2[c, h]) {activation, factor, dtype}: w2 f(w1 m + bias) as
 /// [batch, c], where m is `factor` times the mean of the pixels, and f is "relu", "silu" or "gelu".
 extern const OpDef kSqueezeExcite;
+/// (a[m, k], codes[k, n], scales[blocks, n], zeros[blocks, n]) {block}: a ((codes - zeros) * scales), where
+/// each row of the last two serves `block` rows of the codes. The codes are i4 or i8, the others have the
+/// type of a, and the zeros are whole numbers in the codes' range. With one block, the scales are 1.
+extern const OpDef kCodedMatmul;
 
 // The rules that make them.
 
@@ -21,6 +25,10 @@ extern const OpDef kSqueezeExcite;
 std::optional<Value> take_in_gate(passes::Rewriter& rw, const Node& conv, const Target& target);
 /// For a matmul of a layer norm or an RMS norm, whose scale and shift move into the weights and a bias.
 std::optional<Value> take_in_norm(passes::Rewriter& rw, const Node& matmul, const Target& target);
+/// For a matmul of weights that are dequantised while running.
+std::optional<Value> take_in_codes(passes::Rewriter& rw, const Node& matmul, const Target& target);
+/// Gives the flag {sparse} to a matmul or convolution whose folded weights fit the 2:4 pattern.
+std::optional<Value> mark_sparse(passes::Rewriter& rw, const Node& node, const Target& target);
 
 /// For the second of two small layers, convolutions or matmuls, on the mean of an image.
 std::optional<Value> take_in_squeeze(passes::Rewriter& rw, const Node& layer, const Target& target);

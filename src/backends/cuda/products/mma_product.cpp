@@ -15,6 +15,9 @@ constexpr Tiling kShapes[] = {{1, 2, 1, 32},  {1, 4, 1, 64},  {2, 1, 1, 16},  {2
                               {4, 1, 1, 16},  {4, 1, 1, 32},  {4, 1, 1, 48},  {2, 2, 2, 64}, {4, 1, 1, 96},
                               {4, 1, 2, 16},  {4, 1, 2, 32},  {4, 1, 2, 48},  {4, 1, 2, 64}, {4, 1, 2, 96},
                               {2, 2, 2, 128}, {2, 2, 4, 128}, {4, 2, 2, 128}, {4, 2, 4, 128}};
+constexpr Tiling kSwappedShapes[] = {{1, 4, 1, 64},  {1, 4, 1, 128}, {1, 8, 1, 256},
+                                     {1, 4, 2, 64},  {1, 4, 2, 128}, {1, 4, 4, 64},
+                                     {1, 4, 4, 128}, {1, 8, 4, 256}, {1, 4, 8, 128}};
 
 /// The form with the most blocks on a multiprocessor that leaves each enough registers and stages.
 std::optional<Tiling> fitted(const TiledProduct& tiled, Tiling t) {
@@ -36,12 +39,16 @@ std::optional<Tiling> fitted(const TiledProduct& tiled, Tiling t) {
 
 std::vector<Tiling> tilings_for(const TiledProduct& tiled) {
   std::vector<Tiling> tilings;
-  for (Tiling t : kShapes) {
-    if (tiled.product().transposed && t.columns % 64 != 0) continue;
-    t.row_bytes = tiled.row_bytes(t.rows() + t.columns >= 192 ? 64 : 128);
-    for (const int split : tiled.splits(t)) {
-      t.split = split;
-      if (const std::optional<Tiling> fit = fitted(tiled, t)) tilings.push_back(*fit);
+  for (const WeightForm form : tiled.forms()) {
+    for (const Tiling& shape :
+         form == WeightForm::Dense ? std::span<const Tiling>(kShapes) : kSwappedShapes) {
+      if (tiled.product().transposed && shape.columns % 64 != 0) continue;
+      Tiling t = tiled.with_steps(shape, form, shape.rows() + shape.columns >= 192 ? 64 : 128);
+      t.long_runs = tiled.may_have_long_runs(t);
+      for (const int split : tiled.splits(t)) {
+        t.split = split;
+        if (const std::optional<Tiling> fit = fitted(tiled, t)) tilings.push_back(*fit);
+      }
     }
   }
   return tilings;
@@ -52,7 +59,7 @@ std::vector<Tiling> tilings_for(const TiledProduct& tiled) {
 std::vector<Proposal> mma_product(const Problem& problem) {
   if (!runs_on_tensor_cores(problem.anchor(), problem.target)) return {};
   std::optional<Product> found = Product::of(problem);
-  if (!found || !found->a || (found->transposed && found->dtype == DType::F32)) return {};
+  if (!found || !found->a || (found->transposed && found->element_bytes() != 2)) return {};
   TiledProduct tiled(problem, std::move(*found));
   const Product& product = tiled.product();
 
@@ -65,7 +72,7 @@ std::vector<Proposal> mma_product(const Problem& problem) {
   for (const auto& [t, seconds] : best_tilings(tiled, tilings_for(tiled), MainLoop::Mma)) {
     proposals.push_back(tiled.propose(
         "mma-" + t.name(), seconds, t,
-        {{"kHalfSums", problem.target.half_sums && product.dtype == DType::F16}},
+        {{"kHalfSums", problem.target.half_sums && product.dtype == DType::F16 && !t.is_swapped()}},
         {.header = "product_mma.cuh",
          .function = "product_mma",
          .arguments = {matrices_argument(*product.a),

@@ -21,6 +21,21 @@ bool holds_weights(const Region& region, const Strided& array, const Shape& shap
          is_static(shape);
 }
 
+DType right_dtype_of(const Node& node) { return node.inputs[node.is(kCodedMatmul) ? 0 : 1].dtype(); }
+
+Weights matrix_weights(const Strided& array) {
+  const std::size_t rank = array.strides.size();
+  return {array.buffer, array.offset.value(), array.strides[rank - 1].value(),
+          array.strides[rank - 2].value()};
+}
+
+Coding coding_of(const Region& region) {
+  const Node& node = *region.anchor;
+  return {bits_of(node.inputs[1].dtype()), node.attrs.integer("block"),
+          matrix_weights(array_of(region, 2).value()), matrix_weights(array_of(region, 3).value()),
+          node.inputs[2].dim(0) != 1};
+}
+
 /// The last batch axis is the inner one, and those before it make the outer.
 std::optional<Matrices> matrices_of(const Region& region, const Strided& array, const Shape& shape,
                                     int fast_axis) {
@@ -43,8 +58,7 @@ std::optional<Product> matmul_product(const Region& region) {
   Product product{.n = right.back(), .depth = left.back()};
   const bool shared = merged_stride(*b, right, 0, rank - 2) == Dim(0);
   if (shared && holds_weights(region, *b, {product.depth, product.n})) {
-    product.weights =
-        Weights{b->buffer, b->offset.value(), b->strides[rank - 1].value(), b->strides[rank - 2].value()};
+    product.weights = matrix_weights(*b);
   } else {
     product.b = matrices_of(region, *b, right, rank - 2);
     product.transposed = !product.b;
@@ -161,13 +175,31 @@ std::optional<Product> conv_product(const Region& region) {
 
 }  // namespace
 
+bool has_tensor_cores_for(DType left, DType right, const Target& target) {
+  const auto both_among = [&](DType one, DType other) {
+    return (left == one || left == other) && (right == one || right == other);
+  };
+  if (both_among(DType::I8, DType::U8)) return true;
+  if (both_among(DType::F8E4M3, DType::F8E5M2)) return target.has_fp8();
+  return left == right &&
+         (left == DType::F16 || (target.has_async_copy() && (left == DType::BF16 || left == DType::F32)));
+}
+
 bool runs_on_tensor_cores(const Node& node, const Target& target) {
-  switch (node.inputs[0].dtype()) {
-    case DType::F16: return true;
-    case DType::BF16: return target.has_async_copy();
-    case DType::F32: return target.has_async_copy() && node.attrs.flag("tf32");
-    default: return false;
-  }
+  const DType left = node.inputs[0].dtype();
+  const DType result = node.types[0].dtype;
+  const bool sums_fit = is_integer(left) ? result == DType::I32 : is_float(result) && result != DType::F64;
+  return sums_fit && has_tensor_cores_for(left, right_dtype_of(node), target) &&
+         (left != DType::F32 || node.attrs.flag("tf32"));
+}
+
+bool gains_from_codes(const Node& product, const Target& target) {
+  // Pictures and depthwise convolutions have kernels of their own, and would fill little of a product's
+  // depth.
+  constexpr i64 kLeastChannels = 8;
+  return runs_on_tensor_cores(product, target) &&
+         (product.is(ops::kMatmul) ||
+          product.inputs[0].dim(1).bounds().low >= kLeastChannels * product.attrs.integer("groups"));
 }
 
 bool is_pointwise(const Node& conv) {
@@ -206,6 +238,7 @@ OperandNeed matmul_need(const Node& node, int operand, const Target& target) {
   if (!runs_on_tensor_cores(node, target)) return {true, [](const Strided&) { return true; }};
   const Value value = node.inputs[operand];
   const int rank = value.rank();
+  const bool turns = bits_of(value.dtype()) == 16;  // tensor cores can take such a right operand transposed
   const bool weights = operand == 1 && passes::viewed(value).made_by(ops::kConstant) &&
                        is_static({value.dim(-2), value.dim(-1)});
   const auto accepts = [=, shape = value.shape(), dtype = value.dtype()](const Strided& array) {
@@ -214,10 +247,10 @@ OperandNeed matmul_need(const Node& node, int operand, const Target& target) {
       return true;
     if (!merged_stride(array, shape, 0, std::max(rank - 3, 0))) return false;
     return (operand == 1 && has_aligned_lines(array, shape, rank - 2, dtype)) ||
-           ((operand != 1 || dtype != DType::F32) && has_aligned_lines(array, shape, rank - 1, dtype));
+           ((operand != 1 || turns) && has_aligned_lines(array, shape, rank - 1, dtype));
   };
   Extents order = axis_range(0, rank);
-  if (operand == 1 && value.dtype() == DType::F32) std::swap(order[rank - 2], order[rank - 1]);
+  if (operand == 1 && !turns) std::swap(order[rank - 2], order[rank - 1]);
   return {true, accepts, order, kPieceBytes / static_cast<i64>(bytes_of(value.dtype()))};
 }
 
@@ -231,11 +264,13 @@ bool is_plain_weights(Value weights) {
 std::optional<Product> Product::of(const Problem& problem) {
   const Region& region = problem.region;
   const DType dtype = problem.anchor().inputs[0].dtype();
-  if (dtype != DType::F16 && dtype != DType::BF16 && dtype != DType::F32) return {};
   std::optional<Product> product =
       problem.anchor().is(ops::kConv) ? conv_product(region) : matmul_product(region);
   if (!product) return {};
   product->dtype = dtype;
+  product->right_dtype = right_dtype_of(problem.anchor());
+  product->sparse = problem.anchor().attrs.flag("sparse") && product->weights;
+  if (problem.anchor().is(kCodedMatmul)) product->coding = coding_of(region);
   if (problem.anchor().is(kNormalizedMatmul)) {
     product->normalized = true;
     product->centered = problem.anchor().attrs.flag("center");

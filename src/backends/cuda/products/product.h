@@ -11,8 +11,12 @@ namespace kiln::cuda {
 /// Copies to shared memory move aligned pieces of this many bytes.
 inline constexpr i64 kPieceBytes = 16;
 
+/// Whether tensor cores may multiply operands of these types. f32 also needs the node's leave to round it.
+bool has_tensor_cores_for(DType left, DType right, const Target& target);
 /// Whether tensor cores may multiply the operands of a matmul, convolution or attention.
 bool runs_on_tensor_cores(const Node& node, const Target& target);
+/// Whether a product of 8-bit operands should stay so, and not run in floats.
+bool gains_from_codes(const Node& product, const Target& target);
 
 /// Whether a convolution only mixes the channels of each pixel.
 bool is_pointwise(const Node& conv);
@@ -46,6 +50,17 @@ struct Weights {
   i64 merged_groups = 1;
 };
 
+/// What makes floats of weights that are codes: see kCodedMatmul.
+struct Coding {
+  int bits = 0;
+  /// The elements along k that share a scale and a zero point.
+  i64 block = 0;
+  /// Their depth counts blocks.
+  Weights scales, zeros;
+  /// False if every scale is 1.
+  bool scaled = true;
+};
+
 /// A convolution's spatial axes; there are two or three.
 struct Sliding {
   Window window;
@@ -57,7 +72,8 @@ struct Sliding {
 };
 
 struct Product {
-  DType dtype = DType::F16;
+  /// Of each operand, as tensor cores get it.
+  DType dtype = DType::F16, right_dtype = DType::F16;
   Dim outer_batch = 1, inner_batch = 1, m, n;
   /// Along k, for each tap.
   Dim depth;
@@ -68,6 +84,9 @@ struct Product {
   /// One of these two is given.
   std::optional<Weights> weights;
   std::optional<Matrices> b;
+  /// Of every four weights along k, two are zero.
+  bool sparse = false;
+  std::optional<Coding> coding;
   /// The rows of b go along n, not along k.
   bool transposed = false;
   std::optional<Sliding> sliding;
@@ -80,7 +99,7 @@ struct Product {
   /// There is something to add up, and 32 bits count the rows, the columns and the depth.
   Dim guard = 1;
 
-  /// Empty if the operands are not of f16, bf16 or f32, or the right one is in no form that a kernel reads.
+  /// Empty if the right operand is in no form that a kernel reads.
   static std::optional<Product> of(const Problem& problem);
 
   Dim batch() const { return outer_batch * inner_batch; }

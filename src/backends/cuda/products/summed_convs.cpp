@@ -25,7 +25,9 @@ Addend as_addend(passes::Rewriter& rw, Value value) {
     value = value.node->inputs[0];
   }
   const Node* conv = value.made_by(ops::kConv);
-  if (!conv || rw.uses(value) != 1 || conv->attrs.integer("groups") != 1) return {};
+  if (!conv || bits_of(conv->inputs[0].dtype()) < 16 || !is_float(value.dtype()) || rw.uses(value) != 1 ||
+      conv->attrs.integer("groups") != 1)
+    return {};
   const Value w = conv->inputs[1];
   const Window window = Window::of(*conv);
   const Shape zeros(w.rank() - 2);

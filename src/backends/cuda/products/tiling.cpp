@@ -1,8 +1,7 @@
 #include "backends/cuda/products/tiling.h"
 
 #include <algorithm>
-
-#include "backends/cuda/products/packing.h"
+#include <ranges>
 
 namespace kiln::cuda {
 namespace {
@@ -26,12 +25,31 @@ i64 widest_store(const Program& program) {
   return static_cast<i64>(bytes);
 }
 
+/// What an epilogue loads for one run. Runs that share their columns share the loads that are alike in all
+/// rows.
+struct LoadedRegisters {
+  int by_run = 0, by_column = 0;
+
+  LoadedRegisters(const Program& epilogue, int width) {
+    const std::vector<bool> by_row = epilogue.varies_along(1);
+    const std::vector<bool> along_run = epilogue.varies_along(2);
+    for (std::size_t i = 0; i < epilogue.code.size(); ++i) {
+      if (epilogue.code[i].kind != Instruction::Kind::Load) continue;
+      const int bytes = (along_run[i] ? width : 1) * static_cast<int>(bytes_of(epilogue.code[i].dtype));
+      (by_row[i] ? by_run : by_column) += ceil_div(bytes, 4);
+    }
+  }
+};
+
 }  // namespace
 
 std::string Tiling::name() const {
-  return fmt::format("{}x{}x{}-w{}-s{}{}{}{}", rows(), columns, row_bytes, warps(), stages,
+  const std::string_view kind = form == WeightForm::Sparse  ? "sparse-"
+                                : form == WeightForm::Coded ? "coded-"
+                                                            : "";
+  return fmt::format("{}{}x{}x{}-w{}-s{}{}{}{}{}", kind, rows(), columns, row_bytes, warps(), stages,
                      split > 1 ? fmt::format("-k{}", split) : "", teams > 0 ? fmt::format("-t{}", teams) : "",
-                     paired ? "-pair" : "");
+                     paired ? "-pair" : "", long_runs ? "-r16" : "");
 }
 
 int registers_per_thread(int warps) {
@@ -76,9 +94,27 @@ int TiledProduct::row_bytes(int most) const {
                           [&](i64 width) { return ceil_div(bytes, width) * (width + kStepOverheadBytes); });
 }
 
+std::vector<WeightForm> TiledProduct::forms() const {
+  if (product_.coding) return {WeightForm::Coded};
+  if (product_.sparse && row_bytes() == 128) return {WeightForm::Dense, WeightForm::Sparse};
+  return {WeightForm::Dense};
+}
+
+Tiling TiledProduct::with_steps(Tiling shape, WeightForm form, int most_bytes) const {
+  shape.form = form;
+  shape.row_bytes = shape.is_swapped() ? 128 : row_bytes(most_bytes);
+  shape.column_bytes = column_bytes_of(product_, form, shape.row_bytes);
+  return shape;
+}
+
+bool TiledProduct::may_have_long_runs(const Tiling& tiling) const {
+  return product_.weights && !tiling.is_swapped() && tiling.warp_columns() % 64 == 0 &&
+         widest_store(product_.epilogue) == 1;
+}
+
 std::vector<int> TiledProduct::splits(const Tiling& tiling) const {
   std::vector<int> counts{1};
-  if (!problem_.target.has_clusters() || !product_.weights || product_.normalized) return counts;
+  if (!problem_.target.has_clusters() || run_width(tiling) < 4 || product_.normalized) return counts;
   for (const int count : {2, 3, 4, 6, 8}) {
     const bool fills = problem_.typical_value(tiles(tiling)) * count <= 2 * problem_.target.sm_count;
     if (fills && 2 * count <= problem_.typical_value(steps(tiling))) counts.push_back(count);
@@ -110,6 +146,8 @@ i64 TiledProduct::typical_blocks(const Tiling& tiling) const {
 
 int TiledProduct::run_width(const Tiling& tiling) const {
   if (!product_.weights) return 2;
+  if (tiling.is_swapped()) return tiling.warp_columns() / 8;
+  if (tiling.long_runs) return 16;
   return tiling.warp_columns() % 32 == 0 && widest_store(product_.epilogue) <= 2 ? 8 : 4;
 }
 
@@ -160,34 +198,60 @@ const ProgramCode& TiledProduct::epilogue(int width) {
   return epilogues_.at(width);
 }
 
+/// How many runs' loads are issued before the products, and how many more as each run is finished: the most
+/// that fit in the registers that are free by then.
+std::vector<Setting> TiledProduct::fetching(const Tiling& tiling) const {
+  const int width = run_width(tiling);
+  const int runs = tiling.sums_per_thread() / width;
+  const int runs_per_column = tiling.is_swapped() ? runs : 2 * tiling.row_blocks;
+  const LoadedRegisters loaded(product_.epilogue, width);
+  const int spare = tiling.registers - tiling.sums_per_thread() - kWorkingRegisters;
+  const int growth = loaded.by_run + loaded.by_column / runs_per_column <= width ? 2 : 1;
+  const auto fits = [&](int ahead) {
+    return std::ranges::all_of(std::views::iota(0, runs), [&](int done) {
+      const int fetched = std::min(ahead + done * growth, runs);
+      const int columns = ceil_div(fetched, runs_per_column) - done / runs_per_column;
+      return (fetched - done) * loaded.by_run + columns * loaded.by_column <= spare + done * width;
+    });
+  };
+  int ahead = runs;
+  while (ahead > 1 && !fits(ahead)) --ahead;
+  return {{"kFetchAhead", ahead}, {"kFetchGrowth", growth}};
+}
+
 Proposal TiledProduct::propose(std::string name, double seconds, const Tiling& tiling,
                                std::vector<Setting> settings, KernelCall call) {
   const int width = run_width(tiling);
   const ProgramCode& code = epilogue(width);
-  const int loaded_registers = std::max(code.loaded_bytes / 4, 1);
-  const int spare_registers = tiling.registers - tiling.sums_per_thread() - kWorkingRegisters;
-  settings.insert(
-      settings.end(),
-      {{"Element", product_.dtype},
-       {"kThreads", call.threads},
-       {"kBlocksPerSm", tiling.blocks_per_sm},
-       {"kWarpsDown", tiling.warps_down},
-       {"kWarpsAcross", tiling.warps_across},
-       {"kRowBlocks", tiling.row_blocks},
-       {"kColumns", tiling.columns},
-       {"kRowBytes", tiling.row_bytes},
-       {"kStages", tiling.stages},
-       {"kSplit", tiling.split},
-       {"kSpatialRank", product_.sliding ? product_.sliding->rank() : 0},
-       {"kPacked", product_.weights.has_value()},
-       {"kTransposed", product_.transposed},
-       {"kGated", product_.gate.has_value()},
-       {"kSplitBytes", split_bytes(tiling)},
-       {"kNormalized", product_.normalized},
-       {"kCentered", product_.centered},
-       {"kWholeColumns", proves_multiple(product_.n, tiling.columns)},
-       {"kFetchAhead", std::clamp(spare_registers / loaded_registers, 1, tiling.sums_per_thread() / width)},
-       {"kFetchGrowth", loaded_registers <= width ? 2 : 1}});
+  const TileLayout layout{tiling.form, tiling.row_bytes, tiling.column_bytes, width};
+  const Coding coding = product_.coding.value_or(Coding{.scaled = false});
+  std::ranges::copy(fetching(tiling), std::back_inserter(settings));
+  settings.insert(settings.end(), {{"Element", product_.dtype},
+                                   {"RightElement", product_.right_dtype},
+                                   {"kThreads", call.threads},
+                                   {"kBlocksPerSm", tiling.blocks_per_sm},
+                                   {"kWarpsDown", tiling.warps_down},
+                                   {"kWarpsAcross", tiling.warps_across},
+                                   {"kRowBlocks", tiling.row_blocks},
+                                   {"kColumns", tiling.columns},
+                                   {"kRowBytes", tiling.row_bytes},
+                                   {"kColumnBytes", tiling.column_bytes},
+                                   {"kColumnMultiple", layout.column_multiple()},
+                                   {"kStageBytes", tiling.stage_bytes()},
+                                   {"kStages", tiling.stages},
+                                   {"kSplit", tiling.split},
+                                   {"kSpatialRank", product_.sliding ? product_.sliding->rank() : 0},
+                                   {"kPacked", product_.weights.has_value()},
+                                   {"kTransposed", product_.transposed},
+                                   {"kGated", product_.gate.has_value()},
+                                   {"kSplitBytes", split_bytes(tiling)},
+                                   {"kNormalized", product_.normalized},
+                                   {"kCentered", product_.centered},
+                                   {"kSparse", tiling.form == WeightForm::Sparse},
+                                   {"kCodeBits", coding.bits},
+                                   {"kCodeBlocks", blocks_in_step(coding)},
+                                   {"kScaledCodes", coding.scaled},
+                                   {"kWholeColumns", proves_multiple(product_.n, tiling.columns)}});
   call.types.insert(call.types.begin(), {cuda::settings(settings), code.text});
   call.arguments.insert(call.arguments.end(),
                         {matrices_argument(product_.gate.value_or(*product_.a)), shape_argument(tiling),
@@ -200,8 +264,7 @@ Proposal TiledProduct::propose(std::string name, double seconds, const Tiling& t
                     product_.guard * code.guard * is_less(tiles(tiling) * call.cluster[0], kMaxNarrowIndex) *
                         is_less_equal(tiling.split, steps(tiling))};
   if (product_.weights) {
-    proposal.packed.push_back([layout = TileLayout{tiling.row_bytes, width},
-                               matrices = WeightMatrices::of(product_)](const Region& region) {
+    proposal.packed.push_back([layout, matrices = WeightMatrices::of(product_)](const Region& region) {
       return pack_tiles(region, matrices, layout);
     });
   }

@@ -4,7 +4,7 @@
 #include <map>
 
 #include "backends/cuda/codegen/program_code.h"
-#include "backends/cuda/products/product.h"
+#include "backends/cuda/products/packing.h"
 
 namespace kiln::cuda {
 
@@ -13,7 +13,12 @@ inline constexpr double kCyclesPerSecond = 1.7e9;
 
 struct Tiling {
   int warps_down = 4, warps_across = 1, row_blocks = 1, columns = 64;
-  int row_bytes = 128, stages = 2;
+  WeightForm form = WeightForm::Dense;
+  /// As in TileLayout.
+  int row_bytes = 128, column_bytes = 128;
+  int stages = 2;
+  /// Runs of 16 results, where they are stored in a byte each.
+  bool long_runs = false;
   /// The blocks that share the depth of a tile.
   int split = 1;
   /// The sets of warps in a block that stays for many tiles; 0 for a block that takes one.
@@ -28,7 +33,9 @@ struct Tiling {
   int rows() const { return 16 * warps_down * row_blocks; }
   int warp_columns() const { return columns / warps_across; }
   int sums_per_thread() const { return row_blocks * warp_columns() / 2; }
-  int stage_bytes() const { return (rows() + columns) * row_bytes; }
+  bool is_swapped() const { return form != WeightForm::Dense; }
+  /// Swizzled rows start at a multiple of eight times their length.
+  int stage_bytes() const { return round_up(rows() * row_bytes + columns * column_bytes, 8 * row_bytes); }
   /// As in 128x64x128-s4-k2: rows, columns and bytes of a step, stages, and split.
   std::string name() const;
 };
@@ -54,6 +61,11 @@ class TiledProduct {
   const Product& product() const { return product_; }
   /// The width of a step that wastes least, among those up to `most`.
   int row_bytes(int most = 128) const;
+  /// The ways to hold the weights: at most one of them is swapped.
+  std::vector<WeightForm> forms() const;
+  /// `shape` with steps of at most that many bytes, and weights in that form.
+  Tiling with_steps(Tiling shape, WeightForm form, int most_bytes = 128) const;
+  bool may_have_long_runs(const Tiling& tiling) const;
   /// The splits that are worth trying, 1 among them.
   std::vector<int> splits(const Tiling& tiling) const;
 
@@ -78,6 +90,7 @@ class TiledProduct {
   Argument shape_argument(const Tiling& tiling) const;
   Argument filter_argument(const Tiling& tiling) const;
   const ProgramCode& epilogue(int width);
+  std::vector<Setting> fetching(const Tiling& tiling) const;
 
   const Problem& problem_;
   Product product_;

@@ -17,7 +17,7 @@ bool moves_registers(const Tiling& t) { return t.teams > 0; }
 
 bool tma_can_read(const Product& product, int row_bytes) {
   if (!product.a) return false;
-  if (product.transposed && product.dtype == DType::F32) return false;
+  if (product.transposed && product.element_bytes() != 2) return false;
   const auto repeats_rows = [](const Matrices& matrices, const Dim& rows) {
     return matrices.pitch == 0 && rows != 1;
   };
@@ -95,12 +95,17 @@ bool add_if_it_fits(const TiledProduct& tiled, Tiling t, std::vector<Tiling>& ti
   const i64 wanted = many_tiles ? 8 : std::clamp<i64>(tiled.typical_steps_per_block(t), 2, kMostStages);
   t.stages = static_cast<int>(std::min(
       (shared_bytes_for(t.blocks_per_sm, target) - scratch_bytes(tiled, t)) / t.stage_bytes(), wanted));
-  const int operand_registers = tiled.product().gate ? 16 * t.row_blocks : 0;
+  const int operand_registers = tiled.product().gate          ? 16 * t.row_blocks
+                                : t.form == WeightForm::Coded ? 2 * t.warp_columns()
+                                                              : 0;
   const bool fits = t.stages >= std::min<i64>(wanted, 3) &&
                     t.sums_per_thread() + operand_registers + kLeastSpareRegisters <= t.registers;
   if (fits) tilings.push_back(t);
   return fits;
 }
+
+/// A larger tile needs the registers that the producer gives away.
+bool suits_single_tiles(const Tiling& t) { return t.warps() <= 8 && t.rows() <= 128; }
 
 bool may_pair(const TiledProduct& tiled, const Tiling& t) {
   return tiled.product().weights && tiled.typical_steps_per_block(t) >= 4 && t.columns >= 96 &&
@@ -125,7 +130,7 @@ void add_persistent(const TiledProduct& tiled, Tiling t, std::vector<Tiling>& ti
   const i64 sm_count = tiled.problem().target.sm_count;
   const i64 blocks = tiled.typical_blocks(t);
   for (t.teams = 1; team_warps(t) <= 12 && blocks > (t.teams - 1) * sm_count; ++t.teams) {
-    const bool is_single_tile = blocks <= sm_count && t.rows() <= 128 && t.sums_per_thread() <= 128;
+    const bool is_single_tile = blocks <= sm_count && suits_single_tiles(t) && t.sums_per_thread() <= 128;
     if (team_warps(t) > 4 && !is_single_tile) add_if_it_fits(tiled, t, tilings);
   }
 }
@@ -136,11 +141,42 @@ void add_forms(const TiledProduct& tiled, Tiling t, std::vector<Tiling>& tilings
       t.split = split;
       t.paired = paired;
       if (paired && (split > 1 || !may_pair(tiled, t))) continue;
-      if (t.rows() <= 128) add_single_tiles(tiled, t, tilings);
+      if (suits_single_tiles(t)) add_single_tiles(tiled, t, tilings);
       if (split == 1 && !tiled.product().gate && !tiled.product().normalized)
         add_persistent(tiled, t, tilings);
     }
   }
+}
+
+std::vector<Tiling> dense_shapes(const Product& product, i64 m, i64 n) {
+  std::vector<Tiling> shapes;
+  i64 narrower = 0;
+  for (const int columns : {16, 32, 48, 64, 96, 128, 160, 192, 256}) {
+    if (narrower >= n || (!product.weights && columns % 64 != 0)) continue;
+    narrower = columns;
+    for (const auto& [warpgroups, row_blocks] : {std::pair{1, 1}, {1, 2}, {2, 1}, {2, 2}, {3, 1}}) {
+      const Tiling t{.warps_down = 4 * warpgroups, .row_blocks = row_blocks, .columns = columns};
+      if (t.rows() - 64 < std::max<i64>(m, 1)) shapes.push_back(t);
+    }
+  }
+  return shapes;
+}
+
+std::vector<Tiling> swapped_shapes(i64 m, i64 n) {
+  std::vector<Tiling> shapes;
+  i64 fewer = 0;
+  for (const int rows : {16, 32, 64, 96, 128, 160, 192, 256}) {
+    if (fewer >= std::max<i64>(m, 1)) break;
+    fewer = rows;
+    for (const auto& [warpgroups, panels] : {std::pair{1, 1}, {1, 2}, {2, 1}, {2, 2}}) {
+      const Tiling t{.warps_down = 1,
+                     .warps_across = 4 * warpgroups,
+                     .row_blocks = rows / 16,
+                     .columns = 64 * warpgroups * panels};
+      if (t.columns == 64 || t.columns / 2 < n) shapes.push_back(t);
+    }
+  }
+  return shapes;
 }
 
 std::vector<Tiling> tilings_for(const TiledProduct& tiled) {
@@ -148,17 +184,13 @@ std::vector<Tiling> tilings_for(const TiledProduct& tiled) {
   const i64 m = tiled.problem().typical_value(product.m);
   const i64 n = tiled.problem().typical_value(product.n);
   std::vector<Tiling> tilings;
-  i64 narrower = 0;
-  for (const int columns : {16, 32, 48, 64, 96, 128, 160, 192, 256}) {
-    if (narrower >= n || (!product.weights && columns % 64 != 0)) continue;
-    narrower = columns;
-    for (const auto& [warpgroups, row_blocks] : {std::pair{1, 1}, {1, 2}, {2, 1}, {2, 2}, {3, 1}}) {
-      const Tiling t{.warps_down = 4 * warpgroups,
-                     .row_blocks = row_blocks,
-                     .columns = columns,
-                     .row_bytes = tiled.row_bytes()};
-      if (t.rows() - 64 >= std::max<i64>(m, 1)) continue;
+  for (const WeightForm form : tiled.forms()) {
+    for (const Tiling& shape :
+         form == WeightForm::Dense ? dense_shapes(product, m, n) : swapped_shapes(m, n)) {
+      Tiling t = tiled.with_steps(shape, form);
       add_forms(tiled, t, tilings);
+      t.long_runs = tiled.may_have_long_runs(t);
+      if (t.long_runs) add_forms(tiled, t, tilings);
     }
   }
   return tilings;
