@@ -55,6 +55,14 @@ const std::vector<Case> kFused{
 };
 KILN_CUDA_TABLE(FusedProducts, kFused)
 
+// Rows are measured from stages that TMA refills as soon as it may, and the ring goes round many times.
+TEST(FusedProducts, MeasureRowsBeforeTheyAreOverwritten) {
+  expect_agreement(
+      {{"input %x: f16[197, 1536] input %w: f16[1536, 2304]"
+        " output matmul(normalize(%x, axes=[1], epsilon=0.00001, center=1), %w, dtype=f16)",
+        "wgmma", kOnce, kHalfTolerance, 200}});
+}
+
 TEST(FusedProducts, LeaveAnF32LayerNormAlone) {
   const Graph graph = parse_with_weights(
       "input %x: f32[8, 32] input %w: f32[32, 16]"

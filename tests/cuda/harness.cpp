@@ -207,8 +207,12 @@ void check_case(const Backend& backend, Queue& queue, const Case& row, const Rea
       EXPECT_EQ(run.fault, Fault::None) << run.kernels;
       EXPECT_TRUE(tensors_match(run.outputs, ready.wanted[i], row.tolerance)) << run.kernels;
       if (i + 1 < row.sizes.size()) continue;
-      EXPECT_TRUE(std::ranges::equal(trial.run(queue, *batch, turn).outputs, run.outputs, same_bits))
-          << run.kernels << " varies";
+      const int reruns = run.kernels.find("[" + row.kernel) == std::string::npos ? 1 : row.reruns;
+      int different = 0;
+      for (int rerun = 0; rerun < reruns; ++rerun)
+        different +=
+            std::ranges::equal(trial.run(queue, *batch, turn).outputs, run.outputs, same_bits) ? 0 : 1;
+      EXPECT_EQ(different, 0) << run.kernels << " varies, in " << reruns << " runs";
     }
   }
 }

@@ -39,6 +39,8 @@ struct Case {
   std::string kernel;
   std::vector<Sizes> sizes{{}};  ///< candidates are proposed for the last
   Tolerance tolerance;
+  /// How often each candidate of that name runs again. Many runs bring out a race.
+  int reruns = 1;
 };
 
 /// At each of the sizes, every candidate matches the interpreter, and gives the same bits when it runs again.
