@@ -5,6 +5,7 @@
 
 #include "compiler/fusion.h"
 #include "compiler/program_builder.h"
+#include "compiler/second_results.h"
 #include "ir/builder.h"
 
 namespace kiln {
@@ -150,6 +151,7 @@ class StepWriter {
 Schedule schedule(const Graph& graph, const FusionPolicy& policy) {
   Schedule result{copy_of(graph)};
   StepWriter(*result.graph, policy).write(result);
+  store_codes_with_their_source(result);
   return result;
 }
 

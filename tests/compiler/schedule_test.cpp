@@ -65,6 +65,17 @@ TEST(Schedule, Fuses) {
        "matmul"},
       {"work before and after a reduction",
        "input %x: f32[n, 8]  output sqrt(reduce(mul(%x, %x), axes=[1], combine=add))", "reduce"},
+      {"codes are stored beside the floats that they are made from", R"(
+        input %x: f32[2, 4, h, w]  input %w: f32[4, 4, 3, 3]  input %wc: i8[4, 4, 3, 3]  input %ws: f32[4, 1, 1]
+        %y = conv(%x, %w, CONV)
+        %z = conv(cast(round(mul(%y, %ws)), dtype=i8), %wc, groups=1, dtype=i32, strides=[1, 1], dilations=[1, 1],
+                  before=[1, 1], after=[1, 1])
+        output add(cast(%z, dtype=f32), %y))",
+       "map conv conv"},
+      {"but not those of a part", R"(
+        input %x: f32[9, 8]  input %w: f32[8, 8]  %y = matmul(%x, %w, dtype=f32)
+        output %y  output cast(slice(%y, starts=[1, 0], steps=[1, 1], shape=[8, 8]), dtype=i8))",
+       "matmul map"},
       {"a value that is broadcast is computed once",
        "input %x: f32[n, 8]  input %y: f32[n, 1]  output mul(%x, exp(%y))", "map map"},
       {"arithmetic on positions is repeated instead",
