@@ -34,6 +34,12 @@ const std::vector<Case> kEightBits{
          "%y = mul(cast(" + padded_conv("%x", "%w", "groups=1, dtype=i32, strides=[2, 2]") +
          ", dtype=f32), 0.000244140625) output cast(add(round(sub(%y, cast(%r, dtype=f32))), 77), dtype=i8)",
      "wgmma"},
+    // One kernel stores floats and their codes, in different orders.
+    {codes("a", "i8", "m, 40") + codes("w", "i8", "40, 64") +
+         "input %ws: i8[64] %y = cast(matmul(%a, %w, dtype=i32), dtype=f32) output %y"
+         " output transpose(cast(round(mul(mul(%y, 0.00390625), cast(%ws, dtype=f32))), dtype=i8), perm=[1, "
+         "0])",
+     "wgmma", kRows},
     {"input %a: f8e4m3[m, 301] input %w: f8e4m3[301, 40] output matmul(%a, %w, dtype=f32)", "wgmma", kRows,
      kFp8Tolerance},
     // Small whole numbers, whose sums are exact.
@@ -43,6 +49,17 @@ const std::vector<Case> kEightBits{
      "wgmma", kOnce, kExact},
 };
 KILN_CUDA_TABLE(EightBits, kEightBits)
+
+TEST(EightBits, LayersThatDifferInTheirScalesShareAKernel) {
+  const auto key_with = [](double scale) {
+    const Graph graph = parse_with_weights(fmt::format(
+        "input %a: i8[8, 32] input %w: i8[32, 16] output mul(cast(matmul(%a, %w, dtype=i32), dtype=f32), {})",
+        scale));
+    const std::shared_ptr<Backend> backend = open_offline("sm_90a");
+    return schedule(backend->prepare(graph), *backend).steps.at(0).region.key();
+  };
+  EXPECT_EQ(key_with(0.0123), key_with(0.0456));
+}
 
 /// %w as [k, n], with a scale and a zero point for each `block` along k.
 std::string dequantized(std::string_view real, std::string_view dtype, int k, int n, int block) {

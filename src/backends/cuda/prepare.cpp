@@ -48,7 +48,7 @@ Graph prepare(const Graph& graph, const Target& target) {
   const Graph merged =
       passes::rewrite_once(lowered, {merge_pointwise_conv(target), on_device(take_in_codes, target)});
   const Graph rewritten = apply_family_rules(expand_untaken(merged, target), target);
-  const Graph folded = passes::fold_weights(expand_untaken(rewritten, target));
+  const Graph folded = with_loaded_scales(passes::fold_weights(expand_untaken(rewritten, target)));
   return passes::rewrite_once(folded, {pair_convs(target), on_device(mark_sparse, target)});
 }
 

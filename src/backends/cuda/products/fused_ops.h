@@ -40,6 +40,9 @@ std::optional<Value> merge_shifts(passes::Rewriter& rw, const Node& node);
 /// Makes the sum of two large convolutions of one tap a single one, so that neither result is stored.
 std::optional<Value> merge_summed_convs(passes::Rewriter& rw, const Node& node);
 
+/// In a folded graph with 8-bit products, has kernels read scalar factors from memory.
+Graph with_loaded_scales(Graph graph);
+
 /// Casts the f32 `bias` after its broadcast, where the cast is not folded, so that it keeps all its digits.
 Value add_bias(Builder& b, Value x, Value bias);
 

@@ -146,18 +146,20 @@ Tensor pack_lines(const Tensor& stored, const WeightMatrices& matrices, const Ti
   // The last tile of a step runs on into the next step, and that of the last step into some spare columns.
   const i64 slabs = matrices.count * steps;
   const Tensor packed = Tensor::zeros(DType::U8, {slabs * positions + kWidestTile, layout.column_bytes});
-  for (i64 slab = 0; slab < slabs + (layout.form == WeightForm::Sparse ? 1 : 0); ++slab) {
-    u8* to = static_cast<u8*>(packed.data()) + slab * positions * layout.column_bytes;
-    // Even the spare columns need places that are in order.
-    for (i64 position = 0; position < (slab < slabs ? positions : kWidestTile); ++position) {
-      Line<Bits> line{.column = slab < slabs ? columns[position] : matrices.columns,
-                      .first = slab % steps_per_tap * step_depth};
-      if (line.column < matrices.columns) {
-        read_column(stored, matrices, slab / steps, line.column, slab % steps / steps_per_tap, line.first,
-                    step_depth, line.elements.data());
-      }
+  u8* to = static_cast<u8*>(packed.data());
+  for (i64 slab = 0; slab < slabs; ++slab, to += positions * layout.column_bytes) {
+    const i64 tap = slab % steps / steps_per_tap;
+    for (i64 position = 0; position < positions; ++position) {
+      Line<Bits> line{.column = columns[position], .first = slab % steps_per_tap * step_depth};
+      if (line.column < matrices.columns)
+        read_column(stored, matrices, slab / steps, line.column, tap, line.first, step_depth,
+                    line.elements.data());
       write(to, position, line);
     }
+  }
+  for (i64 position = 0; position < kWidestTile; ++position) {
+    Line<Bits> zeros{.column = matrices.columns};  // which as sparse weights have places too
+    write(to, position, zeros);
   }
   return packed;
 }
