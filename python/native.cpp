@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include "bindings.h"
+#include "kiln/cuda_interop.h"
 
 namespace kiln::python {
 namespace {
@@ -88,7 +89,13 @@ void bind_tensors(nb::module_& m) {
       .def_prop_ro("description", &Device::description)
       .def_prop_ro("is_gpu", &Device::is_gpu)
       .def_prop_ro("index", &Device::index)
+      .def("allocate", &Device::allocate, WithoutGil())
       .def("download", &Device::download, WithoutGil());
+  const auto handle = [](std::uintptr_t number) { return reinterpret_cast<void*>(number); };
+  m.def("current_gpu", &current_gpu);
+  m.def("record_event",
+        [=](std::uintptr_t event, std::uintptr_t stream) { record_event(handle(event), handle(stream)); });
+  m.def("wait_for_stream", [=](std::uintptr_t stream) { wait_for_stream(handle(stream)); }, WithoutGil());
   m.def("open_device", [](const std::string& request) { return Device(request); }, WithoutGil());
 }
 
@@ -134,6 +141,7 @@ void bind_descriptions(nb::module_& m) {
       .def_prop_ro("is_blocked", &PortFormat::is_blocked)
       .def_prop_ro("spatial_axes", &PortFormat::spatial_axes)
       .def("vectorized_axis", &PortFormat::vectorized_axis)
+      .def("strides", &PortFormat::strides)
       .def("stored_shape", &PortFormat::stored_shape)
       .def("model_shape", &PortFormat::model_shape);
   nb::class_<WeightInfo>(m, "WeightInfo")
@@ -146,18 +154,26 @@ void bind_descriptions(nb::module_& m) {
                    double rtol) { return loss(got, want, {parse_measure(measure), atol, rtol}); });
 }
 
-void bind_building(nb::module_& m) {
-  nb::class_<TimingCache>(m, "TimingCache", "The winners of past tuning, to keep, merge and carry elsewhere.")
+template <class Cache>
+nb::class_<Cache> bind_cache(nb::module_& m, const char* name, const char* description) {
+  return nb::class_<Cache>(m, name, description)
       .def(nb::init<>())
-      .def("merge",
-           [](TimingCache& cache, const nb::bytes& bytes) { cache.merge({bytes.c_str(), bytes.size()}); })
+      .def("merge", [](Cache& cache, const nb::bytes& bytes) { cache.merge({bytes.c_str(), bytes.size()}); })
       .def("serialize",
-           [](const TimingCache& cache) {
+           [](const Cache& cache) {
              const std::string bytes = cache.serialize();
              return nb::bytes(bytes.data(), bytes.size());
            })
-      .def("clear", &TimingCache::clear)
-      .def("__len__", &TimingCache::size);
+      .def("clear", &Cache::clear)
+      .def("__len__", &Cache::size);
+}
+
+void bind_building(nb::module_& m) {
+  bind_cache<TimingCache>(m, "TimingCache", "The winners of past tuning, to keep, merge and carry elsewhere.")
+      .def("keys", &TimingCache::keys)
+      .def("find", &TimingCache::find)
+      .def("insert", &TimingCache::insert);
+  bind_cache<KernelCache>(m, "KernelCache", "Compiled kernels, to keep, merge and carry elsewhere.");
   nb::class_<LayerPrecision>(m, "LayerPrecision").def(nb::init<std::string, DType>());
   nb::class_<BuilderConfig>(m, "BuilderConfig")
       .def(nb::init<>())
@@ -169,6 +185,10 @@ void bind_building(nb::module_& m) {
       .def_rw("timing_iterations", &BuilderConfig::timing_iterations)
       .def_rw("workspace_limit", &BuilderConfig::workspace_limit)
       .def_rw("timing_cache", &BuilderConfig::timing_cache)
+      .def_rw("kernel_cache", &BuilderConfig::kernel_cache)
+      .def_rw("tiling_level", &BuilderConfig::tiling_level)
+      .def_rw("tiling_l2_limit", &BuilderConfig::tiling_l2_limit)
+      .def_rw("describe_only", &BuilderConfig::describe_only)
       .def_rw("layer_precisions", &BuilderConfig::layer_precisions)
       .def_rw("io_formats", &BuilderConfig::io_formats)
       .def_rw("refittable", &BuilderConfig::refittable)
@@ -217,6 +237,8 @@ void bind_running(nb::module_& m) {
       .def_prop_ro("inputs", &Engine::inputs, nb::rv_policy::copy)
       .def_prop_ro("outputs", &Engine::outputs, nb::rv_policy::copy)
       .def_prop_ro("is_deferred", &Engine::is_deferred)
+      .def_prop_ro("can_run", &Engine::can_run)
+      .def_prop_ro("stream_count", &Engine::stream_count)
       .def("input", &Engine::input, nb::rv_policy::copy)
       .def("output", &Engine::output, nb::rv_policy::copy)
       .def("layers", &Engine::layers)
@@ -227,19 +249,21 @@ void bind_running(nb::module_& m) {
       .def_prop_ro("is_refittable", &is_refittable)
       .def("format", &Engine::format)
       .def("arena_bytes", &Engine::arena_bytes)
-      .def("layers_as_lines", &layers_as_lines)
-      .def("layers_as_json", &layers_as_json)
-      .def("as_json", &engine_as_json)
+      .def("layers_as_lines", &layers_as_lines, nb::arg(), nb::arg("context") = nb::none())
+      .def("layers_as_json", &layers_as_json, nb::arg(), nb::arg("context") = nb::none())
+      .def("as_json", &engine_as_json, nb::arg(), nb::arg("context") = nb::none())
       .def("refittable_weights", &refittable_weights)
-      .def("refit", nb::overload_cast<const Engine&, const std::map<std::string, Tensor>&>(&refit),
-           WithoutGil())
-      .def("refit_from", nb::overload_cast<const Engine&, const Network&>(&refit), WithoutGil())
+      .def("refit", nb::overload_cast<Engine&, const std::map<std::string, Tensor>&>(&refit), WithoutGil())
+      .def("weights_from",
+           [](const Engine& engine, const Network& model) { return weights_from(model, engine); })
       .def("serialize_without_weights", &serialize_without_weights, WithoutGil())
       .def("save", &Engine::save, WithoutGil())
       .def("serialize", &Engine::serialize, WithoutGil());
 
+  bind_enum(m, "ContextMemory", ContextMemory::Callers);
   nb::class_<Context>(m, "Context")
-      .def(nb::init<Engine>())
+      .def(nb::init<Engine, ContextMemory>())
+      .def_prop_ro("allocated_bytes", &Context::allocated_bytes)
       .def(
           "run",
           [](Context& context, const Inputs& inputs) {

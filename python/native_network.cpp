@@ -39,14 +39,19 @@ void bind_network(nb::module_& m) {
       .def("set_input_type", &Network::set_input_type)
       .def("set_output_type", &Network::set_output_type)
       .def("rename_value", &Network::rename_value)
+      .def("override_with_plugins", &Network::override_with_plugins)
+      .def("set_layer", &Network::set_layer)
       .def("rename_layer", &Network::rename_layer)
       .def("prune_2_of_4", &prune_2_of_4);
+  m.def("supports_operator", &supports_operator);
 }
 
 void bind_plugins(nb::module_& m) {
   nb::class_<SymbolicSize>(m, "Size", "A size that may depend on those of the engine's inputs.")
       .def(nb::init_implicit<std::int64_t>())
       .def_prop_ro("constant", &SymbolicSize::constant)
+      .def("min", &lesser)
+      .def("max", &greater)
       .def(nb::self + nb::self)
       .def(nb::self - nb::self)
       .def(nb::self * nb::self)

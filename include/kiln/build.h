@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "kiln/engine.h"
+#include "kiln/kernel_cache.h"
 #include "kiln/network.h"
 #include "kiln/profile.h"
 #include "kiln/progress.h"
@@ -37,6 +38,16 @@ struct DeviceConfig {
   /// Consulted before that cache, and given every choice.
   std::shared_ptr<TimingCache> timing_cache;
   ProgressMonitor progress;
+  /// From 1 to 3, chains of layers may run in slices of the batch that stay in the device's L2 cache. Each
+  /// level times one more size of slice. By default, what suits the device.
+  std::optional<int> tiling_level;
+  /// The most bytes of that cache that a slice may count on.
+  std::optional<std::int64_t> tiling_l2_limit;
+  /// Consulted before anything is compiled or, in loading, tuned; and given every kernel that the engine
+  /// uses.
+  std::shared_ptr<KernelCache> kernel_cache;
+  /// In loading: if the engine holds no code for the device, none is made, and Engine::can_run() is false.
+  bool describe_only = false;
 };
 
 /// The float type of the source layers whose name matches a wildcard pattern. F32 also rules out TF32.

@@ -63,6 +63,14 @@ typedef enum kiln_log_level {
   KILN_LOG_OFF,
 } kiln_log_level;
 
+/* As kiln::ContextMemory. */
+typedef enum kiln_memory {
+  KILN_MEMORY_ON_DEMAND,
+  KILN_MEMORY_STATIC,
+  KILN_MEMORY_PER_PROFILE,
+  KILN_MEMORY_CALLERS,
+} kiln_memory;
+
 /* A dense row-major array, or without `data` the description of one. A size that is not known is -1. */
 typedef struct kiln_tensor {
   const char* name;
@@ -109,6 +117,15 @@ kiln_status kiln_config_set_layer_precision(kiln_config* config, const char* lay
 /* "linear", "hwc8" and so on. The engine's port then has the stored shape. */
 kiln_status kiln_config_set_io_format(kiln_config* config, const char* port, const char* format);
 kiln_status kiln_config_set_refittable(kiln_config* config, bool refittable);
+kiln_status kiln_config_set_workspace_limit(kiln_config* config, int64_t bytes);
+kiln_status kiln_config_set_tiling(kiln_config* config, int level, int64_t l2_limit); /* negative: no limit */
+/* Gives the config a cache that starts with those saved bytes; without any, `bytes` may be NULL. Builds and
+ * loads add to it. */
+kiln_status kiln_config_set_timing_cache(kiln_config* config, const void* bytes, size_t size);
+kiln_status kiln_config_set_kernel_cache(kiln_config* config, const void* bytes, size_t size);
+/* The caller releases `bytes` with free(). */
+kiln_status kiln_config_save_timing_cache(const kiln_config* config, void** bytes, size_t* size);
+kiln_status kiln_config_save_kernel_cache(const kiln_config* config, void** bytes, size_t* size);
 /* Profiles are numbered from 0, without gaps. */
 kiln_status kiln_config_set_shape_range(kiln_config* config, size_t profile, const char* input, size_t rank,
                                         const int64_t* min, const int64_t* opt, const int64_t* max);
@@ -124,18 +141,27 @@ kiln_status kiln_engine_serialize(const kiln_engine* engine, void** bytes, size_
 kiln_status kiln_engine_serialize_without_weights(const kiln_engine* engine, void** bytes, size_t* size);
 /* The layers and ports as JSON. The caller releases `json` with free(). */
 kiln_status kiln_engine_inspect(const kiln_engine* engine, char** json);
-/* A new engine with the weights of those names, which are in host memory, or with those of a like model. */
-kiln_status kiln_engine_refit(const kiln_engine* engine, const kiln_tensor* weights, size_t count,
-                              kiln_engine** refitted);
-kiln_status kiln_engine_refit_from(const kiln_engine* engine, const kiln_network* model,
-                                   kiln_engine** refitted);
-/* What these three give lasts as long as the engine's handle. The device is "cpu" or "cuda:N". */
+/* These give the engine and its contexts the weights of those names, which are in host memory, or those of a
+ * like model. No run may be under way. */
+kiln_status kiln_engine_refit(kiln_engine* engine, const kiln_tensor* weights, size_t count);
+kiln_status kiln_engine_refit_from(kiln_engine* engine, const kiln_network* model);
+/* What these three give lasts until the engine is refitted or its handle freed. The device is "cpu" or
+ * "cuda:N". */
 kiln_status kiln_engine_device(const kiln_engine* engine, const char** device);
 kiln_status kiln_engine_inputs(const kiln_engine* engine, const kiln_tensor** inputs, size_t* count);
 kiln_status kiln_engine_outputs(const kiln_engine* engine, const kiln_tensor** outputs, size_t* count);
+kiln_status kiln_engine_profile_count(const kiln_engine* engine, size_t* count);
+/* The memory that a context needs for intermediate values at a profile's largest shapes. */
+kiln_status kiln_engine_arena_bytes(const kiln_engine* engine, int profile, size_t* bytes);
 void kiln_engine_free(kiln_engine* engine);
 
 kiln_status kiln_context_new(const kiln_engine* engine, kiln_context** context);
+kiln_status kiln_context_new_with_memory(const kiln_engine* engine, kiln_memory memory,
+                                         kiln_context** context);
+/* Accepts only the shapes of that profile; -1 accepts those of any. */
+kiln_status kiln_context_select_profile(kiln_context* context, int profile);
+/* Uses the caller's device memory, aligned to 256 bytes, for intermediate values. NULL takes it back. */
+kiln_status kiln_context_set_arena(kiln_context* context, void* address, size_t bytes);
 /* Runs on host memory and waits. The outputs belong to the context, until it runs again. */
 kiln_status kiln_context_run(kiln_context* context, const kiln_tensor* inputs, size_t input_count,
                              const kiln_tensor** outputs, size_t* output_count);

@@ -13,13 +13,24 @@ namespace runtime {
 class Context;
 }
 
+/// Where a context gets its arena, the memory for intermediate values. An arena of its own grows if an input
+/// without a range, or a size that depends on data, needs more.
+enum class ContextMemory : std::uint8_t {
+  OnDemand,    ///< allocated by the first run, and again by any that needs more
+  Static,      ///< allocated at once, for every profile
+  PerProfile,  ///< allocated whenever a profile is selected, for that one; the context starts on profile 0
+  Callers,     ///< from set_arena() alone
+};
+/// "on_demand", "static", "per_profile" or "callers".
+std::string_view name_of(ContextMemory memory);
+
 /// All that changes while an engine runs. It keeps its engine alive. One thread uses it at a time.
 ///
 /// Kernels report an overflow or a bad index as a fault. Every call that waits raises it as an Error, and so
 /// does the next enqueue() after one that was not waited for.
 class Context {
  public:
-  explicit Context(Engine engine);
+  explicit Context(Engine engine, ContextMemory memory = ContextMemory::OnDemand);
   Context(Context&&) noexcept;
   Context& operator=(Context&&) noexcept;
   ~Context();
@@ -62,11 +73,13 @@ class Context {
 
   /// The memory for intermediate values that the inputs that are set need.
   std::size_t arena_bytes();
-  /// Uses the caller's device memory, aligned to 256 bytes, for them. Null returns to the context's own.
+  /// Uses the caller's device memory, aligned to 256 bytes, for them. Null takes it back.
   void set_arena(void* address, std::size_t bytes);
   /// All the device memory that the context holds now.
   std::size_t allocated_bytes() const;
 
+  /// As Engine::layers(), at the shapes that are set.
+  std::vector<LayerInfo> layers();
   /// The device's seconds for each of `count` back-to-back runs on the inputs that are set.
   /// `enqueue_seconds`, if given, receives the host's time to start each.
   std::vector<double> time(int count, std::vector<double>* enqueue_seconds = nullptr);
@@ -74,10 +87,17 @@ class Context {
   std::vector<LayerTime> profile(int repeats = 5);
 
  private:
+  /// Catches up with the engine's refits first.
+  runtime::Context& current();
+  void place_arena();
   int input_index(std::string_view name) const;
   int output_index(std::string_view name) const;
 
   Engine engine_;
+  ContextMemory memory_;
+  int profile_;
+  bool has_loan_ = false;
+  int version_ = -1;  ///< of the engine, as context_ has it
   /// The owners of the callers' memory. They come first, so that the runs end before it is freed.
   std::vector<std::shared_ptr<void>> input_owners_, output_owners_;
   std::unique_ptr<runtime::Context> context_;

@@ -15,14 +15,12 @@
 
 namespace kiln {
 
-namespace runtime {
-class Engine;
-}
+class EngineState;
 
 /// Host tensors by the name of the input.
 using Inputs = std::map<std::string, Tensor>;
 
-/// A network made ready for one device. It is immutable; copies share it, on any number of threads.
+/// A network made ready for one device. Copies share it, on any number of threads. Only a refit changes it.
 class Engine {
  public:
   const std::string& name() const;
@@ -56,10 +54,14 @@ class Engine {
 
   /// The kernels after fusion, in the order in which they run.
   std::vector<LayerInfo> layers() const;
+  /// The most of them that run side by side, each on a stream of the engine's CUDA graph.
+  int stream_count() const;
   std::size_t weight_bytes() const;
   /// The memory that a context needs for intermediate values at a profile's largest shapes.
   std::size_t arena_bytes(int profile = 0) const;
 
+  /// False if its weights were left out, or if it was loaded only to be described.
+  bool can_run() const;
   /// Whether the model can be compiled only once inputs are known, since they decide a rank, an axis or the
   /// length of a sequence. Such an engine has no layers, and runs only through Context::run().
   bool is_deferred() const;
@@ -74,9 +76,9 @@ class Engine {
 
  private:
   friend struct Access;
-  Engine(std::shared_ptr<const runtime::Engine> engine, Device device);
+  Engine(std::shared_ptr<EngineState> state, Device device);
 
-  std::shared_ptr<const runtime::Engine> engine_;
+  std::shared_ptr<EngineState> state_;
   Device device_;
 };
 

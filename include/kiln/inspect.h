@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "kiln/engine.h"
+#include "kiln/context.h"
 
 namespace kiln {
 
@@ -22,10 +22,14 @@ int binding_index(const Engine& engine, int input, int profile = 0);
 /// For the layer at that position of Engine::layers(), and unique there.
 std::string layer_name(const LayerInfo& layer, std::size_t position);
 
-/// These give one entry for each of Engine::layers().
-std::vector<std::string> layers_as_lines(const Engine& engine, Detail detail = Detail::Full);
-std::vector<std::string> layers_as_json(const Engine& engine, Detail detail = Detail::Full);
+// These show the shapes that the engine is tuned for, or else those that are set in `context`.
 
-std::string engine_as_json(const Engine& engine, Detail detail = Detail::Full);
+/// One entry for each of Engine::layers().
+std::vector<std::string> layers_as_lines(const Engine& engine, Detail detail = Detail::Full,
+                                         Context* context = nullptr);
+std::vector<std::string> layers_as_json(const Engine& engine, Detail detail = Detail::Full,
+                                        Context* context = nullptr);
+
+std::string engine_as_json(const Engine& engine, Detail detail = Detail::Full, Context* context = nullptr);
 
 }  // namespace kiln

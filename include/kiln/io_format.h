@@ -48,6 +48,8 @@ struct PortFormat {
   /// Unknown sizes stay unknown. Both throw Error for a shape that cannot have this format.
   Extents stored_shape(Extents model_shape) const;
   Extents model_shape(Extents stored_shape) const;
+  /// Along the model's axes, in packs of components(). Throws Error for a shape with an unknown size.
+  Extents strides(const Extents& stored_shape) const;
 };
 
 }  // namespace kiln

@@ -9,6 +9,7 @@
 #include "kiln/engine.h"
 #include "kiln/error.h"
 #include "kiln/inspect.h"
+#include "kiln/kernel_cache.h"
 #include "kiln/log.h"
 #include "kiln/names.h"
 #include "kiln/network.h"

@@ -79,6 +79,7 @@ class Network {
   void remove_input(const std::string& name);
   void rename_value(const std::string& from, const std::string& to);
   void rename_layer(std::size_t position, const std::string& name);
+  void set_layer(std::size_t position, const Layer& layer);
 
   /// These change the type that callers give or get, by adding a cast. The layers keep their own types.
   void set_input_type(const std::string& name, DType dtype);
@@ -92,5 +93,9 @@ class Network {
   std::shared_ptr<network::Network> contents_;
   std::vector<std::filesystem::path> source_files_;
 };
+
+/// Whether kiln knows the operator, or has a plugin of that name. A layer may still be refused for its
+/// attributes or inputs.
+bool supports_operator(const std::string& op_type, const std::string& domain = "");
 
 }  // namespace kiln

@@ -35,6 +35,8 @@ SymbolicSize operator-(const SymbolicSize& a, const SymbolicSize& b);
 SymbolicSize operator*(const SymbolicSize& a, const SymbolicSize& b);
 /// Rounds down. Throws Error for a divisor of 0.
 SymbolicSize operator/(const SymbolicSize& a, const SymbolicSize& b);
+SymbolicSize lesser(const SymbolicSize& a, const SymbolicSize& b);
+SymbolicSize greater(const SymbolicSize& a, const SymbolicSize& b);
 
 struct ValueType {
   DType dtype = DType::F32;

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace kiln {
 
@@ -19,6 +20,9 @@ class TimingCache {
   std::size_t size() const;
   void clear();
 
+  /// A key stands for a layer at some sizes on one device. Its entry is the number of kernels that were
+  /// timed, a space, and the winner's name.
+  std::vector<std::string> keys() const;
   std::optional<std::string> find(const std::string& key) const;
   void insert(const std::string& key, const std::string& winner);
 

@@ -11,7 +11,7 @@ from kiln._accuracy import loss
 from kiln._arrays import DeviceArray
 from kiln._build import build, load
 from kiln._engine import Context, Engine, Port, Weight
-from kiln._native import Error, Layer, LayerTime, NoDevice, Size, TimingCache
+from kiln._native import Error, KernelCache, Layer, LayerTime, NoDevice, Size, TimingCache
 from kiln._network import Network, SourceLayer, Value
 from kiln._plugins import GpuBuffer, load_plugin_library, plugins, register_plugin, unregister_plugin
 
@@ -21,6 +21,7 @@ __all__ = [
     "Engine",
     "Error",
     "GpuBuffer",
+    "KernelCache",
     "Layer",
     "LayerTime",
     "Network",

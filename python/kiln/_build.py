@@ -9,7 +9,7 @@ import numpy as np
 
 from kiln import _native
 from kiln._engine import Engine
-from kiln._native import Error, TimingCache
+from kiln._native import Error, KernelCache, TimingCache
 from kiln._network import ModelProto, Network, Source, read_model
 
 Shape = Sequence[int]
@@ -42,7 +42,10 @@ def build(
     max_candidates: int = 0,
     timing_iterations: int = 0,
     workspace_limit: int | None = None,
+    tiling_level: int | None = None,
+    tiling_l2_limit: int | None = None,
     timing_cache: TimingCache | None = None,
+    kernel_cache: KernelCache | None = None,
     cache: bool = True,
     progress: Progress | None = None,
 ) -> Engine:
@@ -69,11 +72,14 @@ def build(
         max_candidates: The most kernels to time for one layer; 0 leaves it to the level.
         timing_iterations: The measurements of each; 0 leaves it to the level.
         workspace_limit: The most scratch memory that one kernel may use, in bytes.
+        tiling_level: From 1 to 3, chains of layers may run in slices of the batch that stay in the L2 cache.
+        tiling_l2_limit: The most bytes of that cache that a slice may count on.
         timing_cache: Consulted before the user's cache, and given every choice.
+        kernel_cache: Consulted before anything is compiled, and given every kernel that the engine uses.
         cache: Whether to read and keep tuned choices and compiled kernels in the user's cache.
         progress: Called with the phase, the steps done and the steps in all.
     """
-    config = _device_config(device, level, knobs, cache)
+    config = _device_config(device, level, knobs, cache, timing_cache, kernel_cache)
     config.tactics = tactics
     config.precision = _native.parse_precision(precision)
     if io_type is not None:
@@ -85,8 +91,8 @@ def build(
     config.max_candidates = max_candidates
     config.timing_iterations = timing_iterations
     config.workspace_limit = workspace_limit
-    if timing_cache is not None:
-        config.timing_cache = timing_cache
+    config.tiling_level = tiling_level
+    config.tiling_l2_limit = tiling_l2_limit
     config.layer_precisions = [
         _native.LayerPrecision(pattern, _native.parse_precision(name))
         for pattern, name in (layer_precisions or {}).items()
@@ -107,6 +113,8 @@ def load(
     device: str = "auto",
     level: int = 3,
     knobs: Mapping[str, object] | None = None,
+    timing_cache: TimingCache | None = None,
+    kernel_cache: KernelCache | None = None,
     cache: bool = True,
     progress: Progress | None = None,
 ) -> Engine:
@@ -114,20 +122,29 @@ def load(
 
     The options are those of `build`.
     """
-    config = _device_config(device, level, knobs, cache)
+    config = _device_config(device, level, knobs, cache, timing_cache, kernel_cache)
     if isinstance(engine, str | os.PathLike):
         return Engine(_native.load(engine, config, _monitor(progress)))
     return Engine(_native.load_bytes(np.frombuffer(engine, np.uint8), config, _monitor(progress)))
 
 
 def _device_config(
-    device: str, level: int, knobs: Mapping[str, object] | None, cache: bool
+    device: str,
+    level: int,
+    knobs: Mapping[str, object] | None,
+    cache: bool,
+    timing_cache: TimingCache | None,
+    kernel_cache: KernelCache | None,
 ) -> _native.BuilderConfig:
     config = _native.BuilderConfig()
     config.device = str(device)
     config.level = level
     config.knobs = {name: str(value) for name, value in (knobs or {}).items()}
     config.use_cache = cache
+    if timing_cache is not None:
+        config.timing_cache = timing_cache
+    if kernel_cache is not None:
+        config.kernel_cache = kernel_cache
     return config
 
 

@@ -1,5 +1,6 @@
 """Engines, and the contexts in which they run."""
 
+import math
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from kiln._native import Error, Layer, LayerTime
 from kiln._network import ModelProto, Network, Source, read_model, sizes_of
 
 Arrays = Mapping[str, Any]
+Memory = Literal["on_demand", "static", "per_profile", "callers"]
 
 
 @dataclass(frozen=True)
@@ -89,6 +91,11 @@ class Engine:
         return self._engine.layers()
 
     @property
+    def stream_count(self) -> int:
+        """The most kernels that run side by side."""
+        return self._engine.stream_count
+
+    @property
     def metadata(self) -> dict[str, str]:
         return self._engine.metadata
 
@@ -111,12 +118,22 @@ class Engine:
             for each in weights
         }
 
-    def refit(self, weights: Arrays | Source | ModelProto | Network) -> "Engine":
-        """A new engine with the same kernels, and weights from arrays by name or from a like model."""
-        if not isinstance(weights, Mapping):
-            return Engine(self._engine.refit_from(read_model(weights)))
-        tensors = {name: _arrays.to_tensor(value, f"weight '{name}'") for name, value in weights.items()}
-        return Engine(self._engine.refit(tensors))
+    def refit(self, weights: Arrays | Source | ModelProto | Network) -> None:
+        """Gives the engine and its contexts new weights, from arrays by name or from a like model.
+
+        Nothing is timed again. Runs that are under way must have finished.
+        """
+        if isinstance(weights, Mapping):
+            self._engine.refit({name: self._weight(name, value) for name, value in weights.items()})
+        else:
+            self._engine.refit(self._engine.weights_from(read_model(weights)))
+
+    def _weight(self, name: str, value: Any) -> _native.Tensor:
+        what, gpu = f"weight '{name}'", _arrays.gpu_of(value)
+        if gpu is None:
+            return _arrays.to_tensor(value, what)
+        borrowed = Borrowed.of(value, what, _arrays.DEFAULT_STREAM)
+        return _native.open_device(f"cuda:{gpu}").download(borrowed.in_place(what))
 
     def inspect(self, form: Literal["lines", "json"] = "lines") -> str:
         """The layers, one to a line, or the layers and ports as JSON."""
@@ -135,8 +152,17 @@ class Engine:
         self._idle_contexts.append(context)
         return results
 
-    def context(self) -> "Context":
-        return Context(self._engine)
+    def context(self, memory: Memory = "on_demand") -> "Context":
+        """`memory` says where it gets the arena for intermediate values.
+
+        "on_demand" allocates it in the runs that need it; "static" at once, for every profile; "per_profile"
+        whenever a profile is selected, starting with 0; and "callers" leaves it to `Context.set_arena`.
+        """
+        return Context(self._engine, memory)
+
+    def arena_bytes(self, profile: int = 0) -> int:
+        """The memory that a context needs for intermediate values at a profile's largest shapes."""
+        return self._engine.arena_bytes(profile)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """The file is written whole or not at all."""
@@ -154,18 +180,45 @@ class Engine:
 class Context:
     """The memory and the queue for one run at a time, from `Engine.context`."""
 
-    def __init__(self, engine: _native.Engine) -> None:
+    def __init__(self, engine: _native.Engine, memory: Memory) -> None:
+        if memory not in (kinds := _native.ContextMemory.__members__):
+            raise Error(f"'{memory}' is none of {list(kinds)}")
         self._engine = engine
         self._device = engine.device
         self._is_gpu = self._device.is_gpu
-        self._outputs = engine.outputs
+        self._known_outputs: list[_native.PortInfo] = []
         self._sequences = {port.name: port.dtype for port in engine.inputs if port.sequence}
-        self._context = _native.Context(engine)
+        self._context = _native.Context(engine, kinds[memory])
         types = [_dtypes.to_dlpack(port.dtype) for port in (*engine.inputs, *engine.outputs)]
         self._direct = _native.DirectCall(self._context, types)
         self._stream: int | None = None
         # Other libraries' memory that the last run uses.
         self._borrowed: list[Borrowed] = []
+        self._arena: Borrowed | None = None
+
+    @property
+    def allocated_bytes(self) -> int:
+        """All the device memory that the context holds now."""
+        return self._context.allocated_bytes
+
+    def select_profile(self, profile: int) -> None:
+        """Accepts only the shapes of that profile; -1 accepts those of any."""
+        self._context.select_profile(profile)
+
+    def set_arena(self, array: Any) -> None:
+        """Keeps intermediate values in an array on the engine's device, aligned to 256 bytes.
+
+        Contexts that never run at once may be given the same one. None takes it back.
+        """
+        if array is None:
+            self._context.set_arena(0, 0)
+            self._arena = None
+            return
+        tensor = self._borrow(array, "the arena")
+        self._context.set_arena(
+            tensor.address, math.prod(tensor.shape) * _dtypes.to_numpy(tensor.dtype).itemsize
+        )
+        self._arena = self._borrowed.pop()
 
     def run(self, inputs: Arrays, outputs: Arrays | None = None, stream: int | None = None) -> dict[str, Any]:
         """Runs the model, waits, and returns the outputs by name.
@@ -222,6 +275,13 @@ class Context:
         self._start(inputs, {}, None)
         return self._context.profile(repeats)
 
+    @property
+    def _outputs(self) -> list[_native.PortInfo]:
+        """An engine knows them all only once it has its weights."""
+        if not self._known_outputs and self._engine.can_run:
+            self._known_outputs = self._engine.outputs
+        return self._known_outputs or self._engine.outputs
+
     def _use_stream(self, stream: int | None) -> None:
         stream = stream or _arrays.DEFAULT_STREAM
         if self._is_gpu and stream != self._stream:
@@ -258,7 +318,7 @@ class Context:
         return results
 
     def _start(self, inputs: Arrays, outputs: Arrays, stream: int | None) -> None:
-        if self._engine.is_deferred:
+        if self._engine.is_deferred and self._engine.can_run:
             raise Error(
                 "this model's inputs decide its ranks, axes or sequences, so it cannot run in place\n"
                 "  fix: call run with NumPy arrays only"

@@ -117,6 +117,29 @@ class Network:
         self._names.update(outputs)
         return results
 
+    def edit_layer(
+        self, position: int, inputs: Sequence[Value | str | None] | None = None, **attributes: Any
+    ) -> None:
+        """Changes the inputs or attributes of that one of `layers`; None removes an attribute.
+
+        A mistake raises at once, and leaves the network as it was.
+        """
+        layers = self._network.layers()
+        if not 0 <= position < len(layers):
+            raise Error(f"the model has no layer {position}")
+        layer = layers[position]
+        if inputs is not None:
+            layer.inputs = [_name_of(value) for value in inputs]
+        set_attributes(layer, attributes)
+        edited = self._network.copy()
+        edited.set_layer(position, layer)
+        edited.describe([name for name in layer.outputs if name])
+        self._network = edited
+
+    def set_weight(self, name: str, value: ArrayLike) -> None:
+        """The array is copied."""
+        self._network.set_weight(name, _arrays.to_tensor(np.array(value), f"weight '{name}'"))
+
     def mark_output(self, value: Value | str) -> None:
         self._network.mark_output(self[_name_of(value)].name)
 
@@ -151,11 +174,19 @@ def new_layer(
 ) -> _native.SourceLayer:
     layer = _native.SourceLayer()
     layer.op_type, layer.inputs, layer.outputs, layer.name = op_type, list(inputs), list(outputs), name
-    try:
-        layer.attributes = {key: _to_attribute(key, value) for key, value in attributes.items()}
-    except TypeError:
-        raise Error(f"an attribute of {op_type} is none of number, text, list, array and network") from None
+    set_attributes(layer, attributes)
     return layer
+
+
+def set_attributes(layer: _native.SourceLayer, changes: Mapping[str, Any]) -> None:
+    """None removes one."""
+    attributes = layer.attributes | {key: _to_attribute(key, value) for key, value in changes.items()}
+    try:
+        layer.attributes = {key: value for key, value in attributes.items() if value is not None}
+    except TypeError:
+        raise Error(
+            f"an attribute of {layer.op_type} is none of number, text, list, array and network"
+        ) from None
 
 
 def sizes_of(port: _native.PortInfo) -> tuple[int | str, ...]:

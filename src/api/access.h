@@ -1,8 +1,9 @@
 #pragma once
 
+#include "api/engine_state.h"
 #include "kiln/engine.h"
+#include "kiln/kernel_cache.h"
 #include "kiln/network.h"
-#include "runtime/engine.h"
 
 namespace kiln {
 
@@ -13,11 +14,17 @@ inline constexpr std::string_view kMetadataPrefix = "metadata.";
 struct Access {
   static const network::Network& contents(const Network& network) { return *network.contents_; }
   static Network wrap(network::Network contents);
-  static const runtime::EnginePtr& contents(const Engine& engine) { return engine.engine_; }
 
-  /// `device` is the request by which the engine's back end was opened.
-  static Engine wrap(const runtime::EnginePtr& engine, const std::string& device) {
-    return {engine, Device(std::shared_ptr<const Backend>(engine, &engine->backend()), device)};
+  static runtime::EnginePtr contents(const Engine& engine) { return engine.state_->current(); }
+  static EngineState& state(const Engine& engine) { return *engine.state_; }
+  /// `settings` are those with which it was built or loaded.
+  static Engine wrap(const runtime::EnginePtr& engine, const builder::DeviceSettings& settings) {
+    return {std::make_shared<EngineState>(engine, settings),
+            Device(engine->shared_backend(), settings.device)};
+  }
+
+  static const std::shared_ptr<builder::KernelStore>& contents(const KernelCache& cache) {
+    return cache.store_;
   }
 };
 

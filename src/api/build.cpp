@@ -24,8 +24,12 @@ builder::DeviceSettings device_settings(const DeviceConfig& config) {
                      .tactics = config.tactics,
                      .workspace_limit = config.workspace_limit,
                      .timing_cache = config.timing_cache,
-                     .use_disk_cache = config.use_cache},
-          .progress = config.progress};
+                     .use_disk_cache = config.use_cache,
+                     .tiling_level = config.tiling_level.value_or(compiler::TuneSettings().tiling_level),
+                     .tiling_l2_limit = config.tiling_l2_limit},
+          .progress = config.progress,
+          .kernel_cache = config.kernel_cache ? Access::contents(*config.kernel_cache) : nullptr,
+          .describe_only = config.describe_only};
 }
 
 void require_inputs_exist(const std::map<std::string, ExtentRange>& ranges, const Network& network) {
@@ -68,19 +72,22 @@ Engine build(const Network& network, const BuilderConfig& config) {
     settings.layer_types.push_back({pattern, dtype, names_a_layer(pattern, network)});
   for (const auto& [key, value] : config.metadata) settings.notes[std::string(kMetadataPrefix) + key] = value;
   const network::Network formatted = with_formats(network, config.io_formats, settings);
-  return Access::wrap(builder::build_engine(formatted, settings), config.device);
+  return Access::wrap(builder::build_engine(formatted, settings), settings);
 }
 
 Engine load(const std::filesystem::path& path, const DeviceConfig& config) {
-  return Access::wrap(builder::load_engine(path, device_settings(config)), config.device);
+  const builder::DeviceSettings settings = device_settings(config);
+  return Access::wrap(builder::load_engine(path, settings), settings);
 }
 
 Engine load_bytes(std::string_view bytes, const DeviceConfig& config) {
-  return Access::wrap(builder::load_engine_bytes(bytes, device_settings(config)), config.device);
+  const builder::DeviceSettings settings = device_settings(config);
+  return Access::wrap(builder::load_engine_bytes(bytes, settings), settings);
 }
 
 BuilderConfig config_of(const Engine& engine) {
-  const runtime::EngineContents& contents = Access::contents(engine)->contents();
+  const runtime::EnginePtr current = Access::contents(engine);
+  const runtime::EngineContents& contents = current->contents();
   const builder::GraphSettings graph = builder::recorded_graph_settings(contents);
   const std::string device = engine.device().name();
   BuilderConfig config{.precision = graph.precision,

@@ -4,10 +4,12 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "kiln/file.h"
 #include "kiln/kiln.h"
 
 static_assert(KILN_F64 == static_cast<int>(kiln::DType::F64) && KILN_U2 == static_cast<int>(kiln::DType::U2));
 static_assert(KILN_LOG_OFF == static_cast<int>(kiln::LogLevel::Off));
+static_assert(KILN_MEMORY_CALLERS == static_cast<int>(kiln::ContextMemory::Callers));
 
 struct kiln_network {
   kiln::Network value;
@@ -94,6 +96,17 @@ DeviceTensor from_c(const kiln_tensor& tensor) {
   return result;
 }
 
+/// Host tensors by name, which the caller keeps alive.
+Inputs borrowed(const kiln_tensor* tensors, std::size_t count) {
+  Inputs given;
+  for (std::size_t i = 0; i < count; ++i) {
+    const DeviceTensor tensor = from_c(present(tensors)[i]);
+    const Tensor view(tensor.dtype, tensor.shape, {std::shared_ptr<void>(), tensor.data});
+    require(given.emplace(present(tensors[i].name), view).second, "'{}' is given twice", tensors[i].name);
+  }
+  return given;
+}
+
 kiln_tensor to_c(const std::string& name, DType dtype, const Extents& shape, void* data = nullptr) {
   return {name.c_str(), static_cast<kiln_dtype>(dtype), shape.size(), shape.data(), data};
 }
@@ -118,16 +131,29 @@ void* malloc_copy(const void* data, std::size_t size) {
   return std::memcpy(copy, data, size);
 }
 
-void hand_out(const Tensor& file, void** bytes, std::size_t* size) {
+void hand_out(std::string_view file, void** bytes, std::size_t* size) {
   present(bytes);
-  *present(size) = file.bytes();
-  *bytes = malloc_copy(file.data(), file.bytes());
+  *present(size) = file.size();
+  *bytes = malloc_copy(file.data(), file.size());
 }
 
 BuilderConfig or_default(const kiln_config* config) { return config ? config->value : BuilderConfig{}; }
 
 std::string_view text_of(const void* bytes, std::size_t size) {
   return {static_cast<const char*>(present(bytes)), size};
+}
+
+template <class Cache>
+std::shared_ptr<Cache> cache_of(const void* bytes, std::size_t size) {
+  auto cache = std::make_shared<Cache>();
+  if (size > 0) cache->merge(text_of(bytes, size));
+  return cache;
+}
+
+template <class Cache>
+std::string saved(const std::shared_ptr<Cache>& cache) {
+  require(cache != nullptr, "the config has no such cache");
+  return cache->serialize();
 }
 
 }  // namespace
@@ -236,6 +262,33 @@ kiln_status kiln_config_set_refittable(kiln_config* config, bool refittable) {
   return guarded([&] { present(config)->value.refittable = refittable; });
 }
 
+kiln_status kiln_config_set_workspace_limit(kiln_config* config, int64_t bytes) {
+  return guarded([&] { present(config)->value.workspace_limit = bytes; });
+}
+
+kiln_status kiln_config_set_tiling(kiln_config* config, int level, int64_t l2_limit) {
+  return guarded([&] {
+    present(config)->value.tiling_level = level;
+    config->value.tiling_l2_limit = l2_limit < 0 ? std::nullopt : std::optional(l2_limit);
+  });
+}
+
+kiln_status kiln_config_set_timing_cache(kiln_config* config, const void* bytes, size_t size) {
+  return guarded([&] { present(config)->value.timing_cache = cache_of<TimingCache>(bytes, size); });
+}
+
+kiln_status kiln_config_set_kernel_cache(kiln_config* config, const void* bytes, size_t size) {
+  return guarded([&] { present(config)->value.kernel_cache = cache_of<KernelCache>(bytes, size); });
+}
+
+kiln_status kiln_config_save_timing_cache(const kiln_config* config, void** bytes, size_t* size) {
+  return guarded([&] { hand_out(saved(present(config)->value.timing_cache), bytes, size); });
+}
+
+kiln_status kiln_config_save_kernel_cache(const kiln_config* config, void** bytes, size_t* size) {
+  return guarded([&] { hand_out(saved(present(config)->value.kernel_cache), bytes, size); });
+}
+
 kiln_status kiln_config_add_architecture(kiln_config* config, const char* architecture) {
   return guarded([&] { present(config)->value.architectures.emplace_back(present(architecture)); });
 }
@@ -271,11 +324,11 @@ kiln_status kiln_engine_save(const kiln_engine* engine, const char* path) {
 }
 
 kiln_status kiln_engine_serialize(const kiln_engine* engine, void** bytes, size_t* size) {
-  return guarded([&] { hand_out(present(engine)->value.serialize(), bytes, size); });
+  return guarded([&] { hand_out(as_text(present(engine)->value.serialize()), bytes, size); });
 }
 
 kiln_status kiln_engine_serialize_without_weights(const kiln_engine* engine, void** bytes, size_t* size) {
-  return guarded([&] { hand_out(serialize_without_weights(present(engine)->value), bytes, size); });
+  return guarded([&] { hand_out(as_text(serialize_without_weights(present(engine)->value)), bytes, size); });
 }
 
 kiln_status kiln_engine_inspect(const kiln_engine* engine, char** json) {
@@ -286,22 +339,18 @@ kiln_status kiln_engine_inspect(const kiln_engine* engine, char** json) {
   });
 }
 
-kiln_status kiln_engine_refit(const kiln_engine* engine, const kiln_tensor* weights, size_t count,
-                              kiln_engine** refitted) {
-  return create(refitted, [&] {
-    std::map<std::string, Tensor> given;
-    for (size_t i = 0; i < count; ++i) {
-      const DeviceTensor weight = from_c(present(weights)[i]);
-      given[present(weights[i].name)] =
-          Tensor(weight.dtype, weight.shape, {std::shared_ptr<void>(), weight.data});
-    }
-    return to_c(refit(present(engine)->value, given));
+kiln_status kiln_engine_refit(kiln_engine* engine, const kiln_tensor* weights, size_t count) {
+  return guarded([&] {
+    refit(present(engine)->value, borrowed(weights, count));
+    *engine = to_c(engine->value);
   });
 }
 
-kiln_status kiln_engine_refit_from(const kiln_engine* engine, const kiln_network* model,
-                                   kiln_engine** refitted) {
-  return create(refitted, [&] { return to_c(refit(present(engine)->value, present(model)->value)); });
+kiln_status kiln_engine_refit_from(kiln_engine* engine, const kiln_network* model) {
+  return guarded([&] {
+    refit(present(engine)->value, present(model)->value);
+    *engine = to_c(engine->value);
+  });
 }
 
 kiln_status kiln_engine_device(const kiln_engine* engine, const char** device) {
@@ -316,23 +365,42 @@ kiln_status kiln_engine_outputs(const kiln_engine* engine, const kiln_tensor** o
   return guarded([&] { hand_out(present(engine)->outputs, outputs, count); });
 }
 
+kiln_status kiln_engine_profile_count(const kiln_engine* engine, size_t* count) {
+  return guarded([&] { *present(count) = present(engine)->value.profiles().size(); });
+}
+
+kiln_status kiln_engine_arena_bytes(const kiln_engine* engine, int profile, size_t* bytes) {
+  return guarded([&] { *present(bytes) = present(engine)->value.arena_bytes(profile); });
+}
+
 void kiln_engine_free(kiln_engine* engine) { delete engine; }
 
 kiln_status kiln_context_new(const kiln_engine* engine, kiln_context** context) {
-  return create(context, [&] { return kiln_context{Context(present(engine)->value)}; });
+  return kiln_context_new_with_memory(engine, KILN_MEMORY_ON_DEMAND, context);
+}
+
+kiln_status kiln_context_new_with_memory(const kiln_engine* engine, kiln_memory memory,
+                                         kiln_context** context) {
+  return create(context, [&] {
+    require(static_cast<unsigned>(memory) <= KILN_MEMORY_CALLERS, "{} is not a kind of memory",
+            static_cast<int>(memory));
+    return kiln_context{Context(present(engine)->value, static_cast<ContextMemory>(memory))};
+  });
+}
+
+kiln_status kiln_context_select_profile(kiln_context* context, int profile) {
+  return guarded([&] { present(context)->value.select_profile(profile); });
+}
+
+kiln_status kiln_context_set_arena(kiln_context* context, void* address, size_t bytes) {
+  return guarded([&] { present(context)->value.set_arena(address, bytes); });
 }
 
 kiln_status kiln_context_run(kiln_context* context, const kiln_tensor* inputs, size_t input_count,
                              const kiln_tensor** outputs, size_t* output_count) {
   return guarded([&] {
-    Inputs given;
-    for (std::size_t i = 0; i < input_count; ++i) {
-      const DeviceTensor input = from_c(present(inputs)[i]);
-      const Tensor borrowed(input.dtype, input.shape, {std::shared_ptr<void>(), input.data});
-      require(given.emplace(present(inputs[i].name), borrowed).second, "input '{}' is given twice",
-              inputs[i].name);
-    }
-    auto results = present(context)->value.run(given);  // the inputs may be the last results
+    // The inputs may be the last results.
+    auto results = present(context)->value.run(borrowed(inputs, input_count));
     context->results = std::move(results);
     context->result_views.clear();
     for (const auto& [name, tensor] : context->results) {

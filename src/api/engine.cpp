@@ -48,11 +48,11 @@ std::optional<double> first_lost(const Tensor& original, const Tensor& converted
 
 }  // namespace
 
-Engine::Engine(std::shared_ptr<const runtime::Engine> engine, Device device)
-    : engine_(std::move(engine)), device_(std::move(device)) {}
+Engine::Engine(std::shared_ptr<EngineState> state, Device device)
+    : state_(std::move(state)), device_(std::move(device)) {}
 
-const std::string& Engine::name() const { return engine_->contents().name; }
-const std::map<std::string, std::string>& Engine::settings() const { return engine_->contents().settings; }
+const std::string& Engine::name() const { return state_->description().name; }
+const std::map<std::string, std::string>& Engine::settings() const { return state_->description().settings; }
 
 std::map<std::string, std::string> Engine::metadata() const {
   std::map<std::string, std::string> entries;
@@ -64,32 +64,33 @@ std::map<std::string, std::string> Engine::metadata() const {
 
 std::vector<std::string> Engine::targets() const {
   std::vector<std::string> targets;
-  for (const auto& section : engine_->contents().sections) targets.push_back(section.target);
+  const runtime::EnginePtr engine = state_->current();
+  for (const auto& section : engine->contents().sections) targets.push_back(section.target);
   return targets;
 }
 
-const std::vector<PortInfo>& Engine::inputs() const { return engine_->inputs(); }
-const std::vector<PortInfo>& Engine::outputs() const { return engine_->outputs(); }
+const std::vector<PortInfo>& Engine::inputs() const { return state_->description().inputs; }
+const std::vector<PortInfo>& Engine::outputs() const { return state_->description().outputs; }
 const PortInfo& Engine::input(std::string_view name) const { return find_port(inputs(), name, "input"); }
 const PortInfo& Engine::output(std::string_view name) const { return find_port(outputs(), name, "output"); }
 
 PortFormat Engine::format(std::string_view name) const {
   std::vector<PortInfo> ports = inputs();
   ports.insert(ports.end(), outputs().begin(), outputs().end());
-  return recorded_format(engine_->contents(), find_port(ports, name, "input or output").name);
+  return recorded_format(state_->current()->contents(), find_port(ports, name, "input or output").name);
 }
 
 std::vector<std::string> Engine::size_inputs() const {
-  return is_deferred() ? std::vector<std::string>{} : kiln::size_inputs(engine_->graph());
+  return is_deferred() ? std::vector<std::string>{} : kiln::size_inputs(state_->current()->graph());
 }
 
-const std::vector<Profile>& Engine::profiles() const { return engine_->contents().profiles; }
+const std::vector<Profile>& Engine::profiles() const { return state_->description().profiles; }
 
 Extents Engine::typical_shape(std::string_view name, int profile) const {
   require(profile >= 0 && profile < std::max<int>(1, profiles().size()), "the engine has no profile {}",
           profile);
   const PortInfo& port = input(name);
-  if (!is_deferred()) return engine_->typical_shape(engine_->input_index(name), profile);
+  if (!is_deferred()) return state_->current()->typical_shape(state_->current()->input_index(name), profile);
   if (!profiles().empty() && profiles()[profile].shapes.contains(port.name)) {
     return profiles()[profile].shapes.at(port.name).opt;
   }
@@ -101,8 +102,8 @@ Extents Engine::typical_shape(std::string_view name, int profile) const {
 std::optional<i64> Engine::index_limit(std::string_view name) const {
   const PortInfo& port = input(name);
   if (is_deferred()) return std::nullopt;
-  const Graph& graph = *engine_->contents().graph;
-  return kiln::index_limit(graph, std::ranges::find(graph.inputs(), port.name, &Port::name)->value);
+  const GraphPtr graph = state_->current()->contents().graph;
+  return kiln::index_limit(*graph, std::ranges::find(graph->inputs(), port.name, &Port::name)->value);
 }
 
 Tensor Engine::convert_input(std::string_view name, const Tensor& value) const {
@@ -120,27 +121,33 @@ Tensor Engine::convert_input(std::string_view name, const Tensor& value) const {
 }
 
 std::vector<LayerInfo> Engine::layers() const {
-  return is_deferred() ? std::vector<LayerInfo>{} : engine_->layers();
+  return is_deferred() ? std::vector<LayerInfo>{} : state_->current()->layers();
 }
 
-std::size_t Engine::weight_bytes() const { return engine_->weight_bytes(); }
+int Engine::stream_count() const { return is_deferred() ? 1 : state_->current()->stream_count(); }
+
+std::size_t Engine::weight_bytes() const { return state_->current()->weight_bytes(); }
 std::size_t Engine::arena_bytes(int profile) const {
-  return is_deferred() ? 0 : engine_->arena_bytes(profile);
+  return is_deferred() ? 0 : state_->current()->arena_bytes(profile);
 }
 
-bool Engine::is_deferred() const { return engine_->specializer() != nullptr; }
+bool Engine::can_run() const {
+  return !state_->description().lacks_weights && (is_deferred() || state_->current()->has_plan());
+}
+
+bool Engine::is_deferred() const { return state_->current()->specializer() != nullptr; }
 
 Engine Engine::specialized_for(const Inputs& inputs) const {
   if (!is_deferred()) return *this;
   Inputs converted;
   for (const auto& [name, value] : inputs) converted.emplace(name, convert_input(name, value));
-  return {engine_->specializer()->engine_for(converted), device_};
+  return Access::wrap(state_->current()->specializer()->engine_for(converted), {.device = device_.name()});
 }
 
 void Engine::save(const std::filesystem::path& path) const {
-  runtime::write_engine_file(engine_->contents(), path);
+  runtime::write_engine_file(state_->current()->contents(), path);
 }
 
-Tensor Engine::serialize() const { return runtime::serialize_engine(engine_->contents()); }
+Tensor Engine::serialize() const { return runtime::serialize_engine(state_->current()->contents()); }
 
 }  // namespace kiln

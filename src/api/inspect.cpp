@@ -57,13 +57,18 @@ Json port_json(const Engine& engine, const PortInfo& port, const char* mode) {
                   {"OptShape", format.model_shape(range.opt)},
                   {"MaxShape", format.model_shape(range.max)}});
   }
+  const bool gives_sizes = std::ranges::count(engine.size_inputs(), port.name) > 0;
   return {{"Name", port.name},
           {"IOMode", mode},
           {"DataType", type_title(port.dtype)},
           {"Dimensions", format.model_shape(port.shape)},
-          {"Location", "Device"},
-          {"IsShapeInferenceIO", std::ranges::count(engine.size_inputs(), port.name) > 0},
+          {"Location", gives_sizes ? "Host" : "Device"},
+          {"IsShapeInferenceIO", gives_sizes},
           {"ProfileInfo", profiles}};
+}
+
+Layers layers_of(const Engine& engine, Context* context) {
+  return context ? context->layers() : engine.layers();
 }
 
 }  // namespace
@@ -92,9 +97,9 @@ std::string layer_name(const LayerInfo& layer, std::size_t position) {
   return fmt::format("{}_{}: {}", layer.op, position, fmt::join(layer.origins, " + "));
 }
 
-std::vector<std::string> layers_as_lines(const Engine& engine, Detail detail) {
+std::vector<std::string> layers_as_lines(const Engine& engine, Detail detail, Context* context) {
   std::vector<std::string> lines;
-  for (const LayerInfo& layer : engine.layers()) {
+  for (const LayerInfo& layer : layers_of(engine, context)) {
     std::string line = detail == Detail::None ? "" : layer_name(layer, lines.size());
     if (detail == Detail::Full) {
       line += fmt::format(", tactic: {}, reads: {}, result: {} {}", layer.tactic, layer.sources, layer.dtype,
@@ -106,16 +111,16 @@ std::vector<std::string> layers_as_lines(const Engine& engine, Detail detail) {
   return lines;
 }
 
-std::vector<std::string> layers_as_json(const Engine& engine, Detail detail) {
-  const Layers layers = engine.layers();
+std::vector<std::string> layers_as_json(const Engine& engine, Detail detail, Context* context) {
+  const Layers layers = layers_of(engine, context);
   std::vector<std::string> texts;
   for (std::size_t i = 0; i < layers.size(); ++i) texts.push_back(text_of(layer_json(layers, i, detail)));
   return texts;
 }
 
-std::string engine_as_json(const Engine& engine, Detail detail) {
+std::string engine_as_json(const Engine& engine, Detail detail, Context* context) {
   Json json = {{"Layers", Json::array()}, {"Bindings", Json::array()}, {"I/O Tensors", Json::array()}};
-  const Layers layers = engine.layers();
+  const Layers layers = layers_of(engine, context);
   for (std::size_t i = 0; i < layers.size() && detail != Detail::None; ++i)
     json["Layers"].push_back(layer_json(layers, i, detail));
   for (const auto& [ports, mode] : {std::pair(engine.inputs(), "Input"), {engine.outputs(), "Output"}}) {

@@ -79,4 +79,16 @@ Extents PortFormat::model_shape(Extents shape) const {
   return shape;
 }
 
+Extents PortFormat::strides(const Extents& stored_shape) const {
+  require(std::ranges::all_of(stored_shape, [](std::int64_t size) { return size >= 0; }),
+          "shape {} is not known yet", shape_text(stored_shape));
+  Extents result(stored_shape.size());
+  for (std::int64_t axis = std::ssize(result) - 1, inner = 1; axis >= 0; inner *= stored_shape[axis--])
+    result[axis] = inner / components();
+  if (format == IoFormat::Linear) return result;
+  result.pop_back();
+  if (!is_blocked()) result.insert(result.end() - spatial_axes(), 1);
+  return result;
+}
+
 }  // namespace kiln

@@ -58,6 +58,16 @@ network::Attributes inward(const std::map<std::string, Layer::Attribute>& attrib
   return result;
 }
 
+network::Layer inward(const Layer& layer) {
+  return {layer.name,
+          layer.op_type,
+          layer.inputs,
+          layer.outputs,
+          inward(layer.attributes),
+          layer.domain,
+          layer.opset > 0 ? layer.opset : network::kNewestOpset};
+}
+
 template <class Named>
 Named& named(std::vector<Named>& items, const std::string& name, std::string_view role) {
   const auto found = std::ranges::find(items, name, &Named::name);
@@ -144,10 +154,7 @@ void Network::add_weight(const std::string& name, const Tensor& value) {
   edit().weights.push_back({name, value});
 }
 
-void Network::add_layer(const Layer& layer) {
-  edit().layers.push_back({layer.name, layer.op_type, layer.inputs, layer.outputs, inward(layer.attributes),
-                           layer.domain, layer.opset > 0 ? layer.opset : network::kNewestOpset});
-}
+void Network::add_layer(const Layer& layer) { edit().layers.push_back(inward(layer)); }
 
 void Network::mark_output(const std::string& name) { edit().outputs.push_back({.name = name}); }
 
@@ -186,6 +193,11 @@ void Network::rename_value(const std::string& from, const std::string& to) {
 void Network::rename_layer(std::size_t position, const std::string& name) {
   require(position < contents_->layers.size(), "the model has no layer {}", position);
   edit().layers[position].name = name;
+}
+
+void Network::set_layer(std::size_t position, const Layer& layer) {
+  require(position < contents_->layers.size(), "the model has no layer {}", position);
+  edit().layers[position] = inward(layer);
 }
 
 void Network::set_input_type(const std::string& name, DType dtype) {

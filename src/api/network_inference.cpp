@@ -2,6 +2,7 @@
 #include "api/access.h"
 #include "api/size_inputs.h"
 #include "network/lower.h"
+#include "network/operators/table.h"
 
 namespace kiln {
 
@@ -22,6 +23,13 @@ std::vector<PortInfo> Network::describe(const std::vector<std::string>& values) 
 
 std::vector<std::string> Network::size_inputs() const {
   return kiln::size_inputs(network::lower(*contents_));
+}
+
+bool supports_operator(const std::string& op_type, const std::string& domain) try {
+  network::operator_for({.op_type = op_type, .domain = domain});
+  return true;
+} catch (const network::Unsupported&) {
+  return false;
 }
 
 }  // namespace kiln

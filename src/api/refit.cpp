@@ -17,23 +17,19 @@ std::vector<WeightInfo> refittable_weights(const Engine& engine) {
   return builder::refittable_weights(Access::contents(engine)->contents());
 }
 
-Engine refit(const Engine& engine, const std::map<std::string, Tensor>& weights) {
+void refit(Engine& engine, const std::map<std::string, Tensor>& weights) {
   const std::vector<std::string> names = names_of(refittable_weights(engine));
   for (const auto& [name, value] : weights) {
     if (std::ranges::count(names, name) > 0) continue;
     throw Error(fmt::format("the engine has no refittable weight named '{}'", name), suggest(name, names));
   }
-  return Access::wrap(builder::refit_engine(*Access::contents(engine), weights), engine.device().name());
+  Access::state(engine).refit(weights);
 }
 
-Engine refit(const Engine& engine, const Network& model) {
-  std::map<std::string, Tensor> offered, taken;
-  for (const auto& [name, value] : model.weights()) offered[name] = value;
-  for (const WeightInfo& weight : refittable_weights(engine)) {
-    require(offered.contains(weight.name), "the model lacks the engine's weight '{}'", weight.name);
-    taken.insert(offered.extract(weight.name));
-  }
-  return refit(engine, taken);
+void refit(Engine& engine, const Network& model) { refit(engine, weights_from(model, engine)); }
+
+std::map<std::string, Tensor> weights_from(const Network& model, const Engine& engine) {
+  return builder::weights_from(Access::contents(model), Access::contents(engine)->contents());
 }
 
 Tensor serialize_without_weights(const Engine& engine) {

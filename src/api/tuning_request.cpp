@@ -85,8 +85,8 @@ Engine with_tuning_answer(const Engine& engine, std::string_view answer, TimingC
   const std::string choices = tuned.settings.extract(kTimingCache).mapped();
   if (timing_cache != nullptr) timing_cache->merge(choices);
 
-  const runtime::Engine& original = *Access::contents(engine);
-  EngineContents contents = original.contents();
+  const runtime::EnginePtr original = Access::contents(engine);
+  EngineContents contents = original->contents();
   std::erase_if(contents.sections,
                 [&](const auto& section) { return section.target == tuned.sections[0].target; });
   contents.sections.push_back(std::move(tuned.sections[0]));
@@ -94,9 +94,10 @@ Engine with_tuning_answer(const Engine& engine, std::string_view answer, TimingC
   contents.knobs = tuned.knobs;
   for (const auto& [name, value] : tuned.settings) contents.settings[name] = value;
   const compiler::Phase phase(ProgressMonitor(), "add the target", 0);
-  return Access::wrap(std::make_shared<runtime::Engine>(std::move(contents), original.shared_backend(),
-                                                        compiler::TuneSettings{.level = 0}, phase),
-                      engine.device().name());
+  builder::DeviceSettings settings = Access::state(engine).settings();
+  settings.tuning.level = 0;
+  return Access::wrap(
+      builder::engine_of_graph(std::move(contents), original->shared_backend(), settings, phase), settings);
 }
 
 }  // namespace kiln

@@ -6,8 +6,10 @@
 #include <atomic>
 #include <exception>
 #include <fstream>
-#include <thread>
+#include <future>
 #include <vector>
+
+#include "base/cancellation.h"
 
 namespace kiln {
 
@@ -29,17 +31,21 @@ void parallel_jobs(i64 count, const std::function<void(i64)>& job) {
   std::atomic<i64> next = 0;
   std::atomic_flag failed;
   std::exception_ptr failure;
-  const auto work = [&] {
+  const auto work = [&, query = cancellation_query()] {
+    const CancellationScope scope(query);
     try {
       for (i64 i = next++; i < count && !failed.test(); i = next++) job(i);
     } catch (...) {
       if (!failed.test_and_set()) failure = std::current_exception();
     }
   };
-  {
-    std::vector<std::jthread> threads;
-    for (i64 i = 1; i < std::min<i64>(count, available_cores()); ++i) threads.emplace_back(work);
-    work();
+  std::vector<std::future<void>> helpers;
+  for (i64 i = 1; i < std::min<i64>(count, available_cores()); ++i)
+    helpers.push_back(std::async(std::launch::async, work));
+  work();
+  // The helpers learn of a cancellation only if this thread goes on asking for one.
+  for (const std::future<void>& helper : helpers) {
+    while (helper.wait_for(kCancellationPeriod) == std::future_status::timeout) is_cancelled();
   }
   if (failure) std::rethrow_exception(failure);
 }

@@ -48,6 +48,12 @@ void TimingCache::clear() {
   winners_.clear();
 }
 
+std::vector<std::string> TimingCache::keys() const {
+  const std::scoped_lock lock(mutex_);
+  const auto keys = std::views::keys(winners_);
+  return {keys.begin(), keys.end()};
+}
+
 std::optional<std::string> TimingCache::find(const std::string& key) const {
   const std::scoped_lock lock(mutex_);
   const auto found = winners_.find(key);

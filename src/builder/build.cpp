@@ -6,10 +6,13 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "builder/deferred.h"
+#include "builder/kernel_store.h"
 #include "builder/portable.h"
+#include "builder/progress_relay.h"
 #include "builder/refit.h"
 #include "builder/settings_record.h"
 #include "compiler/retarget.h"
+#include "network/hoist.h"
 #include "runtime/input_shapes.h"
 
 namespace kiln::builder {
@@ -56,6 +59,35 @@ std::optional<Graph> try_to_lower(const network::Network& network, const GraphSe
   }
 }
 
+compiler::TargetSection& section_for(const Backend& backend, EngineContents& contents) {
+  const std::string& target = backend.info().target;
+  const auto found = std::ranges::find(contents.sections, target, &compiler::TargetSection::target);
+  return found != contents.sections.end() ? *found : contents.sections.emplace_back(target);
+}
+
+/// A build makes its own choices, so it takes only compiled code from the kernel cache.
+compiler::TargetSection cached_code(const Backend& backend, const DeviceSettings& settings) {
+  compiler::TargetSection section{backend.info().target};
+  if (settings.kernel_cache) settings.kernel_cache->complete(section);
+  section.choices.clear();
+  return section;
+}
+
+/// Plans for the device, from whatever section `contents` has for it.
+EnginePtr planned_engine(EngineContents contents, compiler::BackendPtr backend,
+                         const DeviceSettings& settings, const Phase& parent) {
+  // Engines on one GPU share their equal weights, which a refit must not overwrite.
+  if (is_refittable(contents) && !backend->info().shares_host_memory)
+    backend = compiler::open_private_backend(settings.device, settings.knobs);
+  const auto engine = std::make_shared<const runtime::Engine>(std::move(contents), std::move(backend),
+                                                              settings.tuning, parent);
+  for (const compiler::TargetSection& section : engine->contents().sections) {
+    if (settings.kernel_cache && section.target == engine->device().target)
+      settings.kernel_cache->add(section);
+  }
+  return engine;
+}
+
 /// The device at hand is left to be tuned for properly.
 void add_offline_sections(EngineContents& contents, const BuildSettings& settings, const Backend& at_hand,
                           const Phase& parent) {
@@ -65,27 +97,28 @@ void add_offline_sections(EngineContents& contents, const BuildSettings& setting
     const compiler::BackendPtr backend = compiler::open_offline_backend(architecture, knobs);
     if (backend->info().target == at_hand.info().target || has_section(contents, *backend)) continue;
     const std::vector<Bindings> sizes = runtime::tuning_sizes(*contents.graph, contents.profiles);
-    contents.sections.push_back(
-        compiler::retarget(*contents.graph, sizes, *backend, settings.tuning, {}, parent).section);
+    const compiler::TargetSection known = cached_code(*backend, settings);
+    const compiler::TargetSection& section = contents.sections.emplace_back(
+        compiler::retarget(*contents.graph, sizes, *backend, settings.tuning, known, parent).section);
+    if (settings.kernel_cache) settings.kernel_cache->add({section.target, {}, section.binaries});
   }
 }
 
 EnginePtr load(const std::function<Tensor()>& read, std::string_view source, DeviceSettings settings) {
-  Phase phase(settings.progress, "load", 2);
+  ProgressRelay relay(settings.progress);
+  Phase phase(relay.monitor(), "load", 2);
   OpeningDevice device(settings.device, settings.knobs);
   EngineContents contents = runtime::parse_engine(read(), source);
   device.wait(phase);
   settings = completed_by(contents, std::move(settings));
   compiler::BackendPtr backend = compiler::open_backend(settings.device, settings.knobs);
   phase.step();
-  if (!contents.graph)
-    return engine_of_network(std::move(contents), std::move(backend), settings.tuning, phase);
-  if (!has_section(contents, *backend)) {
+  if (contents.graph && !has_section(contents, *backend) && !settings.describe_only) {
     log(LogLevel::Info, "{} holds no code for {}: making it now, and keeping it in the cache", source,
         backend->info().name);
   }
-  auto engine =
-      std::make_shared<runtime::Engine>(std::move(contents), std::move(backend), settings.tuning, phase);
+  const auto make = contents.graph ? engine_of_graph : engine_of_network;
+  EnginePtr engine = make(std::move(contents), std::move(backend), settings, phase);
   phase.step();
   return engine;
 }
@@ -96,20 +129,30 @@ bool has_section(const EngineContents& contents, const Backend& backend) {
   return std::ranges::count(contents.sections, backend.info().target, &compiler::TargetSection::target) > 0;
 }
 
-EnginePtr engine_of_network(EngineContents contents, compiler::BackendPtr backend,
-                            const compiler::TuneSettings& tuning, const Phase& parent) {
-  const GraphSettings settings = recorded_graph_settings(contents);
-  std::optional<Graph> lowered;
-  if (is_refittable(contents) && !is_stripped(contents))
-    lowered = try_to_lower(stored_network(contents), settings, parent);
-  contents.graph = lowered ? make_portable(std::move(*lowered), settings, parent) : nullptr;
-  if (!contents.graph) return deferred_engine(std::move(contents), std::move(backend), tuning);
-  return std::make_shared<runtime::Engine>(std::move(contents), std::move(backend), tuning, parent);
+EnginePtr engine_of_graph(EngineContents contents, compiler::BackendPtr backend,
+                          const DeviceSettings& settings, const Phase& parent) {
+  if (settings.describe_only && !has_section(contents, *backend))
+    return std::make_shared<runtime::Engine>(std::move(contents), std::move(backend));
+  if (settings.kernel_cache) settings.kernel_cache->complete(section_for(*backend, contents));
+  return planned_engine(std::move(contents), std::move(backend), settings, parent);
 }
 
-EnginePtr build_engine(const network::Network& network, const BuildSettings& settings) {
-  Phase phase(settings.progress, "build", 3);
+EnginePtr engine_of_network(EngineContents contents, compiler::BackendPtr backend,
+                            const DeviceSettings& settings, const Phase& parent) {
+  const GraphSettings recorded = recorded_graph_settings(contents);
+  std::optional<Graph> lowered;
+  if (is_refittable(contents) && !is_stripped(contents))
+    lowered = try_to_lower(stored_network(contents), recorded, parent);
+  contents.graph = lowered ? make_portable(std::move(*lowered), recorded, parent) : nullptr;
+  if (!contents.graph) return deferred_engine(std::move(contents), std::move(backend), settings);
+  return engine_of_graph(std::move(contents), std::move(backend), settings, parent);
+}
+
+EnginePtr build_engine(const network::Network& source, const BuildSettings& settings) {
+  ProgressRelay relay(settings.progress);
+  Phase phase(relay.monitor(), "build", 3);
   OpeningDevice device(settings.device, settings.knobs);
+  const network::Network network = settings.refittable ? network::with_constants_as_weights(source) : source;
   std::optional<Graph> lowered = try_to_lower(network, settings, phase);
   phase.step();
 
@@ -125,11 +168,11 @@ EnginePtr build_engine(const network::Network& network, const BuildSettings& set
       log(LogLevel::Warning, "the engine holds no code for {}: it is compiled at its first run",
           settings.architectures);
     }
-    return deferred_engine(std::move(contents), std::move(backend), settings.tuning);
+    return deferred_engine(std::move(contents), std::move(backend), settings);
   }
   add_offline_sections(contents, settings, *backend, phase);
-  auto engine =
-      std::make_shared<runtime::Engine>(std::move(contents), std::move(backend), settings.tuning, phase);
+  contents.sections.push_back(cached_code(*backend, settings));
+  EnginePtr engine = planned_engine(std::move(contents), std::move(backend), settings, phase);
   phase.step();
   return engine;
 }

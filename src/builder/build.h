@@ -12,6 +12,8 @@
 
 namespace kiln::builder {
 
+class KernelStore;
+
 /// The float type of the source layers whose name matches a wildcard pattern.
 struct LayerType {
   std::string pattern;
@@ -43,6 +45,9 @@ struct DeviceSettings {
   compiler::Knobs knobs;
   compiler::TuneSettings tuning;
   ProgressMonitor progress;
+  std::shared_ptr<KernelStore> kernel_cache;
+  /// In loading: an engine that holds no code for the device gets no plan.
+  bool describe_only = false;
 };
 
 struct BuildSettings : GraphSettings, DeviceSettings {
@@ -56,9 +61,12 @@ struct BuildSettings : GraphSettings, DeviceSettings {
 
 runtime::EnginePtr build_engine(const network::Network& network, const BuildSettings& settings);
 
+/// For contents that hold a graph: takes what it can from the kernel cache, and gives it the rest.
+runtime::EnginePtr engine_of_graph(runtime::EngineContents contents, compiler::BackendPtr backend,
+                                   const DeviceSettings& settings, const compiler::Phase& parent);
 /// For contents that hold a network: an engine that is deferred unless it is refittable and can be lowered.
 runtime::EnginePtr engine_of_network(runtime::EngineContents contents, compiler::BackendPtr backend,
-                                     const compiler::TuneSettings& tuning, const compiler::Phase& parent);
+                                     const DeviceSettings& settings, const compiler::Phase& parent);
 
 bool has_section(const runtime::EngineContents& contents, const Backend& backend);
 

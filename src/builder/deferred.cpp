@@ -17,12 +17,14 @@ constexpr std::size_t kMostVariants = 16;
 class NetworkSpecializer : public runtime::Specializer {
  public:
   NetworkSpecializer(const runtime::EngineContents& contents, compiler::BackendPtr backend,
-                     compiler::TuneSettings tuning)
+                     DeviceSettings device)
       : network_(network::deserialize(contents.deferred.bytes, contents.deferred.tensors)),
         settings_(recorded_graph_settings(contents)),
         blank_(contents),
         backend_(std::move(backend)),
-        tuning_(std::move(tuning)) {
+        device_(std::move(device)) {
+    device_.progress = nullptr;
+    device_.describe_only = false;
     blank_.deferred = {};
   }
 
@@ -72,14 +74,14 @@ class NetworkSpecializer : public runtime::Specializer {
     runtime::EngineContents contents = blank_;
     contents.graph = make_portable(std::move(specialized.graph), settings_, phase);
     return {std::move(specialized.assumptions),
-            std::make_shared<runtime::Engine>(std::move(contents), backend_, tuning_, phase)};
+            engine_of_graph(std::move(contents), backend_, device_, phase)};
   }
 
   network::Network network_;
   GraphSettings settings_;
   runtime::EngineContents blank_;  ///< what the contents of all variants have in common
   compiler::BackendPtr backend_;
-  compiler::TuneSettings tuning_;
+  DeviceSettings device_;
   mutable std::mutex mutex_;
   mutable std::list<Variant> variants_;  ///< the latest first
 };
@@ -87,8 +89,8 @@ class NetworkSpecializer : public runtime::Specializer {
 }  // namespace
 
 runtime::EnginePtr deferred_engine(runtime::EngineContents contents, compiler::BackendPtr backend,
-                                   const compiler::TuneSettings& tuning) {
-  auto specializer = std::make_shared<NetworkSpecializer>(contents, backend, tuning);
+                                   const DeviceSettings& settings) {
+  auto specializer = std::make_shared<NetworkSpecializer>(contents, backend, settings);
   return std::make_shared<runtime::Engine>(std::move(contents), std::move(backend), std::move(specializer));
 }
 

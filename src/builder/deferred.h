@@ -7,6 +7,6 @@ namespace kiln::builder {
 
 /// `contents` holds the network and the settings that it is to be built with.
 runtime::EnginePtr deferred_engine(runtime::EngineContents contents, compiler::BackendPtr backend,
-                                   const compiler::TuneSettings& tuning);
+                                   const DeviceSettings& settings);
 
 }  // namespace kiln::builder

@@ -4,7 +4,9 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/file.h"
 #include "builder/settings_record.h"
+#include "network/hoist.h"
 #include "network/serialize.h"
 
 namespace kiln::builder {
@@ -98,7 +100,8 @@ EngineContents without_weights(EngineContents contents) {
   return contents;
 }
 
-runtime::EnginePtr refit_engine(const runtime::Engine& engine, const std::map<std::string, Tensor>& weights) {
+runtime::EnginePtr refit_engine(const runtime::Engine& engine, const std::map<std::string, Tensor>& weights,
+                                DeviceSettings settings) {
   EngineContents contents = engine.contents();
   network::Network network = source_of(contents);
   for (network::Weight& weight : network.weights) {
@@ -111,11 +114,31 @@ runtime::EnginePtr refit_engine(const runtime::Engine& engine, const std::map<st
   }
   store_network(network, contents);
 
-  compiler::TuneSettings tuning = completed_by(contents, {.device = "cpu"}).tuning;
+  settings = completed_by(contents, std::move(settings));
   // A layer that the new values change gets the cost model's choice. Only a new device is tuned for.
-  if (has_section(contents, engine.backend())) tuning.level = 0;
+  if (has_section(contents, engine.backend())) settings.tuning.level = 0;
   const compiler::Phase phase(ProgressMonitor(), "refit", 0);
-  return engine_of_network(std::move(contents), engine.shared_backend(), tuning, phase);
+  return engine_of_network(std::move(contents), engine.shared_backend(), settings, phase);
+}
+
+std::map<std::string, Tensor> weights_from(const network::Network& model, const EngineContents& contents) {
+  std::map<std::string, Tensor> offered, taken;
+  for (const auto& [name, value] : network::with_constants_as_weights(model).weights) {
+    if (const auto* tensor = std::get_if<Tensor>(&value)) offered[name] = *tensor;
+  }
+  for (const network::Weight& weight : source_of(contents).weights) {
+    const auto given = offered.find(weight.name);
+    if (describe(weight, contents)) {
+      require(given != offered.end(), "the model lacks the engine's weight '{}'", weight.name);
+      taken.insert(*given);
+    } else if (const auto* own = std::get_if<Tensor>(&weight.value); own && given != offered.end()) {
+      if (own->shape() == given->second.shape() && as_text(*own) == as_text(given->second)) continue;
+      throw Error(
+          fmt::format("the model differs from the engine in '{}', which holds sizes or indices", weight.name),
+          "build a new engine from it");
+    }
+  }
+  return taken;
 }
 
 }  // namespace kiln::builder

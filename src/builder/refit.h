@@ -16,7 +16,12 @@ bool is_stripped(const runtime::EngineContents& contents);
 
 std::vector<WeightInfo> refittable_weights(const runtime::EngineContents& contents);
 runtime::EngineContents without_weights(runtime::EngineContents contents);
-runtime::EnginePtr refit_engine(const runtime::Engine& engine, const std::map<std::string, Tensor>& weights);
+/// Leaves `engine` as it is. `settings` are those with which it was built or loaded.
+runtime::EnginePtr refit_engine(const runtime::Engine& engine, const std::map<std::string, Tensor>& weights,
+                                DeviceSettings settings);
+/// What `model` has for each refittable weight. Throws Error if it lacks one, or differs in another weight.
+std::map<std::string, Tensor> weights_from(const network::Network& model,
+                                           const runtime::EngineContents& contents);
 
 /// Keeps a copy of the network in `contents`.
 void store_network(const network::Network& network, runtime::EngineContents& contents);

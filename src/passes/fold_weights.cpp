@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/cancellation.h"
 #include "base/parallel.h"
 #include "ir/layer_ops.h"
 #include "passes/constants.h"
@@ -95,7 +96,10 @@ Graph fold_weights(const Graph& graph) {
     std::ranges::stable_sort(tasks, std::greater(),
                              [](const Node* node) { return node->result().size().value(); });
     std::vector<std::vector<Tensor>> results(tasks.size());
-    parallel_jobs(std::ssize(tasks), [&](i64 i) { results[i] = evaluate_constant(*tasks[i], known); });
+    parallel_jobs(std::ssize(tasks), [&](i64 i) {
+      stop_if_cancelled();
+      results[i] = evaluate_constant(*tasks[i], known);
+    });
     for (std::size_t i = 0; i < tasks.size(); ++i) {
       if (!results[i].empty()) known[tasks[i]] = std::move(results[i]);
     }

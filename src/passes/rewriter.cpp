@@ -6,6 +6,8 @@
 #include "base/log.h"
 #include "passes/constants.h"
 
+#include "base/cancellation.h"
+
 namespace kiln::passes {
 namespace {
 
@@ -74,6 +76,7 @@ Rewriter::Rewriter(Graph& graph, Rewriter* outer, const std::vector<Rule>& rules
 bool Rewriter::run(const Graph& old) {
   ValueTable<int> readers = count_readers(old);
   for (const auto& node : old.nodes()) {
+    stop_if_cancelled();
     original_ = node.get();
     const Node* copied = translate(*node, results_);
     if (!copied) continue;

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "compiler/launch_timer.h"
+#include "compiler/size_rules.h"
 #include "runtime/execution.h"
 #include "runtime/layers.h"
 #include "runtime/on_exit.h"
@@ -16,6 +17,18 @@ Context::Context(EnginePtr engine) : engine_(std::move(engine)) {
 }
 
 Context::~Context() = default;
+
+void Context::follow(EnginePtr engine) {
+  if (execution_ && engine->has_plan()) {
+    if (&engine->plan() == &engine_->plan()) return;  // its weights were overwritten
+    execution_->workspace().raise_fault();
+    execution_ = std::make_unique<Execution>(*engine, std::move(*execution_));
+  } else {
+    execution_ = engine->specializer() ? nullptr : std::make_unique<Execution>(*engine);
+  }
+  variants_.clear();
+  engine_ = std::move(engine);
+}
 
 Execution& Context::execution() const {
   if (!execution_) engine_->plan();  // says why there is none
@@ -79,10 +92,20 @@ void Context::set_arena(void* address, std::size_t bytes) {
   });
 }
 
+void Context::own_arena(std::size_t bytes) {
+  execution().workspace().lend_arena(nullptr, 0, nullptr);
+  execution().workspace().resize_arena(static_cast<i64>(bytes));
+}
+
 std::size_t Context::allocated_bytes() const {
   std::size_t total = execution_ ? execution_->workspace().allocated_bytes() : 0;
   for (const std::unique_ptr<Context>& variant : variants_) total += variant->allocated_bytes();
   return total;
+}
+
+std::vector<LayerInfo> Context::layers() {
+  return describe_layers(engine_->plan(), compiler::input_symbols(engine_->graph()),
+                         execution().input_sizes());
 }
 
 std::vector<double> Context::time(int count, std::vector<double>* enqueue_seconds) {

@@ -27,6 +27,9 @@ class Context {
 
   const Engine& engine() const { return *engine_; }
 
+  /// Goes on with an engine that has the same ports and other weights. The settings stay.
+  void follow(EnginePtr engine);
+
   /// Runs on host tensors and waits. The outputs are new tensors, in the engine's order. Forgets the
   /// addresses and allocators that the calls below have set.
   std::vector<NamedTensor> run(const NamedTensors& inputs);
@@ -64,13 +67,18 @@ class Context {
   /// What the input shapes that are set need, leaving out whatever comes after a data-dependent size or
   /// branch.
   std::size_t arena_bytes();
-  /// Uses the caller's device memory, aligned to 256 bytes, for that. Null returns to the context's own.
+  /// Uses the caller's device memory, aligned to 256 bytes, for that. Null allows no such memory at all.
   void set_arena(void* address, std::size_t bytes);
+  /// Uses the context's own memory, of which it allocates exactly this much now. It grows if a run needs
+  /// more.
+  void own_arena(std::size_t bytes);
   /// All the device memory that the context holds now.
   std::size_t allocated_bytes() const;
 
   // Measuring, on the inputs that are set.
 
+  /// As Engine::layers(), at those shapes.
+  std::vector<LayerInfo> layers();
   /// The device's seconds for each of `count` back-to-back runs.
   /// `enqueue_seconds`, if given, receives the host's time to start each.
   std::vector<double> time(int count, std::vector<double>* enqueue_seconds = nullptr);

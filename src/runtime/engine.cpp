@@ -8,6 +8,7 @@
 #include "compiler/size_rules.h"
 #include "runtime/input_shapes.h"
 #include "runtime/layers.h"
+#include "runtime/overwrite_weights.h"
 #include "runtime/plugin_runner.h"
 
 namespace kiln::runtime {
@@ -46,6 +47,17 @@ i64 largest_arena(const compiler::GraphPlan& graph, const Shape& symbols, const 
   return most;
 }
 
+/// The most launches that have equally long chains of others before them, and so wait for none of each other.
+int widest_wave(const compiler::Segment& segment) {
+  std::vector<int> depths, widths(segment.after.size() + 1);
+  for (const std::vector<int>& earlier : segment.after) {
+    int depth = 0;
+    for (const int launch : earlier) depth = std::max(depth, depths[launch] + 1);
+    ++widths[depths.emplace_back(depth)];
+  }
+  return std::ranges::max(widths);
+}
+
 }  // namespace
 
 std::vector<PortInfo> describe_ports(const Graph& graph, const std::vector<Port>& ports) {
@@ -63,13 +75,17 @@ std::vector<PortInfo> describe_ports(const Graph& graph, const std::vector<Port>
   return infos;
 }
 
+Engine::Engine(EngineContents contents, compiler::BackendPtr backend)
+    : contents_(std::move(contents)),
+      backend_(std::move(backend)),
+      inputs_(describe_ports(graph(), graph().inputs())),
+      outputs_(describe_ports(graph(), graph().outputs())) {}
+
 Engine::Engine(EngineContents contents, compiler::BackendPtr backend, const compiler::TuneSettings& tuning,
                const compiler::Phase& progress)
-    : contents_(std::move(contents)), backend_(std::move(backend)) {
+    : Engine(std::move(contents), std::move(backend)) {
   const Graph& graph = *contents_.graph;
   const std::vector<Bindings> sizes = tuning_sizes(graph, contents_.profiles);
-  inputs_ = describe_ports(graph, graph.inputs());
-  outputs_ = describe_ports(graph, graph.outputs());
   require_plugins(graph);
 
   std::vector<compiler::TargetSection>& sections = contents_.sections;
@@ -88,7 +104,13 @@ Engine::Engine(EngineContents contents, compiler::BackendPtr backend,
       inputs_(specializer_->inputs()),
       outputs_(specializer_->outputs()) {}
 
-Engine::~Engine() = default;
+EnginePtr Engine::overwritten_by(const Engine& other) const {
+  if (!plan_ || !other.plan_ || device().shares_host_memory) return nullptr;
+  if (!overwrite_weights(*plan_, *other.plan_, *backend_)) return nullptr;
+  const auto result = std::make_shared<Engine>(*this);
+  result->contents_ = other.contents_;
+  return result;
+}
 
 int Engine::input_index(std::string_view name) const { return index_of(inputs_, name, "input"); }
 int Engine::output_index(std::string_view name) const { return index_of(outputs_, name, "output"); }
@@ -102,6 +124,7 @@ const Graph& Engine::graph() const {
 
 const compiler::Plan& Engine::plan() const {
   graph();
+  if (!plan_) throw Error("this engine was loaded only to be described", "load it without that setting");
   return *plan_;
 }
 
@@ -117,6 +140,13 @@ Extents Engine::typical_shape(int input, int profile_index) const {
 }
 
 std::vector<LayerInfo> Engine::layers() const { return describe_layers(plan()); }
+
+int Engine::stream_count() const {
+  int most = 1;
+  for (const compiler::Segment& segment : plan().root.memory.segments)
+    most = std::max(most, widest_wave(segment));
+  return std::min(most, device().streams);
+}
 
 std::size_t Engine::weight_bytes() const {
   std::set<std::pair<void*, std::size_t>> tensors;

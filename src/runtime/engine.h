@@ -38,12 +38,17 @@ class Specializer {
 /// A network made ready for one device. It is immutable, and shared by contexts on any number of threads.
 class Engine {
  public:
+  /// One that has no plan: it can be described and saved, but cannot run.
+  Engine(EngineContents contents, compiler::BackendPtr backend);
   /// Uses the section of `contents` that suits the back end; what that lacks is tuned and compiled.
   Engine(EngineContents contents, compiler::BackendPtr backend, const compiler::TuneSettings& tuning,
          const compiler::Phase& progress);
   Engine(EngineContents contents, compiler::BackendPtr backend,
          std::shared_ptr<const Specializer> specializer);
-  ~Engine();
+
+  /// An engine with the contents of `other` and this one's plan, whose weights on the device it overwrites.
+  /// Null, with nothing changed, on the CPU and unless the two plans differ only in their weights.
+  EnginePtr overwritten_by(const Engine& other) const;
 
   /// What a saved engine holds: the section for this device too.
   const EngineContents& contents() const { return contents_; }
@@ -62,6 +67,8 @@ class Engine {
   /// The shape that an input is tuned for: its `opt` in that profile, or else a guess that the graph accepts.
   Extents typical_shape(int input, int profile = 0) const;
   std::vector<LayerInfo> layers() const;
+  /// The most kernels that run side by side.
+  int stream_count() const;
   /// The bytes of weights that the graph holds.
   std::size_t weight_bytes() const;
   /// The arena that a context needs at a profile's largest shapes, or at the typical ones of an input that
@@ -71,6 +78,7 @@ class Engine {
   /// Null unless the network is deferred. Then only Context::run() works, and graph() and plan() throw.
   const Specializer* specializer() const { return specializer_.get(); }
   const Graph& graph() const;
+  bool has_plan() const { return plan_ != nullptr; }
   const compiler::Plan& plan() const;
 
  private:

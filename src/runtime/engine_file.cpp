@@ -33,9 +33,14 @@ class Writer {
                                          profiles, settings, knobs, sections));
   }
 
-  Envelope envelope() const {
-    return {{reinterpret_cast<const char*>(builder_.GetBufferPointer()), builder_.GetSize()}, weights_};
+  explicit Writer(const std::vector<compiler::TargetSection>& sections) {
+    builder_.Finish(stored::CreateSections(builder_, tables(sections, &Writer::section)));
   }
+
+  std::string_view header() const {
+    return {reinterpret_cast<const char*>(builder_.GetBufferPointer()), builder_.GetSize()};
+  }
+  Envelope envelope() const { return {header(), weights_}; }
 
  private:
   template <class Items, class Table, class Item>
@@ -112,6 +117,20 @@ compiler::TargetSection read(const stored::Section& stored) {
   return section;
 }
 
+std::vector<compiler::TargetSection> read(const Tables<stored::Section>& stored) {
+  std::vector<compiler::TargetSection> sections;
+  for (const stored::Section* section : stored) sections.push_back(read(*section));
+  return sections;
+}
+
+template <class Table>
+const Table& verified(std::string_view header) {
+  const auto* bytes = reinterpret_cast<const u8*>(header.data());
+  require(header.size() < FLATBUFFERS_MAX_BUFFER_SIZE, "its header is too large");
+  require(flatbuffers::Verifier(bytes, header.size()).VerifyBuffer<Table>(), "its header is malformed");
+  return *flatbuffers::GetRoot<Table>(bytes);
+}
+
 Tensor read(const stored::Tensor& stored, std::string_view weights, const std::shared_ptr<void>& file) {
   const std::optional<DType> dtype = dtype_named(stored.dtype()->string_view());
   require(dtype.has_value(), "a weight has an unknown type");
@@ -124,12 +143,7 @@ Tensor read(const stored::Tensor& stored, std::string_view weights, const std::s
 }
 
 EngineContents read(const Envelope::Contents& parts, const std::shared_ptr<void>& file) {
-  const auto* header = reinterpret_cast<const u8*>(parts.header.data());
-  require(parts.header.size() < FLATBUFFERS_MAX_BUFFER_SIZE, "its header is too large");
-  flatbuffers::Verifier verifier(header, parts.header.size());
-  require(stored::VerifyEngineBuffer(verifier), "its header is malformed");
-  const stored::Engine& engine = *stored::GetEngine(header);
-
+  const auto& engine = verified<stored::Engine>(parts.header);
   EngineContents contents{
       .name = engine.name()->str(), .settings = read(*engine.settings()), .knobs = read(*engine.knobs())};
   std::vector<Tensor> tensors;
@@ -144,7 +158,7 @@ EngineContents read(const Envelope::Contents& parts, const std::shared_ptr<void>
   for (const stored::Profile* profile : *engine.profiles()) {
     contents.profiles.push_back({read(*profile->shapes()), read(*profile->values())});
   }
-  for (const stored::Section* section : *engine.sections()) contents.sections.push_back(read(*section));
+  contents.sections = read(*engine.sections());
   return contents;
 }
 
@@ -170,6 +184,14 @@ EngineContents parse_engine(const Tensor& bytes, std::string_view source) {
   } catch (const Error& error) {
     fail_as_damaged(source, error.cause());
   }
+}
+
+std::string serialize_sections(const std::vector<compiler::TargetSection>& sections) {
+  return std::string(Writer(sections).header());
+}
+
+std::vector<compiler::TargetSection> parse_sections(const std::string& bytes) {
+  return read(*verified<stored::Sections>(bytes).sections());
 }
 
 bool looks_like_engine(std::string_view bytes) { return bytes.starts_with(kEngineMagic); }

@@ -40,6 +40,10 @@ Tensor serialize_engine(const EngineContents& contents);
 /// starts with `source` and tells a damaged, a truncated, a newer and a foreign file apart.
 EngineContents parse_engine(const Tensor& bytes, std::string_view source);
 
+/// Target sections alone, without a checksum. Parsing throws Error if they are malformed.
+std::string serialize_sections(const std::vector<compiler::TargetSection>& sections);
+std::vector<compiler::TargetSection> parse_sections(const std::string& bytes);
+
 /// Whether the bytes start as an engine file does.
 bool looks_like_engine(std::string_view bytes);
 

@@ -26,6 +26,17 @@ Execution::Execution(const Engine& engine)
   }
 }
 
+Execution::Execution(const Engine& engine, Execution&& earlier)
+    : engine_(engine),
+      graph_(engine.graph()),
+      workspace_(engine.backend(), engine.plan(), std::move(earlier.workspace_)),
+      runner_(engine.plan().root, workspace_),
+      inputs_(std::move(earlier.inputs_)),
+      outputs_(std::move(earlier.outputs_)),
+      input_addresses_(inputs_.size()),
+      profile_(earlier.profile_),
+      run_count_(earlier.run_count_) {}
+
 std::vector<NamedTensor> Execution::run(const NamedTensors& inputs) {
   std::vector<const Tensor*> given(inputs_.size());
   for (const auto& [name, value] : inputs) given[engine_.input_index(name)] = &value;

@@ -13,6 +13,8 @@ namespace kiln::runtime {
 class Execution {
  public:
   explicit Execution(const Engine& engine);
+  /// Goes on with the settings and the memory of `earlier`, whose engine has the same ports.
+  Execution(const Engine& engine, Execution&& earlier);
 
   std::vector<NamedTensor> run(const NamedTensors& inputs);
 
@@ -28,6 +30,7 @@ class Execution {
   Extents output_shape(int output, const NamedTensors& size_inputs);
   void* output_address(int output) const;
   Tensor download(int output);
+  const Bindings& input_sizes();
   i64 arena_bytes() { return runner_.first_arena_bytes(input_sizes()); }
   Workspace& workspace() { return workspace_; }
 
@@ -55,7 +58,6 @@ class Execution {
   const PortInfo& input_info(int input) const;
   const PortInfo& output_info(int output) const;
   void require_type(int input, const Tensor& value) const;
-  const Bindings& input_sizes();
   Extents output_shape_at(int output, const Bindings& sizes) const;
   void stage(int input, const Tensor& value);
   void* aligned_address(int input);

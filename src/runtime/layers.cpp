@@ -26,13 +26,16 @@ LayerInfo describe_layer(const compiler::Plan::StepRef& step, const Bindings& si
           .shape = evaluate(anchor ? anchor->types.front().shape : region.epilogue.shape, sizes)};
 }
 
-std::vector<LayerInfo> describe_layers(const compiler::Plan& plan) {
+std::vector<LayerInfo> describe_layers(const compiler::Plan& plan, const Shape& symbols,
+                                       const Bindings& sizes) {
   std::vector<LayerInfo> layers;
   std::map<std::pair<const compiler::GraphPlan*, int>, std::vector<int>> writers;
   for (const compiler::Plan::StepRef& ref : plan.steps) {
     const Step& step = ref.step();
     if (!is_layer(ref)) continue;
-    LayerInfo layer = describe_layer(ref, ref.graph->typical);
+    Bindings own_sizes = ref.graph->typical;
+    for (const Dim& symbol : symbols) own_sizes.set(symbol, symbol.evaluate(sizes));
+    LayerInfo layer = describe_layer(ref, own_sizes);
     for (std::size_t i = 0; i < step.buffers.size(); ++i) {
       std::vector<int>& earlier = writers[{ref.graph, step.buffers[i]}];
       const bool read = step.control ? i < step.control->inputs.size() : step.region.buffers[i].read;

@@ -22,6 +22,15 @@ std::string names_of(const Origin& origin) {
 Workspace::Workspace(const Backend& backend, const compiler::Plan& plan)
     : backend_(backend), plan_(plan), queue_(backend.new_queue()) {}
 
+Workspace::Workspace(const Backend& backend, const compiler::Plan& plan, Workspace&& earlier)
+    : backend_(backend),
+      plan_(plan),
+      queue_(std::move(earlier.queue_)),
+      stream_(earlier.stream_),
+      arena_(std::move(earlier.arena_)),
+      loan_(std::move(earlier.loan_)),
+      allocated_bytes_(earlier.allocated_bytes_) {}
+
 void Workspace::use_stream(void* stream) {
   queue_->use_stream(stream);
   stream_ = stream;
@@ -72,13 +81,20 @@ void* Workspace::reserve(DeviceMemory& memory, i64 bytes, i64 kept) {
 
 void* Workspace::arena(i64 bytes) {
   if (loan_.address && bytes <= loan_.bytes) return loan_.address;
-  if (loan_.address && !loan_.should_suffice()) {
+  if (loan_.should_suffice && bytes > loan_.bytes && !loan_.should_suffice()) {
     throw Error(
         fmt::format("these shapes need {} bytes for intermediate values, but the context was given {}", bytes,
                     loan_.bytes),
         "give it as much as the engine's arena_bytes()");
   }
   return reserve(arena_, bytes);
+}
+
+void Workspace::resize_arena(i64 bytes) {
+  if (arena_.capacity() == round_up(bytes, compiler::kAllocationAlignment)) return;
+  if (arena_.address()) queue_->wait();
+  allocated_bytes_ -= std::exchange(arena_, {}).capacity();
+  if (bytes > 0) reserve(arena_, bytes);
 }
 
 void Workspace::lend_arena(void* address, i64 bytes, std::function<bool()> should_suffice) {

@@ -14,6 +14,8 @@ using compiler::DeviceMemory;
 class Workspace {
  public:
   Workspace(const Backend& backend, const compiler::Plan& plan);
+  /// Goes on with the queue and the memory of `earlier`.
+  Workspace(const Backend& backend, const compiler::Plan& plan, Workspace&& earlier);
 
   Queue& queue() { return *queue_; }
   bool is_on_gpu() const { return !backend_.info().shares_host_memory; }
@@ -37,8 +39,11 @@ class Workspace {
 
   /// The same address for every segment, until one needs more.
   void* arena(i64 bytes);
+  /// Frees the workspace's own arena, and allocates exactly this much for it.
+  void resize_arena(i64 bytes);
   /// Uses the caller's memory instead. Packing is not quite monotonic in the sizes, and some sizes depend on
   /// data, so where memory that `should_suffice` does not, the workspace's own steps in.
+  /// Without `should_suffice` the loan ends.
   void lend_arena(void* address, i64 bytes, std::function<bool()> should_suffice);
 
   /// If set, it sees each launch before its segment runs.

@@ -79,7 +79,7 @@ static void test_description(const kiln_network* network, const char* device) {
 }
 
 static void test_refitting(const kiln_network* network, const char* device) {
-  kiln_engine *engine, *loaded, *refitted, *restored;
+  kiln_engine *engine, *loaded;
   kiln_config* config = new_config(device);
   SUCCEEDS(kiln_config_set_refittable(config, true));
   SUCCEEDS(kiln_build(network, config, &engine));
@@ -93,18 +93,15 @@ static void test_refitting(const kiln_network* network, const char* device) {
   const int64_t three = 3;
   const kiln_tensor scale = {"scale", KILN_F32, 1, &three, tens};
   const kiln_tensor input = {"input", KILN_F32, 2, kTwoRows, values};
-  SUCCEEDS(kiln_engine_refit(loaded, &scale, 1, &refitted));
-  SUCCEEDS(kiln_engine_refit_from(refitted, network, &restored));
-  kiln_engine* engines[] = {refitted, restored};
+  kiln_context* context;
+  const kiln_tensor* outputs;
+  SUCCEEDS(kiln_context_new_with_memory(loaded, KILN_MEMORY_STATIC, &context));
   for (int i = 0; i < 2; ++i) {
-    kiln_context* context;
-    const kiln_tensor* outputs;
-    SUCCEEDS(kiln_context_new(engines[i], &context));
+    SUCCEEDS(i == 0 ? kiln_engine_refit(loaded, &scale, 1) : kiln_engine_refit_from(loaded, network));
     SUCCEEDS(kiln_context_run(context, &input, 1, &outputs, &size));
     EXPECT(((float*)outputs[0].data)[2] == values[2] * (i == 0 ? 10 : 3));
-    kiln_context_free(context);
-    kiln_engine_free(engines[i]);
   }
+  kiln_context_free(context);
 
   char* json;
   SUCCEEDS(kiln_engine_inspect(engine, &json));

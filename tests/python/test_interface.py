@@ -252,23 +252,6 @@ def test_outputs_are_written_to_the_callers_arrays():
             engine.run({"input": X}, {"output": bad})
 
 
-@pytest.fixture(scope="module")
-def torch():
-    if "cuda:0" not in kiln.devices():
-        pytest.skip("needs a GPU")
-    return pytest.importorskip("torch")
-
-
-def test_cuda_tensors_stay_on_the_gpu(torch):
-    engine = kiln.build(parse(AFFINE), device="cuda")
-    first = engine.run({"input": torch.tensor(X).cuda()})["output"]
-    engine.run({"input": torch.tensor(-X).cuda()})
-    assert torch.from_dlpack(first).data_ptr() == torch.from_dlpack(first).data_ptr()
-    assert_array_equal(torch.from_dlpack(first).cpu(), SCALED)
-    assert_array_equal(first.numpy(), SCALED)
-    assert_array_equal(engine.run({"input": first})["output"].numpy(), SCALED * [1, 2, 3])
-
-
 @pytest.mark.parametrize(
     "given",
     [X, X.astype(np.float64), np.asfortranarray(X), np.broadcast_to(X, X.shape), OnlyDlpack(X), X.tolist()],
@@ -283,36 +266,6 @@ def test_enqueue_takes_whatever_run_does(given):
         assert_array_equal(outputs["output"], SCALED)
     with pytest.raises(kiln.Error, match=r"has the shape \[4, 1\]"):
         context.enqueue({"input": given}, outputs | {"total": np.zeros((2, 2), np.float32)})
-
-
-def test_cuda_enqueue_waits_for_a_producer_on_another_stream(torch):
-    context = kiln.build(parse(AFFINE), device="cuda").context()
-    values, x = torch.tensor(X).cuda(), torch.zeros(4, 3).cuda()
-    outputs = {"output": torch.zeros(4, 3).cuda(), "total": torch.zeros(4, 1).cuda()}
-    context.run({"input": x}, outputs)
-    with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(200_000_000)
-        x.copy_(values)
-        context.enqueue({"input": x}, outputs)
-    context.wait()
-    assert_array_equal(outputs["output"].cpu(), SCALED)
-
-
-@pytest.mark.parametrize("same_stream", [False, True])
-def test_cuda_runs_wait_for_the_producer(torch, same_stream):
-    context = kiln.build(parse(AFFINE), device="cuda").context()
-    values, x = torch.tensor(X).cuda(), torch.zeros(4, 3).cuda()
-    outputs = {"output": torch.zeros(4, 3).cuda(), "total": torch.zeros(4, 1).cuda()}
-    context.run({"input": x}, outputs)
-    with torch.cuda.stream(stream := torch.cuda.Stream()):
-        torch.cuda._sleep(200_000_000)
-        x.copy_(values)
-        if same_stream:
-            context.enqueue({"input": x}, outputs, stream.cuda_stream)
-        else:
-            context.run({"input": x}, outputs)
-        assert_array_equal(outputs["output"].cpu(), SCALED)
-    context.wait()
 
 
 def run_python(script):

@@ -167,7 +167,7 @@ Engine load_engine(const Settings& settings, const BuilderConfig& config) {
   return engine;
 }
 
-Engine refit_as_asked(const Engine& engine, const Settings& settings) {
+Engine refit_as_asked(Engine engine, const Settings& settings) {
   if (settings.dump_refit) {
     for (const WeightInfo& weight : refittable_weights(engine)) {
       info("Refittable weight {}: {} {}", weight.name, type_word(weight.dtype), shape_text(weight.shape));
@@ -177,9 +177,9 @@ Engine refit_as_asked(const Engine& engine, const Settings& settings) {
   const Network model =
       read_model(settings.refit_from.empty() ? settings.onnx : settings.refit_from, settings);
   const tools::Stopwatch stopwatch;
-  const Engine refitted = refit(engine, model);
+  refit(engine, model);
   info("Engine refitted in {:g} ms.", stopwatch.seconds() * 1e3);
-  return settings.refit_from.empty() ? engine : refitted;
+  return engine;
 }
 
 }  // namespace

@@ -71,7 +71,7 @@ class IExecutionContext(Logged):
         self._consumed_event = 0
         self._stream = [0]  # shared with the allocators' callbacks, which must not keep the context alive
         self._engine = engine._engine
-        self._context = _native.Context(self._engine)
+        self._context = _native.Context(self._engine, _native.ContextMemory.on_demand)
         self._is_bound = False
         self._forget_shapes()
 
@@ -265,10 +265,6 @@ class IExecutionContext(Logged):
         return {name: _arrays.to_tensor(view, f"input '{name}'") for name, view in views.items()}
 
     def _bind_inputs(self) -> _native.Context:
-        if self._engine is not self._owner._engine:  # it has been refitted
-            self._engine = self._owner._engine
-            self._context = _native.Context(self._engine)
-            self._is_bound = False
         if self._is_bound:
             return self._context
         self._context.select_profile(self._profile)

@@ -71,7 +71,8 @@ class Refitter(Logged):
     def refit_cuda_engine(self) -> bool:
         tensors = {name: _arrays.to_tensor(array, f"weight '{name}'") for name, array in self._given.items()}
         with library_log(self.logger):
-            self._owner._adopt(self._owner._engine.refit(tensors))
+            self._owner._engine.refit(tensors)
+        self._owner._adopt(self._owner._engine)
         self._weights = {weight.name: weight for weight in self._owner._engine.refittable_weights()}
         return True
 

@@ -75,6 +75,12 @@ SymbolicSize operator/(const SymbolicSize& a, const SymbolicSize& b) {
   require(b.constant() != 0, "a size is divided by 0");
   return SymbolicSize(a.dim() / b.dim());
 }
+SymbolicSize lesser(const SymbolicSize& a, const SymbolicSize& b) {
+  return SymbolicSize(min(a.dim(), b.dim()));
+}
+SymbolicSize greater(const SymbolicSize& a, const SymbolicSize& b) {
+  return SymbolicSize(max(a.dim(), b.dim()));
+}
 
 void register_plugin(Plugin plugin) {
   require(!plugin.name.empty() && plugin.infer && (plugin.cpu || plugin.cuda),

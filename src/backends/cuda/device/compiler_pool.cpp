@@ -1,6 +1,7 @@
 #include "backends/cuda/device/compiler_pool.h"
 
 #include <dlfcn.h>
+#include <poll.h>
 #include <spawn.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -8,7 +9,9 @@
 
 #include <array>
 #include <cerrno>
+#include <csignal>
 
+#include "base/cancellation.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/module.h"
@@ -71,9 +74,10 @@ class CompilerPool::Helper {
   }
 
   ~Helper() {
-    shutdown(socket_, SHUT_RDWR);  // closing would not do if the process has forked meanwhile
     close(socket_);
-    if (process_ != 0) waitpid(process_, nullptr, 0);
+    if (process_ == 0) return;
+    kill(process_, SIGKILL);  // after a cancellation it is still compiling
+    waitpid(process_, nullptr, 0);
   }
 
   Helper(const Helper&) = delete;
@@ -82,7 +86,10 @@ class CompilerPool::Helper {
   std::optional<std::string> compile(const Unit& unit) const {
     const bool sent = send_message(socket_, unit.text) && send_message(socket_, unit.kernel) &&
                       send_message(socket_, unit.architecture);
-    return sent ? receive_message(socket_) : std::nullopt;
+    if (!sent) return std::nullopt;
+    pollfd answer{socket_, POLLIN, 0};
+    while (poll(&answer, 1, kCancellationPeriod.count()) <= 0) stop_if_cancelled();
+    return receive_message(socket_);
   }
 
  private:

@@ -7,6 +7,7 @@
 
 #include "backends/cuda/codegen/embedded_headers.h"
 #include "backends/cuda/device/entry_point.h"
+#include "base/cancellation.h"
 #include "base/log.h"
 
 namespace kiln::cuda {
@@ -55,6 +56,7 @@ struct Nvrtc {
   KILN_ENTRY_POINT(nvrtcGetPTXSize);
   KILN_ENTRY_POINT(nvrtcGetProgramLog);
   KILN_ENTRY_POINT(nvrtcGetProgramLogSize);
+  KILN_ENTRY_POINT(nvrtcSetFlowCallback);
 };
 
 const Nvrtc& nvrtc() {
@@ -64,6 +66,10 @@ const Nvrtc& nvrtc() {
 
 void check(nvrtcResult result) {
   require(result == NVRTC_SUCCESS, "NVRTC failed: {}", nvrtc().nvrtcGetErrorString(result));
+}
+
+int answer_nvrtc(void* query, void* /*reserved*/) {
+  return (*static_cast<const CancellationQuery*>(query))() ? 1 : 0;
 }
 
 template <class GetSize, class GetBytes>
@@ -110,12 +116,15 @@ std::string compile(const Unit& unit) {
   const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(&program,
                                                                                api.nvrtcDestroyProgram);
   check(api.nvrtcAddNameExpression(program, unit.kernel.c_str()));
+  if (const CancellationQuery* query = cancellation_query())
+    check(api.nvrtcSetFlowCallback(program, answer_nvrtc, const_cast<CancellationQuery*>(query)));
 
   const std::vector<std::string> options = unit.options();
   std::vector<const char*> option_texts;
   for (const std::string& option : options) option_texts.push_back(option.c_str());
   const nvrtcResult result =
       api.nvrtcCompileProgram(program, static_cast<int>(options.size()), option_texts.data());
+  stop_if_cancelled();
   const std::string messages = read_text(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog);
   ensure(result == NVRTC_SUCCESS, "{} does not compile for {} ({}):\n{}", unit.kernel, unit.architecture,
          api.nvrtcGetErrorString(result), messages);
