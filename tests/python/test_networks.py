@@ -51,6 +51,66 @@ def test_a_parsed_network_can_be_walked_and_extended(device):
     assert kiln.build(network, device=device).run({"x": [[1.0, -2, -3, 0]]})["least"].tolist() == [2]
 
 
+def test_a_parsed_layer_and_a_weight_can_be_edited():
+    network = dense(np.eye(2, dtype=np.float32))
+    network.set_weight("w", np.float32([[1, 0], [0, -1]]))
+    network.edit_layer(1, [network.add("Softmax", "product", name="soft")])
+    network.edit_layer(3, axis=0)
+    with pytest.raises(kiln.Error, match="axis"):
+        network.edit_layer(3, axis=2)
+    assert network.layers[3].attributes == {"axis": 0}
+    y = kiln.build(network, device="cpu").run({"x": [[0.0, 0], [0, np.log(3)]]})["y"]
+    np.testing.assert_allclose(y, [[0.5, 0.75], [0.5, 0.25]], rtol=1e-6)
+
+
+def test_a_contexts_arena_comes_as_asked(device):
+    network = dense(normal(64, 64))
+    network.mark_output(
+        network.add("MatMul", network.add("MatMul", network.add("Softmax", "product"), "w"), "w")
+    )
+    engine = kiln.build(network, device=device, shapes=[{"x": [(1, 64), (8, 64)]}, {"x": (512, 64)}], level=0)
+    small, large = (engine.arena_bytes(profile) for profile in (0, 1))
+    assert 0 < small < large
+    assert [engine.context(memory).allocated_bytes for memory in ("on_demand", "static", "callers")] == [
+        0,
+        large,
+        0,
+    ]
+    context = engine.context("per_profile")
+    for profile, size in enumerate([small, large, small]):
+        context.select_profile(profile % 2)
+        assert context.allocated_bytes == size
+    with pytest.raises(kiln.Error, match="the context was given 0"):
+        engine.context("callers").run({"x": normal(8, 64)})
+
+
+def test_contexts_share_the_callers_arena():
+    network = dense(normal(64, 64))
+    network.mark_output(network.add("MatMul", network.add("Softmax", "product"), "w", name="z"))
+    engine, x = kiln.build(network, device="cpu", shapes={"x": (8, 64)}), {"x": normal(8, 64)}
+    memory = np.zeros(engine.arena_bytes() + 256, np.uint8)
+    for context in (engine.context("callers"), engine.context("static")):
+        context.set_arena(memory[-memory.ctypes.data % 256 :])
+        np.testing.assert_array_equal(context.run(x)["z"], engine.run(x)["z"])
+        assert (context.allocated_bytes, memory.any()) == (0, True)
+
+
+def test_a_kernel_cache_spares_a_build_its_compiling():
+    def compiles(cache):
+        phases, options = set(), {"device": "cpu", "architectures": ["sm_75"], "cache": False}
+        kiln.build(
+            dense(normal(4, 4)), kernel_cache=cache, progress=lambda phase, *_: phases.add(phase), **options
+        )
+        return "compile kernels" in phases
+
+    first, second = kiln.KernelCache(), kiln.KernelCache()
+    assert compiles(first)
+    second.merge(first.serialize())
+    assert (len(second) > 0, compiles(second)) == (True, False)
+    with pytest.raises(kiln.Error, match="damaged"):
+        second.merge(first.serialize()[:-1])
+
+
 def stored(x, name):
     """An array of the model's shape as a format lays it out."""
     multiple = int(name.lstrip("cdhw") or 1)

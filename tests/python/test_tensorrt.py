@@ -1,6 +1,5 @@
 """The tensorrt module, as programs written for TensorRT use it."""
 
-import ctypes
 import gc
 import json
 from importlib.machinery import PathFinder
@@ -104,6 +103,48 @@ def test_misuse_is_logged_and_returned(program):
         program.config.max_workspace_size = 1
 
 
+def test_an_error_recorder_takes_the_errors_of_what_its_owner_makes(program):
+    class Recorder(trt.IErrorRecorder):
+        def report_error(self, val, desc):
+            errors.append(desc)
+
+    errors, runtime = [], trt.Runtime(program.log)
+    runtime.error_recorder = Recorder()
+    runtime.max_threads = 0
+    assert not runtime.deserialize_cuda_engine(program.plan()).create_execution_context().execute_async_v3(0)
+    assert (["at least 1" in errors[0], "is not set" in errors[1]], program.log.take()) == ([True, True], "")
+
+
+def test_the_parser_says_which_nodes_it_cannot_take():
+    program = Program()
+    program.parse("(float[2] x) => (float[2] y) { a = Neg(x) b = Frobnicate(a) c = Abs(b) y = Relu(c) }")
+    parser = trt.OnnxParser(program.network, program.log)
+    assert (parser.supports_operator("Conv"), parser.supports_operator("Frobnicate")) == (True, False)
+    assert not parser.supports_model_v2(program.model)
+    error = parser.get_error(0)
+    assert (error.code(), error.node(), error.node_name(), error.node_operator()) == (
+        trt.ErrorCode.UNSUPPORTED_NODE,
+        1,
+        "b",
+        "Frobnicate",
+    )
+    runs = [
+        (parser.is_subgraph_supported(i), parser.get_subgraph_nodes(i)) for i in range(parser.num_subgraphs)
+    ]
+    assert runs == [(True, [0]), (False, [1]), (True, [2, 3])]
+
+
+def test_a_model_is_parsed_in_steps_with_other_initializers():
+    first, program, weight = Program(), Program(), np.float32([1, 2, 3, 4])
+    first.parse("(float[2, 4] x) => (float[2, 4] y) <float[4] w = {0, 0, 0, 0}> { y = Mul(x, w) }")
+    parser = trt.OnnxParser(program.network, program.log)
+    assert not parser.parse_model_proto()
+    assert parser.load_model_proto(first.model)
+    assert not parser.load_initializer("w", weight.ctypes.data, 12)
+    assert parser.load_initializer("w", weight.ctypes.data, 16) and parser.parse_model_proto()
+    np.testing.assert_array_equal(run(program.engine().create_execution_context(), x=X)[0], X * weight)
+
+
 def test_parser_errors_and_a_missing_profile():
     program = Program()
     assert not program.parse("(float[2] x) => (float[2] y) { y = Frobnicate(x) }")
@@ -121,8 +162,7 @@ def test_parser_errors_and_a_missing_profile():
         ("runtime_platform", trt.RuntimePlatform.WINDOWS_AMD64, False, "Linux"),
         ("flags", 1 << int(trt.BuilderFlag.SAFETY_SCOPE), False, "safety"),
         ("flags", 1 << int(trt.BuilderFlag.SPARSE_WEIGHTS), True, "dense kernels"),
-        ("tiling_optimization_level", trt.TilingOptimizationLevel.FULL, True, "no effect"),
-        ("l2_limit_for_tiling", 1 << 20, True, "no effect"),
+        ("profile_stream", 7, True, "stream of their own"),
     ],
 )
 def test_a_setting_without_effect_says_so_once(program, setting, value, builds, message):
@@ -165,6 +205,49 @@ def test_compute_capabilities_need_no_such_gpu():
     program.config.num_compute_capabilities = 1
     assert program.config.set_compute_capability(trt.ComputeCapability.SM75, 0)
     assert "cuda sm_75" in kiln.load(bytes(program.plan())).targets
+
+
+@pytest.mark.skipif(kiln.devices() == ["cpu"], reason="needs a GPU")
+def test_settings_reach_the_gpu():
+    program = Program()
+    program.parse(
+        "(float[64, 64] x) => (float[64, 64] y, float[64, 64] z) { y = Softmax(x) z = MatMul(x, x) }"
+    )
+    assert program.engine().num_aux_streams == 1
+    program.config.max_aux_streams = 0
+    assert program.engine().num_aux_streams == 0
+    assert b"cudnn" not in bytes(program.plan())
+    assert program.config.set_tactic_sources(
+        program.config.get_tactic_sources() & ~(1 << int(trt.TacticSource.CUDNN))
+    )
+    assert b"cudnn" in bytes(program.plan())  # the knob that keeps it out
+    assert program.log.take() == ""
+
+
+@pytest.mark.skipif(kiln.devices() == ["cpu"], reason="the CPU compiles nothing")
+def test_a_runtime_cache_gets_the_kernels_of_an_engine_without_any(program):
+    plan = kiln.build(program.model, device="cpu", shapes={"x": X.shape}).serialize()
+    saved = b""
+    for _ in range(2):
+        engine = trt.Runtime(program.log).deserialize_cuda_engine(plan)
+        config = engine.create_runtime_config()
+        cache = config.create_runtime_cache()
+        assert cache.deserialize(saved) and config.set_runtime_cache(cache)
+        np.testing.assert_allclose(run(engine.create_execution_context(config), x=X)[0], Y, rtol=1e-5)
+        assert saved in (b"", bytes(cache.serialize()))
+        saved = bytes(cache.serialize())
+    assert b"ELF" in saved
+
+
+def test_the_entries_of_a_timing_cache_can_be_edited(program):
+    entries = kiln.TimingCache()
+    entries.insert("aa", "4 fast")
+    entries.insert("bb", "8 slow tile=64")
+    cache = program.config.create_timing_cache(entries.serialize())
+    first, second = cache.queryKeys()
+    assert cache.update(first, cache.query(second))
+    assert not cache.update(trt.TimingCacheKey.parse("0xcc"), cache.query(second))
+    assert b"aa 4 slow tile=64" in bytes(cache.serialize())
 
 
 def test_layer_precision(dense):
@@ -248,6 +331,21 @@ def test_shape_tensor():
         np.testing.assert_array_equal(run(context, x=X, size=size)[0], X.reshape(size))
 
 
+def test_an_output_for_shapes_goes_to_the_host(program):
+    shape = program.network.add_shape(program.network.get_output(0)).get_output(0)
+    shape.name = "shape"
+    assert program.network.mark_output_for_shapes(shape)
+    engine = program.engine()
+    assert (engine.is_shape_inference_io("shape"), engine.get_tensor_location("shape")) == (
+        True,
+        trt.TensorLocation.HOST,
+    )
+    context, sizes, buffers = engine.create_execution_context(), np.zeros(2, np.int64), [Buffer(X), Buffer(X)]
+    assert context.set_input_shape("x", X.shape)
+    assert context.execute_v2([*(each.pointer for each in buffers), sizes.ctypes.data])
+    assert sizes.tolist() == [2, 4]
+
+
 def test_formats_and_types_of_ports():
     program = Program()
     program.parse("(float[1, 3, 2, 5] x) => (float[1, 3, 2, 5] y) { y = Neg(x) }")
@@ -285,6 +383,16 @@ def test_inspector(dense, verbosity, kind):
     assert len(inspector.get_engine_information(formats.ONELINE).splitlines()) == len(layers)
 
 
+def test_the_inspector_shows_a_contexts_shapes(program):
+    program.config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
+    engine = program.engine()
+    inspector, context = engine.create_engine_inspector(), engine.create_execution_context()
+    assert "f32 2x4" in inspector.get_engine_information(trt.LayerInformationFormat.ONELINE)
+    inspector.execution_context = context
+    assert context.set_input_shape("x", (3, 4))
+    assert "f32 3x4" in inspector.get_engine_information(trt.LayerInformationFormat.ONELINE)
+
+
 def test_the_profiler_and_debug_tensors(dense):
     seen = {}
 
@@ -310,7 +418,7 @@ def test_callers_memory(dense):
     context = dense.engine().create_execution_context(trt.ExecutionContextAllocationStrategy.USER_MANAGED)
     size = context.update_device_memory_size_for_shapes()
     memory = Buffer(np.zeros(size + 256, np.uint8))
-    with pytest.raises(AssertionError, match="no device memory"):
+    with pytest.raises(AssertionError, match="the context was given 0"):
         run(context, x=ROWS)
     context.set_device_memory(memory.pointer + -memory.pointer % 256, size)
     assert kiln.loss(run(context, x=ROWS)[0], ROWS @ WEIGHT) < 1e-6
@@ -325,6 +433,8 @@ def test_refit_keeps_contexts_and_fills_a_stripped_plan(dense):
     engine = dense.engine()
     assert engine.get_tensor_shape(engine[1]) == (8, 32)
     refitter = trt.Refitter(engine, dense.log)
+    early = engine.create_execution_context()
+    assert engine.get_engine_stat(trt.EngineStat.STRIPPED_WEIGHTS_SIZE) == WEIGHT.nbytes + 32 * 32 * 4
     first, second = refitter.get_missing_weights()
     assert (first, refitter.get_weights_prototype(first).size) == ("first", WEIGHT.size)
     assert not refitter.set_named_weights(first, WEIGHT[1:])
@@ -335,8 +445,16 @@ def test_refit_keeps_contexts_and_fills_a_stripped_plan(dense):
     context = engine.create_execution_context()
     assert kiln.loss(run(context, x=ROWS)[0], ROWS @ WEIGHT) < 1e-6
     assert refitter.set_weights("weight", trt.WeightsRole.CONSTANT, -WEIGHT)
-    assert refitter.refit_cuda_engine()
-    assert kiln.loss(run(context, x=ROWS)[0], -ROWS @ WEIGHT) < 1e-6
+    assert refitter.refit_cuda_engine_async(0)
+    for each in (context, early):
+        assert kiln.loss(run(each, x=ROWS)[0], -ROWS @ WEIGHT) < 1e-6
+
+
+def test_only_marked_weights_are_refitted_individually(dense):
+    dense.network.set_weights_name(WEIGHT, "first")
+    assert dense.network.mark_weights_refittable("first")
+    dense.config.set_flag(trt.BuilderFlag.REFIT_INDIVIDUAL)
+    assert trt.Refitter(dense.engine(), dense.log).get_all_weights() == ["first"]
 
 
 def test_refit_from_onnx():
@@ -349,60 +467,3 @@ def test_refit_from_onnx():
     assert trt.OnnxParserRefitter(refitter, program.log).refit_from_bytes(other.model)
     assert refitter.refit_cuda_engine()
     np.testing.assert_array_equal(run(engine.create_execution_context(), x=X)[0], X * [1, 2, 3, 4])
-
-
-class Head(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime):
-    """The first 1 / `parts` of the rows, on the host."""
-
-    plugin_name = "Head"
-
-    def __init__(self, fields):
-        self.fields = fields
-
-    def get_fields_to_serialize(self):
-        return self.fields
-
-    def get_output_data_types(self, input_types):
-        return input_types
-
-    def get_output_shapes(self, inputs, shape_inputs, builder):
-        shape = trt.DimsExprs(inputs[0])
-        shape[0] = builder.operation(
-            trt.DimensionOperation.CEIL_DIV, shape[0], builder.constant(int(self.fields[0].data[0]))
-        )
-        return [shape]
-
-    def enqueue(self, input_desc, output_desc, inputs, outputs, workspace, stream):
-        ctypes.memmove(outputs[0], inputs[0], 4 * trt.volume(output_desc[0].dims))
-
-
-class HeadCreator(trt.IPluginCreatorV3One):
-    name = "Head"
-    field_names = (trt.PluginField("parts", None, trt.PluginFieldType.INT32),)
-
-    def create_plugin(self, name, field_collection, phase):
-        return Head(field_collection)
-
-
-@pytest.mark.skipif("cuda:0" in kiln.devices(), reason="the plugin copies host memory")
-def test_plugin_from_onnx_and_by_hand():
-    registry, creator, program = trt.get_plugin_registry(), HeadCreator(), Program()
-    assert trt.init_libnvinfer_plugins(program.log, "")
-    assert registry.get_creator("EfficientNMS_TRT", "1") and not registry.get_creator("Head", "1")
-    assert registry.register_creator(creator, "")
-    try:
-        assert program.parse("(float[n, 4] x) => (float[m, 4] y) { y = Head<parts = 2>(x) }"), (
-            program.log.take()
-        )
-        plugin = creator.create_plugin(
-            "", [trt.PluginField("parts", np.array([3], np.int32))], trt.TensorRTPhase.BUILD
-        )
-        program.network.mark_output(
-            program.network.add_plugin_v3([program.network.get_output(0)], [], plugin).get_output(0)
-        )
-        program.profile("x", (1, 4), (9, 4), (9, 4))
-        half, sixth = run(program.engine().create_execution_context(), x=ROWS[:7, :4])
-    finally:
-        assert registry.deregister_creator(creator)
-    np.testing.assert_array_equal(half, ROWS[:4, :4])
-    np.testing.assert_array_equal(sixth, ROWS[:2, :4])

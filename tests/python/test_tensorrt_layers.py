@@ -2,10 +2,11 @@
 
 import math
 
+import ml_dtypes
 import numpy as np
 import pytest
 from numpy.lib.stride_tricks import sliding_window_view
-from trt_programs import Program, run
+from trt_programs import Buffer, Program, run
 
 import tensorrt as trt
 
@@ -52,6 +53,27 @@ def requantized(n, x, c):
     return n.add_dequantize(n.add_quantize(x, c(0.25)).get_output(0), c(0.25))
 
 
+def mixture(n, x, c):
+    layer = n.add_moe(c(X[0]), c(PICKS, np.int32), c(X[1, ..., :2]))
+    layer.set_gated_weights(c(GATE), c(UP), c(DOWN), trt.MoEActType.SILU)
+    layer.set_gated_biases(c(GATE[:, 0]), c(UP[:, 0]), c(DOWN[:, 0]))
+    return layer
+
+
+def mixed():
+    gate, up = (np.einsum("bsh,bskhi->bski", X[0], w[PICKS]) + w[PICKS, 0] for w in (GATE, UP))
+    results = np.einsum("bski,bskih->bskh", up * gate / (1 + np.exp(-gate)), DOWN[PICKS]) + DOWN[PICKS, 0]
+    return np.einsum("bskh,bsk->bsh", results, X[1, ..., :2])
+
+
+def updated():
+    cache = X.copy()
+    cache[0, :, 2], cache[1, :, 0] = 7, 7
+    return cache
+
+
+PICKS = np.random.default_rng(2).integers(0, 3, (4, 3, 2))
+GATE, UP, DOWN = np.random.default_rng(3).standard_normal((3, 3, 6, 6), np.float32) / 2
 WINDOWS = sliding_window_view(X, (2, 2), (2, 3))[:, :, :, ::2]
 SQUARES = sliding_window_view(np.pad(X**2, [(0, 0), (1, 1), (0, 0), (0, 0)]), 3, 1).sum(-1)
 CASES = {
@@ -122,6 +144,19 @@ CASES = {
         lambda n, x, c: n.add_attention(x, x, x, trt.AttentionNormalizationOp.SOFTMAX, False),
         softmax(X @ X.swapaxes(2, 3), 3) @ X,
     ),
+    "attention from the lower right": (
+        lambda n, x, c: n.add_attention_v2(
+            c(X[:, :, :2]), x, x, trt.AttentionNormalizationOp.SOFTMAX, trt.CausalMaskKind.LOWER_RIGHT
+        ),
+        softmax(X[:, :, :2] @ X.swapaxes(2, 3) + [[0, 0, -np.inf], [0, 0, 0]], 3) @ X,
+    ),
+    "cache update": (
+        lambda n, x, c: n.add_kv_cache_update(
+            x, c(np.full((2, 4, 1, 6), 7)), c([2, 0], np.int32), trt.KVCacheMode.LINEAR
+        ),
+        updated(),
+    ),
+    "experts": (mixture, mixed()),
     "rotary": (
         lambda n, x, c: n.add_rotary_embedding(x, c(np.zeros((2, 3, 3))), c(np.ones((2, 3, 3))), False, 0),
         np.concatenate([-X[..., 3:], X[..., :3]], 3),
@@ -203,6 +238,56 @@ def test_layer(name):
         size in (-1, actual) for size, actual in zip(layer.get_output(0).shape, result.shape, strict=True)
     )
     np.testing.assert_allclose(result, expected, atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("add", "code", "largest"),
+    [
+        (lambda n, x: n.add_dynamic_quantize(x, 3, 3, trt.fp4, trt.fp8), ml_dtypes.float4_e2m1fn, 6),
+        (
+            lambda n, x: n.add_dynamic_quantize_v2(x, (1, 1, 1, 3), trt.fp8, trt.e8m0),
+            ml_dtypes.float8_e4m3fn,
+            448,
+        ),
+    ],
+)
+def test_dynamic_quantisation(add, code, largest):
+    program, x = program_on_x()
+    layer = add(program.network, x)
+    casts = [program.network.add_cast(layer.get_output(index), trt.float32) for index in (0, 1)]
+    codes, scales = results_of(program, *casts)
+    exact = abs(X).reshape(2, 4, 3, 2, 3).max(4) / np.float32(largest)
+    rounded = exact.astype(ml_dtypes.float8_e4m3fn) if largest == 6 else 2 ** np.ceil(np.log2(exact))
+    np.testing.assert_array_equal(scales, rounded.astype(np.float32))
+    np.testing.assert_array_equal(
+        codes, (X / scales.repeat(3, 3)).clip(-largest, largest).astype(code).astype(np.float32)
+    )
+
+
+def test_an_assertion_fails_a_run_with_its_message():
+    program = Program()
+    network, x = program.network, program.network.add_input("x", trt.float32, (-1,))
+    length = network.add_shape(x).get_output(0)
+    network.add_assertion(
+        network.add_elementwise(length, program.constant([3], np.int64), E.LESS).get_output(0), "too {} long"
+    )
+    network.mark_output(network.add_unary(x, trt.UnaryOperation.NEG).get_output(0))
+    program.profile("x", (1,), (2,), (4,))
+    context = program.engine().create_execution_context()
+    assert run(context, x=np.float32([1, 2]))[0].tolist() == [-1, -2]
+    with pytest.raises(AssertionError, match="too {} long"):
+        run(context, x=np.float32([1, 2, 3]))
+
+
+def test_a_cache_is_updated_where_it_lies():
+    program, x = program_on_x()
+    update, places = program.constant(np.full((2, 4, 1, 6), 7)), program.constant([2, 0], np.int32)
+    layer = program.network.add_kv_cache_update(x, update, places, trt.KVCacheMode.LINEAR)
+    program.network.mark_output(layer.get_output(0))
+    engine, cache = program.engine(), Buffer(X)
+    assert engine.get_aliased_input_tensor(engine[1]) == "x"
+    assert engine.create_execution_context().execute_v2([cache.pointer] * 2)
+    np.testing.assert_array_equal(cache.get(), updated())
 
 
 def test_an_edit_reaches_the_shapes_of_later_layers():

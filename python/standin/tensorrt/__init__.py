@@ -23,20 +23,22 @@ from tensorrt._basics import (
     uint8,
     volume,
 )
-from tensorrt._builder import Builder
+from tensorrt._builder import Builder, IStreamWriter
+from tensorrt._caches import IRuntimeCache, ITimingCache, TimingCacheKey, TimingCacheValue
 from tensorrt._config import (
     IBuilderConfig,
     IInt8Calibrator,
     IOptimizationProfile,
     IProgressMonitor,
-    ITimingCache,
 )
 from tensorrt._context import IDebugListener, IExecutionContext, IOutputAllocator, IProfiler, Profiler
+from tensorrt._device import IGpuAllocator
 from tensorrt._engine import (
     EngineInspector,
     ICudaEngine,
     IRuntimeConfig,
     ISerializationConfig,
+    IStreamReader,
     IStreamReaderV2,
     Runtime,
 )
@@ -46,24 +48,32 @@ from tensorrt._enums import (
     BoundingBoxFormat,
     BuilderFlag,
     CalibrationAlgoType,
+    CausalMaskKind,
+    CollectiveOperation,
     ComputeCapability,
+    CudaGraphStrategy,
     CumulativeOperation,
     DataType,
     DeviceType,
     DimensionOperation,
+    DynamicShapesKernelSpecializationStrategy,
     ElementWiseOperation,
     EngineCapability,
+    EngineStat,
     ErrorCode,
+    ErrorCodeTRT,
     ExecutionContextAllocationStrategy,
     FillOperation,
     GatherMode,
     HardwareCompatibilityLevel,
     InterpolationMode,
+    KVCacheMode,
     LayerInformationFormat,
     LayerType,
     LoopOutput,
     MatrixOperation,
     MemoryPoolType,
+    MoEActType,
     NetworkDefinitionCreationFlag,
     OnnxParserFlag,
     PaddingMode,
@@ -72,6 +82,7 @@ from tensorrt._enums import (
     PoolingType,
     PreviewFeature,
     ProfilingVerbosity,
+    QuantizationFlag,
     ReduceOperation,
     ResizeCoordinateTransformation,
     ResizeRoundMode,
@@ -82,6 +93,7 @@ from tensorrt._enums import (
     SeekPosition,
     SerializationFlag,
     TacticSource,
+    TempfileControlFlag,
     TensorFormat,
     TensorIOMode,
     TensorLocation,
@@ -105,6 +117,7 @@ from tensorrt._layers_control import (
     ITripLimitLayer,
 )
 from tensorrt._layers_data import (
+    IAssertionLayer,
     ICastLayer,
     IConcatenationLayer,
     IConstantLayer,
@@ -125,13 +138,12 @@ from tensorrt._layers_data import (
     ISqueezeLayer,
     IUnsqueezeLayer,
 )
+from tensorrt._layers_language import IAttention, IKVCacheUpdateLayer, IMoELayer, IRotaryEmbeddingLayer
 from tensorrt._layers_math import (
     IActivationLayer,
-    IAttention,
     IConvolutionLayer,
     ICumulativeLayer,
     IDeconvolutionLayer,
-    IDequantizeLayer,
     IEinsumLayer,
     IElementWiseLayer,
     ILRNLayer,
@@ -139,26 +151,28 @@ from tensorrt._layers_math import (
     INormalizationLayer,
     IParametricReLULayer,
     IPoolingLayer,
-    IQuantizeLayer,
     IRaggedSoftMaxLayer,
     IReduceLayer,
-    IRotaryEmbeddingLayer,
     IScaleLayer,
     ISelectLayer,
     ISoftMaxLayer,
     ITopKLayer,
     IUnaryLayer,
 )
-from tensorrt._logging import ILogger, Logger
+from tensorrt._layers_quantization import IDequantizeLayer, IDynamicQuantizeLayer, IQuantizeLayer
+from tensorrt._logging import IErrorRecorder, ILogger, Logger
 from tensorrt._network import INetworkDefinition
 from tensorrt._parser import OnnxParser, ParserError
+from tensorrt._plugin_registry import IPluginRegistry, get_plugin_registry, init_libnvinfer_plugins
 from tensorrt._plugins import (
     DimsExprs,
     DynamicPluginTensorDesc,
     IDimensionExpr,
     IExprBuilder,
+    IPluginCreator,
     IPluginCreatorV3One,
-    IPluginRegistry,
+    IPluginV2DynamicExt,
+    IPluginV2Layer,
     IPluginV3,
     IPluginV3Layer,
     IPluginV3OneBuild,
@@ -167,8 +181,6 @@ from tensorrt._plugins import (
     PluginField,
     PluginFieldCollection,
     PluginTensorDesc,
-    get_plugin_registry,
-    init_libnvinfer_plugins,
 )
 from tensorrt._refitter import OnnxParserRefitter, Refitter
 

@@ -106,11 +106,29 @@ class Permutation(Dims):
 
 
 class _FixedRank(Dims):
+    _RANK = 0
+
     def __init__(self, *sizes: Any) -> None:
-        super().__init__(sizes[0] if len(sizes) == 1 else sizes)
+        super().__init__(sizes[0] if len(sizes) == 1 else sizes or [0] * self._RANK)
+        if len(self) != self._RANK:
+            raise ValueError(f"{type(self).__name__} takes {self._RANK} sizes, not {len(self)}")
 
 
-Dims2 = Dims3 = Dims4 = DimsHW = _FixedRank
+class Dims2(_FixedRank):
+    _RANK = 2
+
+
+class Dims3(_FixedRank):
+    _RANK = 3
+
+
+class Dims4(_FixedRank):
+    _RANK = 4
+
+
+class DimsHW(Dims2):
+    h = property(lambda self: self[0])
+    w = property(lambda self: self[1])
 
 
 class Weights:
@@ -122,14 +140,10 @@ class Weights:
             if a.itemsize < 1:
                 raise TypeError("give 4-bit weights as an array of ml_dtypes")
             self._array = _arrays.host_view(ptr, to_kiln(a), [count], False)
+        elif isinstance(a, Weights):
+            self._array = a.numpy()
         else:
-            self._array = (
-                np.empty(0, np.float32)
-                if a is None
-                else a.numpy()
-                if isinstance(a, Weights)
-                else np.asarray(a)
-            )
+            self._array = np.empty(0, np.float32) if a is None else np.asarray(a)
 
     @property
     def dtype(self) -> DataType:

@@ -1,8 +1,6 @@
 """From a network and its settings to an engine."""
 
-import json
 from collections.abc import Callable
-from typing import Any
 
 from kiln import Error, _native
 from tensorrt._basics import IHostMemory, to_kiln
@@ -11,17 +9,23 @@ from tensorrt._device import current_device
 from tensorrt._engine import ICudaEngine
 from tensorrt._enums import TensorFormat
 from tensorrt._layer import ITensor
-from tensorrt._logging import Hint, ILogger, Logged, Refused, library_log, reports
+from tensorrt._logging import ILogger, Logged, Refused, ThreadCount, library_log, reports
 from tensorrt._network import INetworkDefinition
+from tensorrt._plugin_registry import IPluginRegistry, get_plugin_registry
+from tensorrt._record import Record
+
+
+class IStreamWriter:
+    def write(self, data: bytes) -> int:
+        raise NotImplementedError("a subclass of IStreamWriter defines write()")
 
 
 class Builder(Logged):
     platform_has_tf32 = platform_has_fast_fp16 = property(lambda _: True)
     platform_has_fast_int8 = property(lambda _: False)
     num_DLA_cores = max_DLA_batch_size = property(lambda _: 0)
-    max_threads = Hint(1, "a build uses every core")
+    max_threads = ThreadCount(1, "a build uses every core")
     gpu_allocator = Refused(None, "give a context its memory with set_device_memory")
-    error_recorder = Refused(None, "errors go to the logger")
 
     def __init__(self, logger: ILogger) -> None:
         self.logger = logger
@@ -30,14 +34,17 @@ class Builder(Logged):
     def reset(self) -> None:
         self.max_threads = 1
 
+    def get_plugin_registry(self) -> IPluginRegistry:
+        return get_plugin_registry()
+
     def create_network(self, flags: int = 0) -> INetworkDefinition:
         return INetworkDefinition(self, flags)
 
     def create_builder_config(self) -> IBuilderConfig:
-        return IBuilderConfig(self.logger)
+        return IBuilderConfig(self)
 
     def create_optimization_profile(self) -> IOptimizationProfile:
-        return IOptimizationProfile()
+        return IOptimizationProfile(self)
 
     @reports(False)
     def is_network_supported(self, network: INetworkDefinition, config: IBuilderConfig) -> bool:
@@ -51,7 +58,7 @@ class Builder(Logged):
             settings = _native.BuilderConfig()
             settings.device = self._device
             engine = _native.load_bytes(engine.serialize_without_weights().bytes(), settings, None)
-        return ICudaEngine(engine, self.logger)
+        return ICudaEngine(engine, self)
 
     @reports(None)
     def build_serialized_network(self, network: INetworkDefinition, config: IBuilderConfig) -> IHostMemory:
@@ -61,7 +68,7 @@ class Builder(Logged):
         )
 
     def build_serialized_network_to_stream(
-        self, network: INetworkDefinition, config: IBuilderConfig, writer: Any
+        self, network: INetworkDefinition, config: IBuilderConfig, writer: IStreamWriter
     ) -> bool:
         plan = self.build_serialized_network(network, config)
         return plan is not None and bool(writer.write(bytes(plan)) == plan.nbytes)
@@ -91,20 +98,22 @@ class Builder(Logged):
         settings.extra_outputs = [tensor.name for tensor in network._debugged if not tensor.is_network_output]
         settings.io_formats = {port.name: _format_of(port) for port in network._inputs + network._outputs}
         settings.layer_precisions = self._layer_precisions(network, config)
-        record = {
-            "hidden": settings.extra_outputs,
-            "debug": [tensor.name for tensor in network._debugged],
-            "roles": network._weight_roles(),
-            "verbosity": config.profiling_verbosity.name,
-            "compatibility": config.hardware_compatibility_level.name,
-            "tactic_sources": config.get_tactic_sources(),
-        }
-        settings.metadata = {"tensorrt": json.dumps(record)}
+        settings.metadata = Record(
+            verbosity=int(config.profiling_verbosity),
+            compatibility=int(config.hardware_compatibility_level),
+            tactic_sources=config.get_tactic_sources(),
+            roles=network._weight_roles(),
+            refittable=sorted(network._refittable) if config._has("REFIT_INDIVIDUAL") else None,
+            debug={tensor.name: "" for tensor in network._debugged},
+            hidden=dict.fromkeys(settings.extra_outputs, ""),
+            on_host={tensor.name: "" for tensor in network._shape_outputs},
+            aliases=network._aliases(),
+        ).to_metadata()
         return model, settings
 
     def _report_idle_settings(self, network: INetworkDefinition) -> None:
         for layer in network:
-            if layer.metadata and layer._parsed_at is None:
+            if layer.metadata and layer._node is None:
                 self._hint(f"the metadata of '{layer.name}'", "the inspector shows layers' names")
             for tensor in layer._outputs:
                 is_set = tensor._io_type is not None or tensor.allowed_formats != ITensor.allowed_formats

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from kiln import Error, TimingCache, _native
-from tensorrt._basics import Dims, Flags, IHostMemory, Scoped
+from kiln import Error, _native
+from tensorrt._basics import Dims, Flags
+from tensorrt._caches import ITimingCache
 from tensorrt._enums import (
     BuilderFlag,
     ComputeCapability,
@@ -17,21 +18,21 @@ from tensorrt._enums import (
     TacticSource,
     TilingOptimizationLevel,
 )
-from tensorrt._logging import Hint, ILogger, Logged, Refused, reports
+from tensorrt._logging import Hint, Logged, Refused, reports
 
 _HIGHEST_LEVEL = 5
 _MOST_STREAMS = 64
 _UNLIMITED = 1 << 62
 _AMPERE_PLUS = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]
 _NO_DLA = "kiln does not run on DLA"
-_OWN_KERNELS = "kiln's own kernels compete for every layer"
+_ALL_SOURCES = (1 << len(TacticSource)) - 1
+_OWN_SOURCES = 1 << int(TacticSource.EDGE_MASK_CONVOLUTIONS) | 1 << int(TacticSource.JIT_CONVOLUTIONS)
 _OWN_SCALES = "quantised types are used where the model has Q/DQ layers"
 
 _REFUSED_FLAGS = {
     "SAFETY_SCOPE": "kiln has no safety certification",
     "STRICT_NANS": "kiln's rewrites do not promise to keep every NaN",
     "DISTRIBUTIVE_INDEPENDENCE": "kiln does not promise it",
-    "EDITABLE_TIMING_CACHE": "the entries of kiln's timing cache cannot be edited",
 }
 _HINT_FLAGS = dict.fromkeys(["INT8", "FP8", "INT4", "FP4"], _OWN_SCALES) | {
     "DEBUG": "set debug_sync on a context instead",
@@ -39,7 +40,6 @@ _HINT_FLAGS = dict.fromkeys(["INT8", "FP8", "INT4", "FP4"], _OWN_SCALES) | {
     "EXCLUDE_LEAN_RUNTIME": "an engine never holds a runtime",
     "GPU_FALLBACK": _NO_DLA,
     "MONITOR_MEMORY": "the build keeps no such record",
-    "REFIT_INDIVIDUAL": "every weight of the engine becomes refittable",
     "REJECT_EMPTY_ALGORITHMS": "every layer has a kernel",
     "SPARSE_WEIGHTS": "sparse weights run on dense kernels",
     "VERSION_COMPATIBLE": "later releases read every engine",
@@ -58,8 +58,11 @@ class IInt8Calibrator:
     """For programs that subclass it. kiln does not calibrate, so a build with one fails."""
 
 
-class IOptimizationProfile:
-    def __init__(self) -> None:
+class IOptimizationProfile(Logged):
+    extra_memory_target = Hint(1.0, "a profile needs no memory of its own")
+
+    def __init__(self, builder: Logged) -> None:
+        self._descend_from(builder)
         self._shapes: dict[str, list[Dims]] = {}
         self._values: dict[str, list[Dims]] = {}
 
@@ -91,25 +94,6 @@ def _ordered(name: str, *limits: Sequence[int], least: int) -> list[Dims]:
     return shapes
 
 
-class ITimingCache(Scoped):
-    """Each entry names its device, so those of another device are never used, and never a mismatch."""
-
-    def __init__(self, data: bytes) -> None:
-        self._cache = TimingCache()
-        self._cache.merge(data)
-
-    def serialize(self) -> IHostMemory:
-        return IHostMemory(self._cache.serialize())
-
-    def combine(self, input_cache: "ITimingCache", ignore_mismatch: bool) -> bool:
-        self._cache.merge(input_cache._cache.serialize())
-        return True
-
-    def reset(self) -> bool:
-        self._cache.clear()
-        return True
-
-
 class IBuilderConfig(Logged, Flags):
     flags = 1 << int(BuilderFlag.TF32)
     builder_optimization_level = 3
@@ -124,27 +108,25 @@ class IBuilderConfig(Logged, Flags):
     DLA_core = -1
     progress_monitor: IProgressMonitor | None = None
     int8_calibrator: IInt8Calibrator | None = None
-    tiling_optimization_level = Hint(TilingOptimizationLevel.NONE, "the tuner chooses each layer's tiles")
-    l2_limit_for_tiling = Hint(-1, "the tuner chooses each layer's tiles")
+    tiling_optimization_level = TilingOptimizationLevel.NONE
+    l2_limit_for_tiling = -1
     profile_stream = Hint(0, "kernels are timed on a stream of their own")
     algorithm_selector = Refused(None, "kiln's kernels are not TensorRT's algorithms")
     plugins_to_serialize = Refused([], "an engine never holds host code")
     remote_auto_tuning_config = Refused("", "kiln tunes only on this machine")
 
-    def __init__(self, logger: ILogger) -> None:
-        self.logger = logger
+    def __init__(self, builder: Logged) -> None:
+        self._descend_from(builder)
         self._profiles: list[IOptimizationProfile] = []
         self._pool_limits: dict[Any, int] = {}
-        self._tactic_sources = 1 << int(TacticSource.EDGE_MASK_CONVOLUTIONS) | 1 << int(
-            TacticSource.JIT_CONVOLUTIONS
-        )
+        self._tactic_sources = _ALL_SOURCES
         self._preview_features: set[Any] = set()
         self._timing_cache: ITimingCache | None = None
         self._capabilities: list[ComputeCapability] = []
         self._device_types: dict[object, Any] = {}
 
     def reset(self) -> None:
-        self.__dict__ = vars(IBuilderConfig(self.logger))
+        self.__dict__ = vars(IBuilderConfig(self))
 
     def add_optimization_profile(self, profile: IOptimizationProfile) -> int:
         self._profiles.append(profile)
@@ -176,8 +158,8 @@ class IBuilderConfig(Logged, Flags):
     def set_tactic_sources(self, tactic_sources: int) -> bool:
         if tactic_sources >> len(TacticSource):
             raise Error(f"{tactic_sources:#x} is not a mask of tactic sources")
-        if tactic_sources != self._tactic_sources:
-            self._hint("the choice of tactic sources", _OWN_KERNELS)
+        if ~tactic_sources & self._tactic_sources & _OWN_SOURCES:
+            self._hint("ruling out a source of convolutions", "its own kernels compete for every layer")
         self._tactic_sources = tactic_sources
         return True
 
@@ -226,6 +208,12 @@ class IBuilderConfig(Logged, Flags):
 
     def get_device_type(self, layer: object) -> Any:
         return self._device_types.get(layer, self.default_device_type)
+
+    def is_device_type_set(self, layer: object) -> bool:
+        return layer in self._device_types
+
+    def reset_device_type(self, layer: object) -> None:
+        self._device_types.pop(layer, None)
 
     def can_run_on_DLA(self, layer: object) -> bool:
         return False
@@ -277,14 +265,28 @@ class IBuilderConfig(Logged, Flags):
         config.use_cache = not self._has("DISABLE_TIMING_CACHE", "DISABLE_COMPILATION_CACHE")
         if self._timing_cache is not None and not self._has("DISABLE_TIMING_CACHE"):
             config.timing_cache = self._timing_cache._cache
-        if self.max_aux_streams >= 0 and device != "cpu":
-            config.knobs = {"streams": str(min(self.max_aux_streams + 1, _MOST_STREAMS))}
+        if "tiling_optimization_level" in vars(self):  # otherwise kiln's own default holds
+            config.tiling_level = int(self.tiling_optimization_level)
+        config.tiling_l2_limit = self.l2_limit_for_tiling if self.l2_limit_for_tiling >= 0 else None
+        if device != "cpu":
+            config.knobs = self._gpu_knobs()
         elif self.max_aux_streams > 0:
             self._hint("max_aux_streams", "the CPU has no streams")
         gpus = [f"sm_{int(each)}" for each in self._capabilities if each != ComputeCapability.CURRENT]
         everywhere = self.hardware_compatibility_level == HardwareCompatibilityLevel.AMPERE_PLUS
         config.architectures = gpus + (_AMPERE_PLUS if everywhere else [])
         return config
+
+    def _gpu_knobs(self) -> dict[str, str]:
+        libraries = {"cudnn": ["CUDNN"], "cublas": ["CUBLAS", "CUBLAS_LT"]}
+        knobs = {
+            knob: "0"
+            for knob, sources in libraries.items()
+            if not any(self._tactic_sources >> int(TacticSource[source]) & 1 for source in sources)
+        }
+        if self.max_aux_streams >= 0:
+            knobs["streams"] = str(min(self.max_aux_streams + 1, _MOST_STREAMS))
+        return knobs
 
     def _strips(self) -> bool:
         return self._has("STRIP_PLAN", "WEIGHTLESS")

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from kiln import Error, _arrays, _native
 from tensorrt._basics import Dims, InvalidDims, from_kiln
-from tensorrt._device import record_event
 from tensorrt._enums import ProfilingVerbosity, TensorLocation
 from tensorrt._logging import Hint, Logged, Refused, reports
 
 if TYPE_CHECKING:
-    from tensorrt._engine import ICudaEngine
+    from tensorrt._engine import ICudaEngine, IRuntimeConfig
 
+_MEMORY = {"STATIC": "static", "ON_PROFILE_CHANGE": "per_profile", "USER_MANAGED": "callers"}
 _ALIGNMENT = 256
 # Stands for an input that has no address yet, while only shapes are asked for.
 _NOWHERE = _ALIGNMENT
@@ -55,29 +55,29 @@ class IExecutionContext(Logged):
     persistent_cache_limit = Hint(0, "no part of the L2 cache is set aside")
     nvtx_verbosity = Hint(ProfilingVerbosity.LAYER_NAMES_ONLY, "each run is one NVTX range")
     temporary_allocator = Refused(None, "give the context its memory with set_device_memory")
-    error_recorder = Refused(None, "errors go to the logger")
 
-    def __init__(self, engine: "ICudaEngine", user_managed: bool) -> None:
-        self.logger = engine.logger
+    def __init__(self, engine: "ICudaEngine", config: "IRuntimeConfig") -> None:
+        self._descend_from(engine)
         self._owner = engine
-        self._user_managed = user_managed
+        self._config = config
         self._profile = 0
         self._shapes: dict[str, list[int]] = {}  # as stored
         self._addresses: dict[str, int] = {}
         self._allocators: dict[str, IOutputAllocator] = {}
         self._memory: tuple[int, int] | None = None
         self._listener: IDebugListener | None = None
-        self._debugged = set(engine._record.get("debug", []))
+        self._debugged = set(engine._record.debug)
         self._consumed_event = 0
         self._stream = [0]  # shared with the allocators' callbacks, which must not keep the context alive
-        self._engine = engine._engine
-        self._context = _native.Context(self._engine, _native.ContextMemory.on_demand)
-        self._is_bound = False
+        self._start_on(engine._compiled(config.get_runtime_cache()))
         self._forget_shapes()
 
     @property
     def engine(self) -> "ICudaEngine":
         return self._owner
+
+    def get_runtime_config(self) -> "IRuntimeConfig":
+        return self._config
 
     @property
     def active_optimization_profile(self) -> int:
@@ -86,6 +86,7 @@ class IExecutionContext(Logged):
     def set_optimization_profile_async(self, profile_index: int, stream_handle: int) -> bool:
         self._owner._profile(profile_index)
         if profile_index != self._profile:
+            self._context.select_profile(profile_index)
             self._profile = profile_index
             self._forget_shapes()
         return True
@@ -111,6 +112,10 @@ class IExecutionContext(Logged):
     def all_binding_shapes_specified(self) -> bool:
         return len(self._shapes) == len(self._owner._inputs)
 
+    @property
+    def all_shape_inputs_specified(self) -> bool:
+        return all(self._addresses.get(name) for name in self._owner._size_inputs)
+
     def infer_shapes(self) -> list[str]:
         unplaced = set(self._owner._size_inputs) - self._addresses.keys()
         missing = [name for name in self._owner._inputs if name not in self._shapes or name in unplaced]
@@ -125,16 +130,7 @@ class IExecutionContext(Logged):
     @reports(InvalidDims())
     def get_tensor_strides(self, name: str) -> Dims:
         """Along the model's axes, in elements; in a format with packs, an element is a pack."""
-        layout, stored = self._owner._format(name), self._stored_shape(name)
-        if -1 in stored:
-            raise Error(f"the shape of '{name}' is not known yet")
-        strides = [math.prod(stored[axis + 1 :]) // layout.components for axis in range(len(stored))]
-        if layout.is_blocked:
-            return Dims(strides[:-1])
-        if layout.spatial_axes:
-            strides.insert(len(stored) - layout.spatial_axes - 1, 1)
-            strides.pop()
-        return Dims(strides)
+        return Dims(self._owner._format(name).strides(self._stored_shape(name)))
 
     @reports(-1)
     def get_max_output_size(self, name: str) -> int:
@@ -236,8 +232,14 @@ class IExecutionContext(Logged):
         return name in self._debugged
 
     def set_all_tensors_debug_state(self, flag: bool) -> bool:
-        self._debugged = set(self._owner._record.get("debug", []) if flag else [])
+        self._debugged = set(self._owner._record.debug if flag else [])
         return True
+
+    def _start_on(self, engine: _native.Engine) -> None:
+        strategy = self._config.get_execution_context_allocation_strategy()
+        self._engine = engine
+        self._context = _native.Context(engine, _native.ContextMemory[_MEMORY[strategy.name]])
+        self._is_bound = False
 
     def _forget_shapes(self) -> None:
         self._shapes = {
@@ -265,6 +267,8 @@ class IExecutionContext(Logged):
         return {name: _arrays.to_tensor(view, f"input '{name}'") for name, view in views.items()}
 
     def _bind_inputs(self) -> _native.Context:
+        if self._engine is not self._owner._engine or not self._engine.can_run:  # it lacked its weights
+            self._start_on(self._owner._compiled(self._config.get_runtime_cache()))
         if self._is_bound:
             return self._context
         self._context.select_profile(self._profile)
@@ -289,7 +293,7 @@ class IExecutionContext(Logged):
             address = self._addresses.get(name, 0)
             if not address and name not in self._allocators and 0 not in self._stored_shape(name):
                 raise Error(f"'{name}' has no address")
-            if name in self._owner._outputs:
+            if name in self._owner._outputs and name not in self._owner._record.on_host:
                 place = partial(
                     _place, port, self._owner._format(name), address, self._allocators.get(name), self._stream
                 )
@@ -299,8 +303,6 @@ class IExecutionContext(Logged):
                     context.set_output(name, place(context.output_shape(name)))
         if self._memory is not None:
             context.set_arena(*self._memory)
-        elif self._user_managed and context.arena_bytes() > 0:
-            raise Error("the context has no device memory\n  fix: call set_device_memory")
 
     def _run(self, stream: int, wait: bool) -> None:
         self._stream[0] = stream
@@ -310,8 +312,14 @@ class IExecutionContext(Logged):
             context.enqueue()
         elif not self.report_to_profiler():
             raise Error("the profiled run failed")
+        for name in self._owner._record.on_host:
+            context.wait()
+            values = _arrays.to_numpy(self._engine.device.download(context.output(name)))
+            _arrays.host_view(self._addresses[name], self._owner._port(name).dtype, list(values.shape), True)[
+                ...
+            ] = values
         if self._consumed_event:
-            record_event(self._consumed_event, stream)
+            _native.record_event(self._consumed_event, stream)
         if self._listener is not None and self._debugged:
             context.wait()
             for name in sorted(self._debugged):

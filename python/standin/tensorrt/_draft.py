@@ -66,10 +66,18 @@ class Writer:
         return self("Constant", value=np.array(values, np.int64))
 
     def number(self, value: float, like: str) -> str:
-        return self("CastLike", self("Constant", value=np.array(value, np.float32)), like)
+        return self("CastLike", self("Constant", value_float=float(value)), like)
 
     def cast(self, value: str, dtype: DataType) -> str:
         return self("Cast", value, to=onnx_code(dtype))
+
+    def extent(self, value: str, axis: int) -> str:
+        return self("Gather", self("Shape", value), self.ints(axis))
+
+    def positions(self, count: str, axis: int, rank: int) -> str:
+        """0 to count - 1, along one axis of that rank."""
+        shape = [-1 if each == axis else 1 for each in range(rank)]
+        return self("Reshape", self("Range", self.ints(0), count, self.ints(1)), self.ints(shape))
 
     def sizes(self, index: int, setting: Any) -> str:
         """An input that stands in for a list of integers, or else that list."""
@@ -100,6 +108,7 @@ class Draft:
         self._before_last: _native.Network | None = None
         self._ports: dict[str, _native.PortInfo] = {}
         self._arrays: dict[str, Any] = {}
+        self._is_rewired = False
 
     @property
     def model(self) -> _native.Network:
@@ -115,7 +124,7 @@ class Draft:
         """After an edit. The usual one, of the newest layer, costs only that layer."""
         if layer not in self.written:
             return
-        if self._before_last is None or layer is not next(reversed(self.written)):
+        if self._before_last is None or layer is not next(reversed(self.written)) or self.network._rewired:
             self.reset()
             return
         self._model, self._before_last = self._before_last, None
@@ -135,6 +144,7 @@ class Draft:
 
     def write(self, target: ILayer | None) -> None:
         """Writes the layer and all that it needs."""
+        self._write_rewired_inputs()
         path = {} if target is None else {target: None}
         while path:
             layer = next(reversed(path))
@@ -147,8 +157,21 @@ class Draft:
             else:
                 path[first] = None
 
+    def _write_rewired_inputs(self) -> None:
+        """Parsed layers count as written, but may have been given the outputs of layers that are not."""
+        if self._is_rewired:
+            return
+        self._is_rewired = True
+        try:
+            for _, layer in sorted(self.network._rewired.items()):
+                for producer in layer._needs():
+                    self.write(producer)
+        except Error:
+            self._is_rewired = False
+            raise
+
     def _has(self, layer: ILayer) -> bool:
-        return layer._parsed_at is not None or layer in self.written
+        return layer._node is not None or layer in self.written
 
     def _write_one(self, layer: ILayer) -> None:
         if self._has(layer):

@@ -1,6 +1,6 @@
 """The runtime, engines and their inspector."""
 
-import json
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,11 +8,15 @@ import numpy as np
 
 from kiln import Error, _native
 from tensorrt._basics import Dims, Flags, IHostMemory, InvalidDims, from_kiln
+from tensorrt._caches import IRuntimeCache
 from tensorrt._context import IExecutionContext
 from tensorrt._device import current_device
 from tensorrt._enums import (
+    CudaGraphStrategy,
     DataType,
+    DynamicShapesKernelSpecializationStrategy,
     EngineCapability,
+    EngineStat,
     ExecutionContextAllocationStrategy,
     HardwareCompatibilityLevel,
     LayerInformationFormat,
@@ -22,10 +26,17 @@ from tensorrt._enums import (
     TensorIOMode,
     TensorLocation,
 )
-from tensorrt._logging import Hint, ILogger, Logged, Refused, library_log, reports
+from tensorrt._logging import Hint, ILogger, Logged, Refused, ThreadCount, library_log, reports
+from tensorrt._plugin_registry import IPluginRegistry, get_plugin_registry
+from tensorrt._record import Record
 
 _DETAILS = {"NONE": "none", "LAYER_NAMES_ONLY": "names", "DETAILED": "full"}
 _READ_SIZE = 1 << 24
+
+
+class IStreamReader:
+    def read(self, size: int) -> bytes:
+        raise NotImplementedError("a subclass of IStreamReader defines read()")
 
 
 class IStreamReaderV2:
@@ -37,9 +48,26 @@ class ISerializationConfig(Flags):
     pass
 
 
-class IRuntimeConfig:
-    def __init__(self) -> None:
+class IRuntimeConfig(Logged):
+    cuda_graph_strategy = Hint(CudaGraphStrategy.WHOLE_GRAPH_CAPTURE, "a run is always a CUDA graph")
+    dynamic_shapes_kernel_specialization_strategy = Hint(
+        DynamicShapesKernelSpecializationStrategy.NONE, "kernels take their sizes as arguments"
+    )
+
+    def __init__(self, engine: Logged) -> None:
+        self._descend_from(engine)
         self._strategy = ExecutionContextAllocationStrategy.STATIC
+        self._cache: IRuntimeCache | None = None
+
+    def create_runtime_cache(self) -> IRuntimeCache:
+        return IRuntimeCache(self.logger)
+
+    def set_runtime_cache(self, cache: IRuntimeCache) -> bool:
+        self._cache = cache
+        return True
+
+    def get_runtime_cache(self) -> IRuntimeCache | None:
+        return self._cache
 
     def set_execution_context_allocation_strategy(self, strategy: Any) -> None:
         self._strategy = strategy
@@ -53,25 +81,30 @@ class Runtime(Logged):
     engine_host_code_allowed = False
     num_DLA_cores = property(lambda _: 0)
     DLA_core = Refused(-1, "kiln does not run on DLA")
-    max_threads = Hint(1, "loading uses every core")
+    max_threads = ThreadCount(1, "loading uses every core")
     temporary_directory = Hint(None, "loading writes only to kiln's cache")
     tempfile_control_flags = Hint(3, "loading writes only to kiln's cache")
     gpu_allocator = Refused(None, "give a context its memory with set_device_memory")
-    error_recorder = Refused(None, "errors go to the logger")
 
     def __init__(self, logger: ILogger) -> None:
         self.logger = logger
         self._device = current_device(logger)
+
+    def get_plugin_registry(self) -> IPluginRegistry:
+        return get_plugin_registry()
 
     @reports(None)
     def deserialize_cuda_engine(self, serialized_engine: Any) -> "ICudaEngine":
         data = serialized_engine
         if isinstance(serialized_engine, IStreamReaderV2):
             data = b"".join(iter(lambda: serialized_engine.read(_READ_SIZE, 0), b""))
+        elif isinstance(serialized_engine, IStreamReader):
+            data = b"".join(iter(lambda: serialized_engine.read(_READ_SIZE), b""))
         config = _native.BuilderConfig()
         config.device = self._device
+        config.describe_only = True  # a runtime cache comes only with a context
         with library_log(self.logger):
-            return ICudaEngine(_native.load_bytes(np.frombuffer(data, np.uint8), config, None), self.logger)
+            return ICudaEngine(_native.load_bytes(np.frombuffer(data, np.uint8), config, None), self)
 
 
 class ICudaEngine(Logged):
@@ -79,28 +112,36 @@ class ICudaEngine(Logged):
 
     has_implicit_batch_dimension = property(lambda _: False)
     engine_capability = property(lambda _: EngineCapability.STANDARD)
-    # A run is one CUDA graph, whose branches need no streams of the caller's.
-    num_aux_streams = property(lambda _: 0)
+    # They are branches of one CUDA graph, so the caller need not supply them.
+    num_aux_streams = property(lambda self: self._compiled().stream_count - 1)
     streamable_weights_size = weight_streaming_scratch_memory_size = property(lambda _: 0)
     weight_streaming_budget_v2 = Hint(0, "all weights stay on the device")
 
-    def __init__(self, engine: _native.Engine, logger: ILogger) -> None:
-        self.logger = logger
-        # Those that kiln's own tools build have no record.
-        self._record = json.loads(engine.metadata.get("tensorrt", "{}"))
+    def __init__(self, engine: _native.Engine, parent: Logged) -> None:
+        self._descend_from(parent)
+        self._record = Record.from_metadata(engine.metadata)
         self._adopt(engine)
 
     def _adopt(self, engine: _native.Engine) -> None:
         self._engine = engine
         self._inputs = {port.name: port for port in engine.inputs}
-        self._outputs = {
-            port.name: port for port in engine.outputs if port.name not in self._record.get("hidden", [])
-        }
+        self._outputs = {port.name: port for port in engine.outputs if port.name not in self._record.hidden}
         self._ports = self._inputs | self._outputs
         self._names = [*self._inputs, *self._outputs]
         self._formats = {name: engine.format(name) for name in self._names}
         self._size_inputs = engine.size_inputs
         self._profiles = engine.profiles
+
+    def _compiled(self, cache: IRuntimeCache | None = None) -> _native.Engine:
+        """An engine that holds no code for the device gets it when it is first needed."""
+        if not self._engine.can_run and not self._engine.is_deferred:
+            config = _native.BuilderConfig()
+            config.device = self._engine.device.name
+            if cache is not None:
+                config.kernel_cache = cache._cache
+            with library_log(self.logger):
+                self._adopt(_native.load_bytes(self._engine.serialize().bytes(), config, None))
+        return self._engine
 
     def _port(self, name: str) -> _native.PortInfo:
         if name not in self._ports:
@@ -122,7 +163,7 @@ class ICudaEngine(Logged):
 
     @property
     def num_layers(self) -> int:
-        return len(self._engine.layers())
+        return len(self._compiled().layers())
 
     @property
     def num_optimization_profiles(self) -> int:
@@ -138,25 +179,25 @@ class ICudaEngine(Logged):
 
     @property
     def profiling_verbosity(self) -> Any:
-        return ProfilingVerbosity[self._record.get("verbosity", "DETAILED")]
+        return ProfilingVerbosity(self._record.verbosity)
 
     @property
     def hardware_compatibility_level(self) -> Any:
-        return HardwareCompatibilityLevel[self._record.get("compatibility", "NONE")]
+        return HardwareCompatibilityLevel(self._record.compatibility)
 
     @property
     def tactic_sources(self) -> int:
-        return int(self._record.get("tactic_sources", 0))
+        return self._record.tactic_sources
 
     @property
     def device_memory_size_v2(self) -> int:
-        return max(map(self._engine.arena_bytes, range(self.num_optimization_profiles)))
+        return max(map(self._compiled().arena_bytes, range(self.num_optimization_profiles)))
 
     device_memory_size = device_memory_size_v2
 
     @reports(0)
     def get_device_memory_size_for_profile_v2(self, profile_index: int) -> int:
-        return self._engine.arena_bytes(profile_index)
+        return self._compiled().arena_bytes(profile_index)
 
     get_device_memory_size_for_profile = get_device_memory_size_for_profile_v2
 
@@ -189,14 +230,22 @@ class ICudaEngine(Logged):
 
     @reports(False)
     def is_shape_inference_io(self, name: str) -> bool:
-        return self._port(name).name in self._size_inputs
+        return self._port(name).name in (*self._size_inputs, *self._record.on_host)
 
     def is_debug_tensor(self, name: str) -> bool:
-        return name in self._record.get("debug", [])
+        return name in self._record.debug
 
     @reports(None)
-    def get_aliased_input_tensor(self, name: str) -> None:
-        self._port(name)
+    def get_aliased_input_tensor(self, name: str) -> Any:
+        return self._record.aliases.get(self._port(name).name)
+
+    def get_engine_stat(self, stat: Any) -> int:
+        """A weight that was left out counts as stripped, and towards the total."""
+        weights = self._engine.refittable_weights() if self.refittable else []
+        sizes = [math.prod(each.shape) * from_kiln(each.dtype).itemsize for each in weights if each.missing]
+        return math.ceil(sum(sizes)) + (
+            self._engine.weight_bytes if stat == EngineStat.TOTAL_WEIGHTS_SIZE else 0
+        )
 
     @reports(TensorFormat.LINEAR)
     def get_tensor_format(self, name: str, profile_index: int = 0) -> Any:
@@ -242,13 +291,16 @@ class ICudaEngine(Logged):
         return 0
 
     def create_runtime_config(self) -> IRuntimeConfig:
-        return IRuntimeConfig()
+        return IRuntimeConfig(self)
 
     @reports(None)
-    def create_execution_context(self, strategy: Any = None) -> IExecutionContext:
-        if isinstance(strategy, IRuntimeConfig):
-            strategy = strategy.get_execution_context_allocation_strategy()
-        return IExecutionContext(self, strategy == ExecutionContextAllocationStrategy.USER_MANAGED)
+    def create_execution_context(self, strategy: Any = None, runtime_config: Any = None) -> IExecutionContext:
+        config = runtime_config or (
+            strategy if isinstance(strategy, IRuntimeConfig) else IRuntimeConfig(self)
+        )
+        if isinstance(strategy, ExecutionContextAllocationStrategy):
+            config.set_execution_context_allocation_strategy(strategy)
+        return IExecutionContext(self, config)
 
     def create_execution_context_without_device_memory(self) -> Any:
         return self.create_execution_context(ExecutionContextAllocationStrategy.USER_MANAGED)
@@ -271,24 +323,37 @@ class ICudaEngine(Logged):
 
 
 class EngineInspector(Logged):
-    execution_context = Hint(None, "layers are shown at the shapes that the engine is tuned for")
+    """Shows the shapes that the engine is tuned for, or those that are set in `execution_context`."""
+
+    execution_context: IExecutionContext | None = None
 
     def __init__(self, engine: ICudaEngine) -> None:
-        self.logger = engine.logger
-        self._engine = engine._engine
+        self._descend_from(engine)
+        self._engine = engine._compiled()
         self._detail = _native.Detail[_DETAILS[engine.profiling_verbosity.name]]
-        self._layers = {
-            LayerInformationFormat.ONELINE: self._engine.layers_as_lines(self._detail),
-            LayerInformationFormat.JSON: self._engine.layers_as_json(self._detail),
-        }
+        self._typical_layers: dict[Any, list[str]] = {}  # by format
 
     @reports("")
     def get_layer_information(self, layer_index: int, format: Any) -> str:
-        if not 0 <= layer_index < len(self._layers[format]):
+        layers = self._layers(format)
+        if not 0 <= layer_index < len(layers):
             raise Error(f"the engine has no layer {layer_index}")
-        return self._layers[format][layer_index]
+        return layers[layer_index]
 
+    @reports("")
     def get_engine_information(self, format: Any) -> str:
         if format == LayerInformationFormat.JSON:
-            return self._engine.as_json(self._detail)
-        return "\n".join(self._layers[format])
+            return self._engine.as_json(self._detail, self._context())
+        return "\n".join(self._layers(format))
+
+    def _context(self) -> _native.Context | None:
+        return None if self.execution_context is None else self.execution_context._bind_inputs()
+
+    def _layers(self, format: Any) -> list[str]:
+        as_json = format == LayerInformationFormat.JSON
+        describe = self._engine.layers_as_json if as_json else self._engine.layers_as_lines
+        if self.execution_context is not None:
+            return describe(self._detail, self._context())
+        if format not in self._typical_layers:
+            self._typical_layers[format] = describe(self._detail)
+        return self._typical_layers[format]

@@ -24,7 +24,14 @@ class DataType(_Enum):
 Severity = _numbered("Severity", "INTERNAL_ERROR ERROR WARNING INFO VERBOSE")
 ErrorCode = _numbered(
     "ErrorCode",
-    "SUCCESS INTERNAL_ERROR MEM_ALLOC_FAILED MODEL_DESERIALIZE_FAILED INVALID_VALUE INVALID_GRAPH",
+    "SUCCESS INTERNAL_ERROR MEM_ALLOC_FAILED MODEL_DESERIALIZE_FAILED INVALID_VALUE INVALID_GRAPH "
+    "INVALID_NODE UNSUPPORTED_GRAPH UNSUPPORTED_NODE UNSUPPORTED_NODE_ATTR UNSUPPORTED_NODE_INPUT "
+    "UNSUPPORTED_NODE_DATATYPE UNSUPPORTED_NODE_DYNAMIC UNSUPPORTED_NODE_SHAPE REFIT_FAILED",
+)
+ErrorCodeTRT = _numbered(
+    "ErrorCodeTRT",
+    """SUCCESS UNSPECIFIED_ERROR INTERNAL_ERROR INVALID_ARGUMENT INVALID_CONFIG FAILED_ALLOCATION
+    FAILED_INITIALIZATION FAILED_EXECUTION FAILED_COMPUTATION INVALID_STATE UNSUPPORTED_STATE""",
 )
 
 # Building.
@@ -52,7 +59,8 @@ MemoryPoolType = _numbered(
 )
 TacticSource = _numbered("TacticSource", "CUBLAS CUBLAS_LT CUDNN EDGE_MASK_CONVOLUTIONS JIT_CONVOLUTIONS")
 PreviewFeature = _numbered(
-    "PreviewFeature", "PROFILE_SHARING_0806 ALIASED_PLUGIN_IO_10_03 RUNTIME_ACTIVATION_RESIZE_10_10"
+    "PreviewFeature",
+    "PROFILE_SHARING_0806 ALIASED_PLUGIN_IO_10_03 RUNTIME_ACTIVATION_RESIZE_10_10 MULTIDEVICE_RUNTIME_10_16",
 )
 ProfilingVerbosity = _numbered("ProfilingVerbosity", "LAYER_NAMES_ONLY NONE DETAILED")
 TilingOptimizationLevel = _numbered("TilingOptimizationLevel", "NONE FAST MODERATE FULL")
@@ -62,6 +70,7 @@ HardwareCompatibilityLevel = _numbered(
 RuntimePlatform = _numbered("RuntimePlatform", "SAME_AS_BUILD WINDOWS_AMD64")
 EngineCapability = _numbered("EngineCapability", "STANDARD SAFETY DLA_STANDALONE")
 DeviceType = _numbered("DeviceType", "GPU DLA")
+QuantizationFlag = _numbered("QuantizationFlag", "CALIBRATE_BEFORE_FUSION")
 CalibrationAlgoType = _numbered(
     "CalibrationAlgoType", "LEGACY_CALIBRATION ENTROPY_CALIBRATION ENTROPY_CALIBRATION_2 MINMAX_CALIBRATION"
 )
@@ -84,6 +93,12 @@ ExecutionContextAllocationStrategy = _numbered(
 SerializationFlag = _numbered("SerializationFlag", "EXCLUDE_WEIGHTS EXCLUDE_LEAN_RUNTIME INCLUDE_REFIT")
 LayerInformationFormat = _numbered("LayerInformationFormat", "ONELINE JSON")
 WeightsRole = _numbered("WeightsRole", "KERNEL BIAS SHIFT SCALE CONSTANT ANY")
+EngineStat = _numbered("EngineStat", "TOTAL_WEIGHTS_SIZE STRIPPED_WEIGHTS_SIZE")
+TempfileControlFlag = _numbered("TempfileControlFlag", "ALLOW_IN_MEMORY_FILES ALLOW_TEMPORARY_FILES")
+CudaGraphStrategy = _numbered("CudaGraphStrategy", "DISABLED WHOLE_GRAPH_CAPTURE")
+DynamicShapesKernelSpecializationStrategy = _numbered(
+    "DynamicShapesKernelSpecializationStrategy", "LAZY EAGER NONE"
+)
 SeekPosition = _numbered("SeekPosition", "SET CUR END")
 
 # Layers.
@@ -95,7 +110,7 @@ LayerType = _numbered(
     SHAPE PARAMETRIC_RELU RESIZE TRIP_LIMIT RECURRENCE ITERATOR LOOP_OUTPUT SELECT FILL QUANTIZE DEQUANTIZE
     CONDITION CONDITIONAL_INPUT CONDITIONAL_OUTPUT SCATTER EINSUM ASSERTION ONE_HOT NON_ZERO GRID_SAMPLE NMS
     REVERSE_SEQUENCE NORMALIZATION PLUGIN_V3 SQUEEZE UNSQUEEZE CUMULATIVE DYNAMIC_QUANTIZE ATTENTION_INPUT
-    ATTENTION_OUTPUT ROTARY_EMBEDDING""",
+    ATTENTION_OUTPUT ROTARY_EMBEDDING KV_CACHE_UPDATE MOE DIST_COLLECTIVE""",
 )
 ActivationType = _numbered(
     "ActivationType",
@@ -130,11 +145,17 @@ BoundingBoxFormat = _numbered("BoundingBoxFormat", "CORNER_PAIRS CENTER_SIZES")
 TripLimit = _numbered("TripLimit", "COUNT WHILE")
 LoopOutput = _numbered("LoopOutput", "LAST_VALUE CONCATENATE REVERSE")
 AttentionNormalizationOp = _numbered("AttentionNormalizationOp", "NONE SOFTMAX")
+CausalMaskKind = _numbered("CausalMaskKind", "NONE UPPER_LEFT LOWER_RIGHT")
+KVCacheMode = _numbered("KVCacheMode", "LINEAR")
+MoEActType = _numbered("MoEActType", "NONE SILU")
+CollectiveOperation = _numbered(
+    "CollectiveOperation", "ALL_REDUCE ALL_GATHER BROADCAST REDUCE REDUCE_SCATTER"
+)
 
 # Plugins.
 
 PluginFieldType = _numbered(
-    "PluginFieldType", "FLOAT16 FLOAT32 FLOAT64 INT8 INT16 INT32 CHAR DIMS UNKNOWN BF16 INT64"
+    "PluginFieldType", "FLOAT16 FLOAT32 FLOAT64 INT8 INT16 INT32 CHAR DIMS UNKNOWN BF16 INT64 FP8 INT4 FP4"
 )
 PluginCapabilityType = _numbered("PluginCapabilityType", "CORE BUILD RUNTIME")
 TensorRTPhase = _numbered("TensorRTPhase", "BUILD RUNTIME")

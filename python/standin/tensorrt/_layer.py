@@ -10,6 +10,7 @@ from tensorrt._logging import Logged, Refused, reports
 if TYPE_CHECKING:
     from tensorrt._draft import Writer
     from tensorrt._network import INetworkDefinition
+    from tensorrt._parsed import Node
 
 
 class ITensor(Logged):
@@ -17,7 +18,7 @@ class ITensor(Logged):
     dynamic_range = Refused(None, "quantised types are used only where the model has Q/DQ layers")
 
     def __init__(self, network: "INetworkDefinition", key: str, name: str, producer: "ILayer | None") -> None:
-        self.logger = network.logger
+        self._descend_from(network)
         self._network = network
         self._key = key  # its name in kiln's network, which never changes
         self._name = name
@@ -70,9 +71,13 @@ class ITensor(Logged):
 
     @reports(False)
     def _get_is_shape_tensor(self) -> bool:
-        return self.is_network_input and self._key in self._network._size_inputs()
+        if self.is_network_input:
+            return self._key in self._network._size_inputs()
+        return self in self._network._shape_outputs
 
     is_shape_tensor = property(_get_is_shape_tensor)
+
+    is_execution_tensor = property(lambda self: not self.is_shape_tensor)
 
     @property
     def location(self) -> Any:
@@ -87,7 +92,7 @@ class ITensor(Logged):
 
 
 class Setting:
-    """A parameter of a layer that is made by hand."""
+    """A parameter of a layer."""
 
     def __init__(self, default: Any = None) -> None:
         self._default = default
@@ -96,10 +101,12 @@ class Setting:
         self._name = name
 
     def __get__(self, layer: "ILayer | None", owner: type) -> Any:
-        return self if layer is None else layer._settings().get(self._name, self._default)
+        if layer is None:
+            return self
+        return layer._node[self._name] if layer._node else layer._values.get(self._name, self._default)
 
     def __set__(self, layer: "ILayer", value: Any) -> None:
-        layer._settings()[self._name] = value
+        (layer._node or layer._values)[self._name] = value
         layer._network._draft.forget(layer)
 
 
@@ -107,11 +114,7 @@ class Kind(Setting):
     """The kind of pooling or activation. As in TensorRT it hides the layer's type, unless that is parsed."""
 
     def __get__(self, layer: "ILayer | None", owner: type) -> Any:
-        return (
-            layer._type
-            if layer is not None and layer._parsed_at is not None
-            else super().__get__(layer, owner)
-        )
+        return layer._type if layer is not None and layer._node else super().__get__(layer, owner)
 
 
 class ILayer(Logged):
@@ -123,19 +126,19 @@ class ILayer(Logged):
     metadata = ""
 
     def __init__(self, network: "INetworkDefinition", inputs: "list[ITensor | None]") -> None:
-        self.logger = network.logger
+        self._descend_from(network)
         self._network = network
         self._inputs = inputs
         self._outputs: list[ITensor] = []
         self._type = self._TYPE
         self._name = ""
-        self._parsed_at: int | None = None  # its position in the ONNX model, if it is from there
+        self._node: Node | None = None  # if it is from an ONNX model
         self._values: dict[str, Any] = {}
         self._precision: DataType | None = None
         self._output_types: dict[int, DataType] = {}
 
     def __dir__(self) -> list[str]:
-        names = super().__dir__() if self._parsed_at is None else dir(ILayer)  # a parsed one has no settings
+        names = [*dir(ILayer), *self._node.names()] if self._node else super().__dir__()
         return [name for name in names if not name.startswith("_") and name != "logger"]
 
     @property
@@ -145,8 +148,9 @@ class ILayer(Logged):
     @name.setter
     def name(self, name: str) -> None:
         self._name = name
-        if self._parsed_at is not None:
-            self._network._edit_base().rename_layer(self._parsed_at, name)
+        if self._node:
+            self._node.source.name = name
+            self._node.commit()
         self._network._draft.forget(self)
 
     @property
@@ -168,10 +172,13 @@ class ILayer(Logged):
         return self._outputs[index] if 0 <= index < len(self._outputs) else None
 
     def set_input(self, index: int, tensor: ITensor) -> None:
-        self._settings()
         self._network._require_own(tensor)
         if not 0 <= index < max(len(self._inputs), self._MOST_INPUTS):
             raise Error(f"layer '{self.name}' takes no input {index} in kiln")
+        if self._node:
+            self._node.connect(index, tensor)
+            self._node.commit()
+            return
         self._inputs += [None] * (index + 1 - len(self._inputs))
         self._inputs[index] = tensor
         self._network._draft.forget(self)
@@ -207,13 +214,6 @@ class ILayer(Logged):
         """kiln gives a layer and its results one type: the wider, if both are asked for."""
         asked = [dtype for dtype in (self._precision, *self._output_types.values()) if dtype is not None]
         return max(asked, key=lambda dtype: dtype.itemsize, default=None)
-
-    def _settings(self) -> dict[str, Any]:
-        if self._parsed_at is not None:
-            raise Error(
-                f"layer '{self.name}' keeps its ONNX attributes and inputs\n  fix: edit the model instead"
-            )
-        return self._values
 
     def _needs(self) -> "list[ILayer]":
         """The layers to write before this one."""

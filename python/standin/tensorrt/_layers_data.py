@@ -30,12 +30,6 @@ _ROUNDINGS = {
 _GRID_PADDINGS = {"FILL": "zeros", "CLAMP": "border", "REFLECT": "reflection"}
 
 
-def _positions(w: Writer, count: str, axis: int, rank: int) -> str:
-    """0 to count - 1, along one axis of that rank."""
-    shape = [-1 if each == axis else 1 for each in range(rank)]
-    return w("Reshape", w("Range", w.ints(0), count, w.ints(1)), w.ints(shape))
-
-
 class IConstantLayer(ILayer):
     _TYPE = LayerType.CONSTANT
     shape = Setting()
@@ -60,8 +54,9 @@ class IFillLayer(ILayer):
         sizes = w.sizes(0, self.shape)
         rank = w.port(0).shape[0] if w[0] else len(self.shape)
         dtype = int64 if self.to_type in (int32, int64) else float32
+        kind, number = ("value_int", int) if dtype == int64 else ("value_float", float)
         alpha, beta = (
-            w.cast(w[index] or w("Constant", value=np.array(value)), dtype)
+            w.cast(w[index] or w("Constant", **{kind: number(value)}), dtype)
             for index, value in ((1, self.alpha), (2, self.beta))
         )
         zeros = w("ConstantOfShape", sizes)
@@ -73,7 +68,7 @@ class IFillLayer(ILayer):
             filled = w("Add", w.cast(zeros, dtype), alpha)
             for axis in range(rank):
                 step = w("Gather", w("Expand", beta, w.ints([rank])), w.ints(axis))
-                along = _positions(w, w("Gather", sizes, w.ints(axis)), axis, rank)
+                along = w.positions(w("Gather", sizes, w.ints(axis)), axis, rank)
                 filled = w("Add", filled, w("Mul", w.cast(along, dtype), step))
         return w.cast(filled, self.to_type)
 
@@ -93,7 +88,7 @@ class IIdentityLayer(ILayer):
         self._network._draft.forget(self)
 
     def _wanted_type(self) -> DataType | None:
-        return self._precision if self._parsed_at is None else super()._wanted_type()
+        return self._precision if self._node is None else super()._wanted_type()
 
     def _write(self, w: Writer) -> str:
         return w.cast(w[0], self._output_types[0]) if 0 in self._output_types else w[0]
@@ -105,6 +100,17 @@ class ICastLayer(ILayer):
 
     def _write(self, w: Writer) -> str:
         return w.cast(w[0], self.to_type)
+
+
+class IAssertionLayer(ILayer):
+    """The network checks its condition on the way to the first output."""
+
+    _TYPE = LayerType.ASSERTION
+    _OUTPUTS = 0
+    message = Setting()
+
+    def _write(self, w: Writer) -> list[str]:
+        return []
 
 
 class IShuffleLayer(ILayer):
@@ -138,13 +144,11 @@ class ISliceLayer(ILayer):
         x = w[0]
         for position, axis in enumerate(range(w.rank()) if self.axes is None else self.axes):
             start, count, step = (w("Gather", each, w.ints(position)) for each in lists)
-            x = self._sample(
-                w, x, axis % w.rank(), w("Add", start, w("Mul", _positions(w, count, 0, 1), step))
-            )
+            x = self._sample(w, x, axis % w.rank(), w("Add", start, w("Mul", w.positions(count, 0, 1), step)))
         return x
 
     def _sample(self, w: Writer, x: str, axis: int, places: str) -> str:
-        size = w("Gather", w("Shape", x), w.ints(axis))
+        size = w.extent(x, axis)
         last = w("Sub", size, w.ints(1))
         if self.mode == SampleMode.STRICT_BOUNDS:  # a place before the start must not count from the end
             inside = w("Where", w("Less", places, w.ints(0)), size, places)
@@ -249,9 +253,10 @@ class IOneHotLayer(ILayer):
 
 class INonZeroLayer(ILayer):
     _TYPE = LayerType.NON_ZERO
+    indices_type = Setting(int32)
 
     def _write(self, w: Writer) -> str:
-        return w.cast(w("NonZero", w[0]), int32)
+        return w.cast(w("NonZero", w[0]), self.indices_type)
 
 
 class INMSLayer(ILayer):
@@ -260,6 +265,7 @@ class INMSLayer(ILayer):
     _TYPE = LayerType.NMS
     _OUTPUTS = 2
     _MOST_INPUTS = 5
+    indices_type = Setting(int32)
     bounding_box_format = Setting(BoundingBoxFormat.CORNER_PAIRS)
 
     def _write(self, w: Writer) -> list[str]:
@@ -275,7 +281,7 @@ class INMSLayer(ILayer):
         rows = w("Gather", rows, w.several(2, "TopK", w("GatherND", scores, rows), count)[1])
         pictures = w("Gather", rows, w.ints(0), axis=1)
         rows = w("Gather", rows, w.several(2, "TopK", pictures, count, largest=False)[1])
-        return [w.cast(rows, int32), w.cast(w("Squeeze", count), int32)]
+        return [w.cast(rows, self.indices_type), w.cast(w("Squeeze", count), int32)]
 
 
 class IResizeLayer(ILayer):
@@ -294,7 +300,7 @@ class IResizeLayer(ILayer):
         target = (
             ["", w.sizes(1, self.shape)]
             if by_size
-            else [w("Constant", value=np.array(self.scales, np.float32))]
+            else [w("Constant", value_floats=[float(scale) for scale in self.scales])]
         )
         attributes: dict[str, Any] = {
             "mode": self.resize_mode.name.lower(),

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from kiln import Error
-from tensorrt._basics import bfloat16, float16, float32, from_kiln, int32, onnx_code
+from tensorrt._basics import bfloat16, float16, float32, from_kiln, int32
 from tensorrt._draft import Writer
 from tensorrt._enums import LayerType, MatrixOperation, PaddingMode, PoolingType, ScaleMode
 from tensorrt._layer import ILayer, Kind, Setting
@@ -18,7 +18,7 @@ _RENAMED = {
     "ISNAN": "IsNaN",
 }
 # By activation: ONNX's operator, and its names for alpha and beta.
-_ACTIVATIONS = {
+ACTIVATIONS = {
     "LEAKY_RELU": ("LeakyRelu", "alpha"),
     "ELU": ("Elu", "alpha"),
     "SELU": ("Selu", "alpha", "gamma"),
@@ -34,8 +34,16 @@ _DEFAULT_PARAMETERS = {
 }
 
 
-def _operator(op: Any) -> str:
+def operator_of(op: Any) -> str:
     return str(_RENAMED.get(op.name, op.name.title()))
+
+
+def reduction_of(op: Any) -> str:
+    return "ReduceMean" if op.name == "AVG" else f"Reduce{op.name.title()}"
+
+
+def default_parameters(activation: str) -> tuple[float, float]:
+    return _DEFAULT_PARAMETERS.get(activation, (1.0, 1.0))
 
 
 def _require_equal_ranks(w: Writer) -> None:
@@ -162,10 +170,10 @@ class IActivationLayer(ILayer):
 
     def _write(self, w: Writer) -> str:
         kind, x = self.type.name, w[0]
-        given = zip((self.alpha, self.beta), _DEFAULT_PARAMETERS.get(kind, (1.0, 1.0)), strict=True)
+        given = zip((self.alpha, self.beta), default_parameters(kind), strict=True)
         alpha, beta = (float(default if value is None else value) for value, default in given)
-        if kind in _ACTIVATIONS:
-            op_type, *names = _ACTIVATIONS[kind]
+        if kind in ACTIVATIONS:
+            op_type, *names = ACTIVATIONS[kind]
             return w(op_type, x, **dict(zip(names, (alpha, beta), strict=False)))
         if kind == "CLIP":
             return w("Clip", x, w.number(alpha, x), w.number(beta, x))
@@ -174,7 +182,7 @@ class IActivationLayer(ILayer):
             return w("Mul", inner, w.number(alpha, x))
         if kind.startswith("GELU"):
             return w("Gelu", x, approximate="tanh" if kind == "GELU_TANH" else "none")
-        return w(_operator(self.type), x)
+        return w(operator_of(self.type), x)
 
 
 class IParametricReLULayer(ILayer):
@@ -192,7 +200,7 @@ class IElementWiseLayer(ILayer):
         _require_equal_ranks(w)
         a, b = _alike(w)
         if self.op.name != "FLOOR_DIV":
-            return w(_operator(self.op), a, b)
+            return w(operator_of(self.op), a, b)
         if w.port().dtype.name.startswith(("f", "bf")):
             return w("Floor", w("Div", a, b))
         return w("Div", w("Sub", a, w("Mod", a, b)), b)
@@ -211,7 +219,7 @@ class IUnaryLayer(ILayer):
     op = Setting()
 
     def _write(self, w: Writer) -> str:
-        return w(_operator(self.op), w[0])
+        return w(operator_of(self.op), w[0])
 
 
 class IScaleLayer(ILayer):
@@ -250,7 +258,7 @@ class IRaggedSoftMaxLayer(ILayer):
     _TYPE = LayerType.RAGGED_SOFTMAX
 
     def _write(self, w: Writer) -> str:
-        length = w("Gather", w("Shape", w[0]), w.ints(-1))
+        length = w.extent(w[0], -1)
         inside = w("Less", w("Range", w.ints(0), length, w.ints(1)), w.sizes(1, None))
         weights = w("Softmax", w("Where", inside, w[0], w.number(-math.inf, w[0])), axis=-1)
         return w("Where", inside, weights, w.number(0, w[0]))
@@ -307,8 +315,7 @@ class IReduceLayer(ILayer):
     keep_dims = Setting()
 
     def _write(self, w: Writer) -> str:
-        op_type = "ReduceMean" if self.op.name == "AVG" else f"Reduce{self.op.name.title()}"
-        return w(op_type, w[0], w.ints(w.axes(self.axes)), keepdims=bool(self.keep_dims))
+        return w(reduction_of(self.op), w[0], w.ints(w.axes(self.axes)), keepdims=bool(self.keep_dims))
 
 
 class ITopKLayer(ILayer):
@@ -318,11 +325,12 @@ class ITopKLayer(ILayer):
     op = Setting()
     k = Setting()
     axes = Setting()
+    indices_type = Setting(int32)
 
     def _write(self, w: Writer) -> list[str]:
         k = w("Reshape", w.sizes(1, [self.k]), w.ints([1]))
         values, indices = w.several(2, "TopK", w[0], k, axis=w.axis(self.axes), largest=self.op.name == "MAX")
-        return [values, w.cast(indices, int32)]
+        return [values, w.cast(indices, self.indices_type)]
 
 
 class ICumulativeLayer(ILayer):
@@ -333,60 +341,3 @@ class ICumulativeLayer(ILayer):
 
     def _write(self, w: Writer) -> str:
         return w("CumSum", w[0], w[1], exclusive=bool(self.exclusive), reverse=bool(self.reverse))
-
-
-class _QuantizationLayer(ILayer):
-    _MOST_INPUTS = 3
-    axis = Setting(-1)
-    to_type = Setting()
-
-    def _scaled(self, w: Writer, op_type: str, **attributes: Any) -> str:
-        sizes = zip(w.port().shape, w.port(1).shape, strict=False)
-        blocks = [(axis, -(-size // count)) for axis, (size, count) in enumerate(sizes) if size != count]
-        if w.rank(1) == w.rank() > 1 and len(blocks) == 1:
-            attributes |= {"axis": blocks[0][0], "block_size": blocks[0][1]}
-        return w(op_type, w[0], w[1], w[2], **{"axis": self.axis} | attributes)
-
-
-class IQuantizeLayer(_QuantizationLayer):
-    _TYPE = LayerType.QUANTIZE
-
-    def _write(self, w: Writer) -> str:
-        return self._scaled(w, "QuantizeLinear", output_dtype=onnx_code(self.to_type))
-
-
-class IDequantizeLayer(_QuantizationLayer):
-    _TYPE = LayerType.DEQUANTIZE
-
-    def _write(self, w: Writer) -> str:
-        return w.cast(self._scaled(w, "DequantizeLinear"), self.to_type)
-
-
-class IAttention(ILayer):
-    _TYPE = LayerType.ATTENTION_OUTPUT
-    _MOST_INPUTS = 4
-    norm_op = Setting()
-    causal = Setting()
-    # It only permits other kernels than the fused one, which kiln always may use.
-    decomposable = Setting(False)
-    mask = property(lambda self: self.get_input(3), lambda self, mask: self.set_input(3, mask))
-
-    def _write(self, w: Writer) -> str:
-        if self.norm_op.name != "SOFTMAX":
-            raise Error("attention needs the softmax\n  fix: add two matrix products instead")
-        return w("Attention", *w.inputs(), scale=1.0, is_causal=bool(self.causal))
-
-
-class IRotaryEmbeddingLayer(ILayer):
-    _TYPE = LayerType.ROTARY_EMBEDDING
-    _MOST_INPUTS = 4
-    interleaved = Setting()
-    rotary_embedding_dim = Setting()
-
-    def _write(self, w: Writer) -> str:
-        return w(
-            "RotaryEmbedding",
-            *w.inputs(),
-            interleaved=bool(self.interleaved),
-            rotary_embedding_dim=self.rotary_embedding_dim,
-        )

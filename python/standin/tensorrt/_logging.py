@@ -10,7 +10,7 @@ from typing import Any, Concatenate
 from kiln import Error, _native
 from tensorrt import _enums
 from tensorrt._basics import Scoped
-from tensorrt._enums import Severity
+from tensorrt._enums import ErrorCodeTRT, Severity
 
 _SEVERITIES = {
     "debug": Severity.VERBOSE,
@@ -37,15 +37,33 @@ class Logger(ILogger):
             print(f"[TRT] [{'FEWIV'[int(severity)]}] {msg}", file=sys.stderr)
 
 
+class IErrorRecorder:
+    MAX_DESC_LENGTH = 127
+
+    def report_error(self, val: Any, desc: str) -> bool:
+        raise NotImplementedError("a subclass of IErrorRecorder defines report_error()")
+
+
 class Logged(Scoped):
     """An object with a logger. It has only TensorRT's attributes, so that no setting is silently stored."""
 
     logger: ILogger
+    # Takes the errors instead of the logger, also from the objects that this one goes on to make.
+    error_recorder: IErrorRecorder | None = None
 
     def __setattr__(self, name: str, value: object) -> None:
         if not (name.startswith("_") or name == "logger" or hasattr(type(self), name)):
             raise AttributeError(f"kiln's {type(self).__name__} has no setting '{name}'")
         super().__setattr__(name, value)
+
+    def _descend_from(self, parent: "Logged") -> None:
+        self.logger, self.error_recorder = parent.logger, parent.error_recorder
+
+    def _report(self, message: str) -> None:
+        if self.error_recorder is None:
+            self.logger.log(Severity.ERROR, message)
+        else:
+            self.error_recorder.report_error(ErrorCodeTRT.UNSPECIFIED_ERROR, message)
 
     def _hint(self, what: str, why: str) -> None:
         self.logger.log(Severity.WARNING, f"{what} has no effect in kiln: {why}")
@@ -77,6 +95,14 @@ class Refused(Hint):
             raise Error(f"{self._name} cannot be set: {self._why}")
 
 
+class ThreadCount(Hint):
+    def __set__(self, holder: Logged, value: Any) -> None:
+        if value < 1:
+            holder._report(f"{self._name} must be at least 1, not {value}")
+        else:
+            super().__set__(holder, value)
+
+
 def reports[Self: Logged, **P](
     failure: Any,
 ) -> Callable[[Callable[Concatenate[Self, P], Any]], Callable[..., Any]]:
@@ -88,7 +114,7 @@ def reports[Self: Logged, **P](
             try:
                 return method(self, *arguments, **keywords)
             except Error as error:
-                self.logger.log(Severity.ERROR, f"{type(self).__name__}.{method.__name__}: {error}")
+                self._report(f"{type(self).__name__}.{method.__name__}: {error}")
                 return failure
 
         return reporting

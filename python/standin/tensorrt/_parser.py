@@ -1,88 +1,54 @@
 """From an ONNX model to a network."""
 
+import math
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from kiln import Error, _native
+from kiln import Error, _arrays, _native
 from tensorrt._basics import Flags
-from tensorrt._enums import ErrorCode, LayerType, OnnxParserFlag, Severity
-from tensorrt._layer import ILayer, ITensor
-from tensorrt._logging import ILogger, Logged, library_log
+from tensorrt._enums import ErrorCode, OnnxParserFlag
+from tensorrt._layer import ITensor
+from tensorrt._logging import ILogger, Logged, library_log, reports
 from tensorrt._network import INetworkDefinition
+from tensorrt._parsed import parsed_layer
 
-# A parsed layer is one ONNX node. One that TensorRT would make of several layers counts as a plugin.
-_OPERATORS = {
-    "ACTIVATION": "Relu Sigmoid Tanh LeakyRelu Elu Selu Softsign Softplus Clip HardSigmoid HardSwish "
-    "ThresholdedRelu Gelu",
-    "CAST": "Cast CastLike",
-    "CONCATENATION": "Concat",
-    "CONDITIONAL_OUTPUT": "If",
-    "CONSTANT": "Constant",
-    "CONVOLUTION": "Conv",
-    "CUMULATIVE": "CumSum",
-    "DECONVOLUTION": "ConvTranspose",
-    "DEQUANTIZE": "DequantizeLinear",
-    "EINSUM": "Einsum",
-    "ELEMENTWISE": "Add Sub Mul Div Pow Mod Max Min Sum And Or Xor Equal Greater Less "
-    "GreaterOrEqual LessOrEqual",
-    "FILL": "Range ConstantOfShape RandomUniform RandomNormal RandomUniformLike RandomNormalLike",
-    "GATHER": "Gather GatherElements GatherND",
-    "GRID_SAMPLE": "GridSample",
-    "IDENTITY": "Identity Dropout",
-    "LOOP_OUTPUT": "Loop Scan LSTM GRU RNN",
-    "LRN": "LRN",
-    "MATRIX_MULTIPLY": "MatMul Gemm",
-    "NMS": "NonMaxSuppression",
-    "NON_ZERO": "NonZero",
-    "NORMALIZATION": "LayerNormalization GroupNormalization InstanceNormalization RMSNormalization",
-    "ONE_HOT": "OneHot",
-    "PARAMETRIC_RELU": "PRelu",
-    "POOLING": "MaxPool AveragePool",
-    "QUANTIZE": "QuantizeLinear",
-    "REDUCE": "ReduceSum ReduceProd ReduceMax ReduceMin ReduceMean GlobalAveragePool GlobalMaxPool",
-    "RESIZE": "Resize Upsample",
-    "REVERSE_SEQUENCE": "ReverseSequence",
-    "SCALE": "BatchNormalization",
-    "SCATTER": "ScatterElements ScatterND",
-    "SELECT": "Where",
-    "SHAPE": "Shape Size",
-    "SHUFFLE": "Reshape Transpose Flatten DepthToSpace SpaceToDepth",
-    "SLICE": "Slice Split Pad Expand Tile",
-    "SOFTMAX": "Softmax LogSoftmax",
-    "SQUEEZE": "Squeeze",
-    "TOPK": "TopK ArgMax ArgMin",
-    "UNARY": "Exp Log Sqrt Reciprocal Abs Neg Ceil Floor Round Sign Erf Not IsInf IsNaN Sin Cos Tan Atan",
-    "UNSQUEEZE": "Unsqueeze",
-}
-_LAYER_TYPES = {op: LayerType[kind] for kind, operators in _OPERATORS.items() for op in operators.split()}
+_NODE_PROBLEM = re.compile(r"^\s*(node '(.*?)' \((.*?)\): (.*))$", re.MULTILINE)
 
 
 class ParserError:
-    """Its description names the nodes at fault."""
+    """Of one node, or with an index of -1 of the whole model. It has no place in kiln's source."""
 
-    def __init__(self, code: Any, description: str) -> None:
-        self._code, self._description = code, description
+    def __init__(
+        self, code: Any, description: str, node: int = -1, name: str = "", operator: str = ""
+    ) -> None:
+        self.code, self.desc, self.node = lambda: code, lambda: description, lambda: node
+        self.node_name, self.node_operator = lambda: name, lambda: operator
 
-    def code(self) -> Any:
-        return self._code
+    def file(self) -> str:
+        return ""
 
-    def desc(self) -> str:
-        return self._description
+    def line(self) -> int:
+        return -1
 
-    __str__ = __repr__ = desc
+    func = file
+
+    def __repr__(self) -> str:
+        return self.desc()
 
 
-class OnnxParser(Logged, Flags):
-    flags = 1 << int(OnnxParserFlag.NATIVE_INSTANCENORM)
+class ModelReader(Logged):
+    """What the parser and its refitter share: the errors, and reading a model in steps."""
 
-    def __init__(self, network: INetworkDefinition, logger: ILogger) -> None:
+    def __init__(self, logger: ILogger) -> None:
         self.logger = logger
-        self._network = network
         self._errors: list[ParserError] = []
+        self._model: _native.Network | None = None
 
     @property
     def num_errors(self) -> int:
@@ -94,36 +60,106 @@ class OnnxParser(Logged, Flags):
     def clear_errors(self) -> None:
         self._errors.clear()
 
+    def load_model_proto(self, model: Any, path: str | None = None) -> bool:
+        folder = os.path.dirname(path or "")
+        return self._load(lambda: _native.parse_onnx(np.frombuffer(model, np.uint8), folder))
+
+    @reports(False)
+    def load_initializer(self, name: str, data: int, size: int) -> bool:
+        old = self._loaded().weights().get(name)
+        if old is None:
+            raise Error(f"the model has no initializer named '{name}'")
+        view = _arrays.host_view(data, old.dtype, [math.prod(old.shape)], False)
+        if size != view.nbytes:
+            raise Error(f"initializer '{name}' has {view.nbytes} bytes, not {size}")
+        self._loaded().set_weight(name, _arrays.to_tensor(view.reshape(old.shape).copy(), name))
+        return True
+
+    def _load(self, read: Callable[[], _native.Network]) -> bool:
+        self._model = None
+        return self._attempt(ErrorCode.MODEL_DESERIALIZE_FAILED, lambda: setattr(self, "_model", read()))
+
+    def _loaded(self) -> _native.Network:
+        if self._model is None:
+            raise Error("no model is loaded\n  fix: call load_model_proto first")
+        return self._model
+
+    def _attempt(self, code: Any, work: Callable[[], None]) -> bool:
+        try:
+            with library_log(self.logger):
+                work()
+        except Error as error:
+            self._errors += self._errors_of_nodes(str(error)) or [ParserError(code, str(error))]
+            self._report(str(error))
+            return False
+        return True
+
+    def _errors_of_nodes(self, text: str) -> list[ParserError]:
+        layers = self._model.layers() if self._model else []
+        positions = {each.name or next(iter(each.outputs), ""): place for place, each in enumerate(layers)}
+        errors = []
+        for description, name, operator, reason in _NODE_PROBLEM.findall(text):
+            is_unsupported = "not supported" in reason or "unknown operator" in reason
+            code = ErrorCode.UNSUPPORTED_NODE if is_unsupported else ErrorCode.INVALID_NODE
+            errors.append(ParserError(code, description, positions.get(name, -1), name, operator))
+        return errors
+
+
+class OnnxParser(ModelReader, Flags):
+    flags = 1 << int(OnnxParserFlag.NATIVE_INSTANCENORM)
+
+    def __init__(self, network: INetworkDefinition, logger: ILogger) -> None:
+        super().__init__(logger)
+        self._network = network
+        self._subgraphs: list[tuple[bool, list[int]]] = []
+
     def parse(self, model: Any, path: str | None = None) -> bool:
-        return self._parse(
-            lambda: _native.parse_onnx(np.frombuffer(model, np.uint8), os.path.dirname(path or ""))
-        )
+        return self.load_model_proto(model, path) and self.parse_model_proto()
 
     def parse_from_file(self, model: str) -> bool:
-        return self._parse(lambda: _native.read_onnx(model))
+        return self._load(lambda: _native.read_onnx(model)) and self.parse_model_proto()
+
+    def parse_model_proto(self) -> bool:
+        overriding = 1 << int(OnnxParserFlag.ENABLE_PLUGIN_OVERRIDE)
+        if self.flags & ~overriding != OnnxParser.flags:
+            self._hint("a parser flag for DLA or instance norms", "it has one way to read each operator")
+        return self._attempt(ErrorCode.INVALID_GRAPH, lambda: self._adopt(self._loaded().copy()))
+
+    def supports_operator(self, op_name: str) -> bool:
+        return _native.supports_operator(op_name, "")
+
+    def supports_model_v2(self, model: Any, path: str | None = None) -> bool:
+        """Parses the model, and cuts its nodes into runs that are all supported or all not."""
+        earlier = len(self._errors)
+        is_parsed = self.parse(model, path)
+        refused = {error.node() for error in self._errors[earlier:]}
+        nodes = range(len(self._model.layers()) if self._model else 0)
+        runs = groupby(nodes, lambda node: node not in refused and -1 not in refused)
+        self._subgraphs = [(is_supported, list(run)) for is_supported, run in runs]
+        return is_parsed
+
+    @property
+    def num_subgraphs(self) -> int:
+        return len(self._subgraphs)
+
+    def is_subgraph_supported(self, index: int) -> bool:
+        return self._subgraphs[index][0]
+
+    def get_subgraph_nodes(self, index: int) -> list[int]:
+        return self._subgraphs[index][1]
 
     def get_layer_output_tensor(self, name: str, i: int) -> ITensor | None:
         return next((layer.get_output(i) for layer in self._network if layer.name == name), None)
 
-    def _parse(self, read: Callable[[], _native.Network]) -> bool:
-        if self.flags != OnnxParser.flags:
-            self._hint("a parser flag", "it has one way to read each operator")
-        code = ErrorCode.MODEL_DESERIALIZE_FAILED
-        try:
-            with library_log(self.logger):
-                model = read()
-                code = ErrorCode.INVALID_GRAPH
-                self._adopt(model)
-        except Error as error:
-            self._errors.append(ParserError(code, str(error)))
-            self.logger.log(Severity.ERROR, str(error))
-            return False
-        return True
+    def get_used_vc_plugin_libraries(self) -> list[str]:
+        return []
 
     def _adopt(self, model: _native.Network) -> None:
         network = self._network
         if network.num_inputs or network.num_layers:
             raise Error("a model can be parsed only into an empty network")
+        if self.get_flag(OnnxParserFlag.ENABLE_PLUGIN_OVERRIDE):
+            model.override_with_plugins()
         outputs = list(dict.fromkeys(port.name for port in model.outputs()))
         model.describe(outputs)  # raises for what kiln cannot run
         for name in outputs:
@@ -141,14 +177,11 @@ class OnnxParser(Logged, Flags):
             tensor(port.name)._size_names = {
                 axis: name for axis, name in enumerate(port.size_names) if port.shape[axis] < 0
             }
-        for position, node in enumerate(model.layers()):
-            layer = ILayer(network, [tensor(name) if name else None for name in node.inputs])
-            layer._outputs = [tensor(name) for name in node.outputs if name]
-            layer._name = node.name or next(iter(node.outputs), "")
-            layer._type = _LAYER_TYPES.get(node.op_type, LayerType.PLUGIN_V3)
-            layer._parsed_at = position
-            layer.metadata = f"[ONNX Layer: {layer.name}]"
-            network._layers.append(layer)
+        network._stored = model.weights()
+        for position, source in enumerate(model.layers()):
+            network._layers.append(parsed_layer(network, position, source, tensor))
+            if source.op_type == "Constant" and "value" in source.attributes:
+                network._stored[source.outputs[0]] = source.attributes["value"]
         network._outputs = [tensor(name) for name in outputs]
         network._parsed = list(tensors.values())
         network._base = model

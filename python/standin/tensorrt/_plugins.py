@@ -1,4 +1,4 @@
-"""TensorRT's plugin classes, over kiln's registry."""
+"""The classes from which TensorRT's plugins derive, and their layers."""
 
 import operator
 from collections.abc import Callable, Sequence
@@ -7,9 +7,8 @@ from typing import Any
 
 import numpy as np
 
-import kiln
-from kiln import Error, Size, _dtypes
-from tensorrt._basics import Dims, from_kiln, to_kiln
+from kiln import Error, Size
+from tensorrt._basics import Dims
 from tensorrt._draft import Writer
 from tensorrt._enums import (
     DataType,
@@ -17,10 +16,8 @@ from tensorrt._enums import (
     PluginCapabilityType,
     PluginFieldType,
     TensorFormat,
-    TensorRTPhase,
 )
 from tensorrt._layer import ILayer, Setting
-from tensorrt._logging import ILogger
 
 _OPERATIONS: dict[str, Callable[[Size, Size], Size]] = {
     "SUM": operator.add,
@@ -28,8 +25,14 @@ _OPERATIONS: dict[str, Callable[[Size, Size], Size]] = {
     "PROD": operator.mul,
     "FLOOR_DIV": operator.floordiv,
     "CEIL_DIV": lambda a, b: (a + b - 1) // b,
+    "MIN": Size.min,
+    "MAX": Size.max,
+    "LESS": lambda a, b: (b - a).max(0).min(1),
+    "EQUAL": lambda a, b: 1 - (a - b).max(b - a).min(1),
 }
 _BUILT_IN_OUTPUTS = 4
+# The field that holds what an IPluginV2DynamicExt has serialised.
+SERIALIZED = "(serialized)"
 
 
 @dataclass
@@ -37,6 +40,7 @@ class PluginField:
     name: str = ""
     data: Any = None
     type: Any = PluginFieldType.UNKNOWN
+    size = property(lambda self: 0 if self.data is None else len(self.data))
 
 
 class PluginFieldCollection(list[PluginField]):
@@ -48,6 +52,7 @@ class PluginTensorDesc:
     dims: Dims
     type: DataType
     format: Any = TensorFormat.LINEAR
+    scale: float = 1.0
 
 
 @dataclass
@@ -77,12 +82,13 @@ class IExprBuilder:
         return IDimensionExpr(value)
 
     def operation(self, op: Any, first: IDimensionExpr, second: IDimensionExpr) -> IDimensionExpr:
-        if op.name not in _OPERATIONS:
-            raise Error(f"a plugin's shape cannot use {op.name} in kiln")
-        return IDimensionExpr(
-            _OPERATIONS[op.name](
-                *(each.size if isinstance(each.size, Size) else Size(each.size) for each in (first, second))
-            )
+        sizes = (each.size if isinstance(each.size, Size) else Size(each.size) for each in (first, second))
+        result = _OPERATIONS[op.name](*sizes)
+        return IDimensionExpr(result if result.constant is None else result.constant)
+
+    def declare_size_tensor(self, *_arguments: Any) -> None:
+        raise Error(
+            "a plugin's sizes cannot depend on data\n  fix: pad the output, and give a count beside it"
         )
 
 
@@ -108,12 +114,38 @@ class IPluginV3OneBuild:
     def get_workspace_size(self, inputs: Any, outputs: Any) -> int:
         return 0
 
+    def get_valid_tactics(self) -> list[int]:
+        return []
+
 
 class IPluginV3OneRuntime:
+    def attach_to_context(self, context: Any) -> Any:
+        return self
+
+    def set_tactic(self, tactic: int) -> None: ...
+
     def on_shape_change(self, inputs: Any, outputs: Any) -> None: ...
 
     def get_fields_to_serialize(self) -> PluginFieldCollection:
         return PluginFieldCollection()
+
+
+class IPluginV2DynamicExt:
+    plugin_type = ""
+    plugin_version = "1"
+    plugin_namespace = ""
+    num_outputs = 1
+
+    def initialize(self) -> int:
+        return 0
+
+    def configure_plugin(self, inputs: Any, outputs: Any) -> None: ...
+
+    def get_workspace_size(self, inputs: Any, outputs: Any) -> int:
+        return 0
+
+    def serialize(self) -> bytes:
+        return b""
 
 
 @dataclass
@@ -144,124 +176,11 @@ class IPluginCreatorV3One:
         return _NativePlugin(self.name, self.plugin_version, field_collection)
 
 
-class _Adapter:
-    """Runs a creator's plugins. Each call makes a plugin from the fields, so contexts share no state."""
+class IPluginCreator(IPluginCreatorV3One):
+    """Of an IPluginV2DynamicExt. Its create_plugin() takes no phase."""
 
-    def __init__(self, creator: IPluginCreatorV3One) -> None:
-        self._creator = creator
-
-    def infer(self, inputs: list[tuple[Any, list[int | Size]]], fields: dict[str, Any]) -> list[Any]:
-        plugin = self._create(fields).get_capability_interface(PluginCapabilityType.BUILD)
-        types = plugin.get_output_data_types([from_kiln(_dtypes.of(dtype)) for dtype, _ in inputs])
-        shapes = plugin.get_output_shapes(
-            [DimsExprs(map(IDimensionExpr, shape)) for _, shape in inputs], [], IExprBuilder()
-        )
-        outputs = [
-            (_dtypes.to_numpy(to_kiln(dtype)), [each.size for each in shape])
-            for dtype, shape in zip(types, shapes, strict=True)
-        ]
-        ports = [DynamicPluginTensorDesc(_describe(*each)) for each in inputs + outputs]
-        if not all(
-            plugin.supports_format_combination(position, ports, len(inputs)) for position in range(len(ports))
-        ):
-            raise Error("it does not take the model's types in the linear format")
-        if plugin.get_workspace_size(ports[: len(inputs)], ports[len(inputs) :]):
-            raise Error("it asks for a workspace, which kiln does not give\n  fix: allocate one in enqueue")
-        return outputs
-
-    def run(self, inputs: list[Any], outputs: list[Any], fields: dict[str, Any], stream: int = 0) -> None:
-        plugin = self._create(fields)
-        ports = [[_describe(each.dtype, each.shape) for each in side] for side in (inputs, outputs)]
-        dynamic = ([DynamicPluginTensorDesc(each) for each in side] for side in ports)
-        plugin.get_capability_interface(PluginCapabilityType.BUILD).configure_plugin(*dynamic)
-        runtime = plugin.get_capability_interface(PluginCapabilityType.RUNTIME)
-        runtime.on_shape_change(*ports)
-        pointers = (
-            [each.address if stream else each.ctypes.data for each in side] for side in (inputs, outputs)
-        )
-        runtime.enqueue(*ports, *pointers, 0, stream)
-
-    def _create(self, fields: dict[str, Any]) -> Any:
-        given = PluginFieldCollection()
-        for declared in self._creator.field_names:
-            if (value := fields.get(declared.name)) is None:
-                continue
-            if isinstance(value, str):
-                value = np.frombuffer(value.encode(), np.int8)
-            elif declared.type.name.startswith(("FLOAT", "INT")):
-                value = value.astype(declared.type.name.lower())
-            given.append(PluginField(declared.name, value.reshape(-1), declared.type))
-        return self._creator.create_plugin(self._creator.name, given, TensorRTPhase.BUILD)
-
-
-def _describe(dtype: Any, shape: Sequence[int | Size]) -> PluginTensorDesc:
-    sizes = (
-        size if isinstance(size, int) else -1 if size.constant is None else size.constant for size in shape
-    )
-    return PluginTensorDesc(Dims(sizes), from_kiln(_dtypes.of(dtype)))
-
-
-class IPluginRegistry:
-    """A plugin is known by its name and version, in every namespace."""
-
-    def __init__(self) -> None:
-        self._creators: dict[tuple[str, str], IPluginCreatorV3One] = {}
-
-    @property
-    def all_creators(self) -> list[IPluginCreatorV3One]:
-        return [self._creators.get((info.name, info.version)) or _creator_of(info) for info in kiln.plugins()]
-
-    plugin_creator_list = all_creators
-
-    def get_creator(self, name: str, version: str = "1", namespace: str = "") -> IPluginCreatorV3One | None:
-        return next(
-            (each for each in self.all_creators if (each.name, each.plugin_version) == (name, version)), None
-        )
-
-    get_plugin_creator = get_creator
-
-    def register_creator(self, creator: IPluginCreatorV3One, plugin_namespace: str = "") -> bool:
-        if self.get_creator(creator.name, creator.plugin_version) is not None:
-            return False
-        adapter, names = _Adapter(creator), [each.name for each in creator.field_names]
-        kiln.register_plugin(
-            creator.name,
-            adapter.infer,
-            cpu=adapter.run,
-            cuda=adapter.run,
-            fields=names,
-            version=creator.plugin_version,
-        )
-        self._creators[creator.name, creator.plugin_version] = creator
-        return True
-
-    def deregister_creator(self, creator: IPluginCreatorV3One) -> bool:
-        self._creators.pop((creator.name, creator.plugin_version), None)
-        return kiln.unregister_plugin(creator.name, creator.plugin_version)
-
-    def load_library(self, plugin_path: str) -> bool:
-        """Raises for a library that was not built for kiln."""
-        kiln.load_plugin_library(plugin_path)
-        return True
-
-
-def _creator_of(info: Any) -> IPluginCreatorV3One:
-    creator = IPluginCreatorV3One()
-    creator.name, creator.plugin_version = info.name, info.version
-    creator.field_names = PluginFieldCollection(map(PluginField, info.fields))
-    return creator
-
-
-_registry = IPluginRegistry()
-
-
-def get_plugin_registry() -> IPluginRegistry:
-    return _registry
-
-
-def init_libnvinfer_plugins(logger: ILogger | None, namespace: str) -> bool:
-    """The built-in plugins are always there."""
-    return True
+    def deserialize_plugin(self, name: str, serialized_plugin: bytes) -> Any:
+        raise NotImplementedError("a subclass of IPluginCreator defines deserialize_plugin()")
 
 
 class IPluginV3Layer(ILayer):
@@ -284,3 +203,14 @@ class IPluginV3Layer(ILayer):
 def _attribute(data: Any) -> Any:
     array = np.frombuffer(data, np.int8) if isinstance(data, bytes) else np.asarray(data)
     return array.item() if array.size == 1 else array
+
+
+class IPluginV2Layer(ILayer):
+    _TYPE = LayerType.PLUGIN_V2
+    _OUTPUTS = 0
+    plugin = Setting()
+
+    def _write(self, w: Writer) -> list[str]:
+        state = np.frombuffer(self.plugin.serialize(), np.int8)
+        attributes: dict[str, Any] = {SERIALIZED: state, "plugin_version": self.plugin.plugin_version}
+        return w.several(self.num_outputs, self.plugin.plugin_type, *w.inputs(), **attributes)
