@@ -24,6 +24,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import vapoursynth as vs
 
 import kiln
 
@@ -90,8 +91,6 @@ class Bench:
                 pipe.write(frame)
 
     def plugin(self) -> Generator[None]:
-        import vapoursynth as vs
-
         core = vs.core
         if not hasattr(core, "kiln"):
             with tempfile.TemporaryDirectory() as folder:
@@ -101,7 +100,7 @@ class Bench:
         picture = blank.get_frame(0).copy()
         for index, plane in enumerate(self.rgb):
             np.asarray(picture[index])[:] = plane
-        source = core.std.ModifyFrame(blank, blank, lambda n, f: picture).std.Loop()  # noqa: ARG005
+        source = core.std.ModifyFrame(blank, blank, lambda n, f: picture).std.Loop()
         for _ in core.kiln.Model(source, self.model, device=self.device).frames(close=True):
             yield
 

@@ -30,8 +30,9 @@ pkg_check_modules(ffmpeg REQUIRED IMPORTED_TARGET libavcodec libavformat libavut
 file(GLOB sources CONFIGURE_DEPENDS video/*.cpp)
 add_executable(kiln-video ${sources})
 find_program(KILN_FFMPEG ffmpeg REQUIRED)
-set_source_files_properties(video/main.cpp PROPERTIES COMPILE_OPTIONS -O0
-                                                      COMPILE_DEFINITIONS KILN_FFMPEG="${KILN_FFMPEG}")
+file(MAKE_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+file(CREATE_LINK ${KILN_FFMPEG} ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/ffmpeg SYMBOLIC)  # it encodes with the one beside it
+set_source_files_properties(video/main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 target_link_libraries(kiln-video PRIVATE kiln_frames kiln_tools CLI11::CLI11 PkgConfig::ffmpeg)
 
 add_custom_target(integrations)

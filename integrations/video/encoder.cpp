@@ -79,67 +79,72 @@ Words codec_options(const EncoderOptions& encoder, const Format& format) {
 
 class EncodingSink : public Sink {
  public:
-  EncodingSink(Words command, const Journal& journal) : journal_(journal), command_(std::move(command)) {}
+  explicit EncodingSink(Words command) : command_(std::move(command)) {}
+
+  void begin_segment(std::int64_t segment) override {
+    segment_ = segment;
+    frames_ = 0;
+    Words words = command_;
+    append(words, destination());
+    encoder_.emplace(words);
+  }
 
   void write(std::string_view samples) override {
-    if (!encoder_) {
-      Words words = command_;
-      append(words, destination());
-      encoder_.emplace(words);
-    }
     encoder_->write(samples);
-    ++pending_;
+    ++frames_;
   }
 
   void end_segment() override {
     encoder_->finish();
     encoder_.reset();
-    sync_segment(pending_);
-    pending_ = 0;
+    sync_segment();
   }
 
  protected:
-  /// Both are for the segment after those in the journal.
   virtual Words destination() const = 0;
-  virtual void sync_segment(std::int64_t frames) const = 0;
+  virtual void sync_segment() const = 0;
 
-  const Journal& journal_;
+  std::int64_t segment_ = 0, frames_ = 0;
 
  private:
   Words command_;
   std::optional<Child> encoder_;
-  std::int64_t pending_ = 0;
 };
 
 class PictureSink : public EncodingSink {
  public:
   PictureSink(const Options& options, const Format& format, const Journal& journal)
-      : EncodingSink(command_start(options.encoder, format), journal),
-        folder_(journal.folder() / "pictures") {
+      : EncodingSink(command_start(options.encoder, format)),
+        folder_(journal.folder() / "pictures"),
+        segment_frames_(options.segment_frames) {
     fs::create_directory(folder_);
   }
 
   fs::path finish() override { return folder_; }
 
  private:
+  std::int64_t first_number() const { return segment_ * segment_frames_ + 1; }
+
   Words destination() const override {
     std::string pattern;
     for (const char c : folder_.string()) pattern.append(c == '%' ? 2 : 1, c);
-    return {"-start_number", std::to_string(journal_.frame_count() + 1), file_url(pattern + "/%08d.png")};
+    return {"-start_number", std::to_string(first_number()), file_url(pattern + "/%08d.png")};
   }
 
-  void sync_segment(std::int64_t frames) const override {
-    for (std::int64_t i = 1; i <= frames; ++i)
-      sync_file(folder_ / fmt::format("{:08}.png", journal_.frame_count() + i));
+  void sync_segment() const override {
+    for (std::int64_t i = 0; i < frames_; ++i)
+      sync_file(folder_ / fmt::format("{:08}.png", first_number() + i));
   }
 
   fs::path folder_;
+  std::int64_t segment_frames_;
 };
 
 class VideoSink : public EncodingSink {
  public:
   VideoSink(const Options& options, const Format& format, const Journal& journal, const Source& source)
-      : EncodingSink(command(options.encoder, format), journal),
+      : EncodingSink(command(options.encoder, format)),
+        journal_(journal),
         joiner_(options, resized(format, options.encoder), source) {}
 
   fs::path finish() override { return joiner_.join(journal_); }
@@ -152,10 +157,11 @@ class VideoSink : public EncodingSink {
     return words;
   }
 
-  fs::path file() const { return segment_file(journal_, journal_.segment_count()); }
+  fs::path file() const { return segment_file(journal_, segment_); }
   Words destination() const override { return {file_url(file())}; }
-  void sync_segment(std::int64_t /*frames*/) const override { sync_file(file()); }
+  void sync_segment() const override { sync_file(file()); }
 
+  const Journal& journal_;
   Joiner joiner_;
 };
 

@@ -45,7 +45,7 @@ std::span<const std::uint8_t> headers_of(const AVCodecParameters& coded) {
 
 }  // namespace
 
-fs::path segment_file(const Journal& journal, int segment) {
+fs::path segment_file(const Journal& journal, std::int64_t segment) {
   return journal.folder() / fmt::format("{}.mkv", segment);
 }
 
@@ -101,7 +101,8 @@ fs::path Joiner::join(const Journal& journal) {
   if (original_) add_chapters();
   check(avio_open(&output->pb, output->url, AVIO_FLAG_WRITE), failure);
   check(avformat_write_header(output, nullptr), failure);
-  for (int segment = 0; segment < journal.segment_count(); ++segment) append_segment(journal, segment);
+  const std::int64_t segments = journal.segment_count();
+  for (std::int64_t segment = 0; segment < segments; ++segment) append_segment(journal, segment);
   copy_until(INT64_MAX);
   check(av_write_trailer(output), failure);
   check(avio_closep(&output->pb), failure);
@@ -153,7 +154,7 @@ void Joiner::add_chapters() {
   }
 }
 
-void Joiner::append_segment(const Journal& journal, int segment) {
+void Joiner::append_segment(const Journal& journal, std::int64_t segment) {
   const std::string path = segment_file(journal, segment);
   const Input input = open_input(file_url(path));
   const AVStream& stream = *input->streams[0];

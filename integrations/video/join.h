@@ -9,7 +9,7 @@
 
 namespace kiln::video {
 
-std::filesystem::path segment_file(const Journal& journal, int segment);
+std::filesystem::path segment_file(const Journal& journal, std::int64_t segment);
 /// The constant rate of the frames in a segment.
 AVRational segment_rate(const Format& format);
 
@@ -26,7 +26,7 @@ class Joiner {
   void add_video(const AVCodecParameters& coded);
   void add_copy(const AVStream& original);
   void add_chapters();
-  void append_segment(const Journal& journal, int segment);
+  void append_segment(const Journal& journal, std::int64_t segment);
   /// Copies the other streams' packets until one is later than that time of the video.
   void copy_until(std::int64_t time);
   void write(AVPacket& packet, AVRational time_base, const AVStream& stream);

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "common/messages.h"
+#include "common/model.h"
 #include "kiln/file.h"
 #include "kiln/version.h"
 
@@ -16,16 +17,40 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr std::string_view kMarker = "kiln-job";
+
+std::set<fs::path> files_in(const fs::path& folder) { return {fs::directory_iterator(folder), {}}; }
+
+template <class T>
+void write_records(const fs::path& path, std::span<const T> records) {
+  write_file(path, std::string_view(reinterpret_cast<const char*>(records.data()), records.size_bytes()));
+}
+
+template <class T>
+std::vector<T> read_records(const fs::path& path) {
+  const Tensor bytes = read_file(path);
+  const std::span records(static_cast<const T*>(bytes.data()), bytes.bytes() / sizeof(T));
+  return {records.begin(), records.end()};
+}
+
 // Changes when a file, or any file of a folder, does.
 std::string stamp(const fs::path& path) {
   if (fs::is_directory(path)) {
     std::string text;
-    for (const fs::path& file : std::set<fs::path>(fs::directory_iterator(path), {})) text += stamp(file);
+    for (const fs::path& file : files_in(path)) text += stamp(file);
     return text;
   }
   if (!fs::is_regular_file(path)) return "stream\n";
   return fmt::format("{} {} {}\n", path.filename().string(), fs::file_size(path),
                      fs::last_write_time(path).time_since_epoch().count());
+}
+
+// With the files that hold an ONNX model's weights.
+std::string model_stamp(const fs::path& path) {
+  if (tools::Model::is_saved_engine(path)) return stamp(path);
+  std::string text;
+  for (const fs::path& file : tools::Model(path, {}).files()) text += stamp(file);
+  return text;
 }
 
 void require_free(const fs::path& output, bool overwrite) {
@@ -43,81 +68,120 @@ void require_free(const fs::path& output, bool overwrite) {
 Journal::Journal(const Options& options)
     : output_(options.output.has_filename() ? options.output : options.output.parent_path()),
       folder_(output_.string() + ".part"),
-      overwrite_(options.overwrite) {
+      overwrite_(options.overwrite),
+      segment_frames_(options.segment_frames),
+      worth_keeping_(options.segments.has_value()) {
   std::error_code absent;
   for (const fs::path& read : {options.source, options.model}) {
     if (fs::equivalent(read, output_, absent)) tools::fail("the output would replace {}", read.string());
   }
   require_free(output_, overwrite_);
-  if (options.resume && !fs::is_regular_file(options.source) && !fs::is_directory(options.source))
-    tools::fail("a job that reads a pipe cannot be resumed");
-  fs::create_directory(folder_);
-  lock();
-
+  const bool reads_pipe = !fs::is_regular_file(options.source) && !fs::is_directory(options.source);
+  if (reads_pipe && (options.resume || options.segments))
+    tools::fail("a job that reads a pipe cannot be resumed or shared");
   const std::pair<std::string, std::string> facts[] = {{"source", stamp(options.source)},
-                                                       {"model", stamp(options.model)},
+                                                       {"model", model_stamp(options.model)},
                                                        {"options", options.decisive},
                                                        {"version", std::string(version())}};
-  for (; fs::exists(times_file(segments_)); ++segments_) frames_ += std::ssize(times_of(segments_));
-  if (segments_ > 0 && options.resume) {
-    for (const auto& [name, fact] : facts) {
-      if (as_text(read_file(folder_ / name)) == fact) continue;
-      throw Error(fmt::format("cannot resume: the job's {} changed", name),
-                  "to start again, use --overwrite alone");
-    }
-    tools::tell(LogLevel::Info, fmt::format("resuming after frame {}", frames_));
-    return;
+
+  std::error_code error;
+  if (fs::create_directory(folder_, error); error)
+    tools::fail("cannot make {}: {}", folder_.string(), error.message());
+  if (!fs::is_empty(folder_) && !fs::exists(folder_ / kMarker))
+    tools::fail("{} is in the way", folder_.string());
+  const bool shares = options.resume && options.segments;
+  job_lock_ = lock(folder_ / kMarker, (shares ? LOCK_SH : LOCK_EX) | LOCK_NB);
+
+  for (const fs::path& file : files_in(folder_)) {
+    if (file.extension() == ".times") finished_frames_ += std::ssize(read_records<Time>(file));
   }
-  if (segments_ > 0 && !overwrite_) {
-    throw Error(fmt::format("{} holds {} finished frames", folder_.string(), frames_),
+  if (finished_frames_ > 0 && !options.resume && !overwrite_) {
+    throw Error(fmt::format("{} holds {} finished frames", folder_.string(), finished_frames_),
                 "--resume carries on from them, and --overwrite starts again");
   }
-  // The first segment goes first, so that an interruption here leaves nothing to resume.
-  fs::remove(times_file(0));
-  for (const fs::path& file : std::set<fs::path>(fs::directory_iterator(folder_), {})) {
-    if (file.filename() != "kiln-job") fs::remove_all(file);
+  if (!shares && !(options.resume && finished_frames_ > 0)) clear();
+  for (const auto& [name, fact] : facts) {
+    if (finished_frames_ == 0 && !fs::exists(folder_ / name)) write_file(folder_ / name, fact);
+    if (as_text(read_file(folder_ / name)) == fact) continue;
+    throw Error(fmt::format("cannot resume: the job's {} changed", name),
+                "to start again, use --overwrite alone");
   }
-  segments_ = 0;
-  frames_ = 0;
-  for (const auto& [name, fact] : facts) write_file(folder_ / name, fact);
+  if (finished_frames_ == 0) return;
+  worth_keeping_ = true;
+  tools::tell(LogLevel::Info, fmt::format("resuming with {} frames finished", finished_frames_));
 }
 
 Journal::~Journal() {
-  lock_.reset();
+  job_lock_.reset();
+  segment_lock_.reset();
   std::error_code ignored;
-  if (segments_ == 0) fs::remove_all(folder_, ignored);
+  if (!worth_keeping_) fs::remove_all(folder_, ignored);
 }
 
-// An encoder inherits the lock, so one that outlives this process keeps others out until it ends.
-void Journal::lock() {
-  const fs::path marker = folder_ / "kiln-job";
-  if (!fs::exists(marker) && !fs::is_empty(folder_)) tools::fail("{} is in the way", folder_.string());
-  std::FILE* file = std::fopen(marker.c_str(), "a");
-  if (file == nullptr) tools::fail("cannot write {}: {}", marker.string(), std::strerror(errno));
-  lock_.reset(file, [](std::FILE* owned) { std::fclose(owned); });
-  if (flock(fileno(file), LOCK_EX | LOCK_NB) != 0) tools::fail("another job is writing {}", output_.string());
+// The records go first and from the last, so that those which an interruption leaves are still true.
+void Journal::clear() {
+  std::set<std::int64_t, std::greater<>> segments;
+  for (const fs::path& file : files_in(folder_)) {
+    if (file.extension() == ".times") segments.insert(std::stoll(file.stem()));
+  }
+  for (const std::int64_t segment : segments) fs::remove(times_file(segment));
+  for (const fs::path& file : files_in(folder_)) {
+    if (file.filename() != kMarker) fs::remove_all(file);
+  }
+  finished_frames_ = 0;
 }
 
-fs::path Journal::times_file(int segment) const { return folder_ / fmt::format("{}.times", segment); }
+// An encoder inherits the locks, so one that outlives this process keeps others out until it ends.
+Journal::Lock Journal::lock(const fs::path& file, int operation) const {
+  std::FILE* opened = std::fopen(file.c_str(), "a+");
+  if (opened == nullptr) tools::fail("cannot write {}: {}", file.string(), std::strerror(errno));
+  Lock held(opened, [](std::FILE* owned) { std::fclose(owned); });
+  if (flock(fileno(opened), operation) == 0) return held;
+  if (errno == EWOULDBLOCK) tools::fail("another job is writing {}", output_.string());
+  tools::fail("cannot lock {}: {}", file.string(), std::strerror(errno));
+}
 
-std::vector<Time> Journal::times_of(int segment) const {
-  const Tensor bytes = read_file(times_file(segment));
-  const std::span times(static_cast<const Time*>(bytes.data()), bytes.bytes() / sizeof(Time));
-  return {times.begin(), times.end()};
+fs::path Journal::times_file(std::int64_t segment) const {
+  return folder_ / fmt::format("{}.times", segment);
+}
+
+std::int64_t Journal::segments_for(std::int64_t frames) const {
+  return frames::round_up(frames, segment_frames_) / segment_frames_;
+}
+
+std::vector<Time> Journal::times_of(std::int64_t segment) const {
+  return read_records<Time>(times_file(segment));
+}
+
+void Journal::begin(std::int64_t segment) {
+  segment_lock_ = lock(folder_ / fmt::format("{}.lock", segment), LOCK_EX);
+  fs::remove(times_file(segment));  // another process may have just finished what is now written again
+  begun_ = segment;
 }
 
 void Journal::record(const std::vector<Time>& times) {
-  write_file(times_file(segments_),
-             std::string_view(reinterpret_cast<const char*>(times.data()), times.size() * sizeof(Time)));
-  ++segments_;
-  frames_ += std::ssize(times);
+  write_records<Time>(times_file(begun_), times);
+  segment_lock_.reset();
+  worth_keeping_ = true;
+}
+
+void Journal::record(const Ending& ending) { write_records<Ending>(folder_ / "ending", {&ending, 1}); }
+
+std::optional<Ending> Journal::ending() const {
+  if (!fs::exists(folder_ / "ending")) return std::nullopt;
+  const Ending ending = read_records<Ending>(folder_ / "ending").at(0);
+  for (std::int64_t segment = 0; segment < segments_for(ending.frames); ++segment) {
+    if (!is_finished(segment)) return std::nullopt;
+  }
+  return ending;
 }
 
 void Journal::publish(const fs::path& result) {
   require_free(output_, overwrite_);
   sync_file(result);
   fs::rename(result, output_);
-  segments_ = 0;
+  clear();
+  worth_keeping_ = false;
 }
 
 void sync_file(const fs::path& path) {

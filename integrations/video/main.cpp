@@ -1,6 +1,7 @@
 // The grammar of `kiln video`.
 #include <CLI/CLI.hpp>
 #include <csignal>
+#include <regex>
 #include <set>
 
 #include "kiln/profile.h"
@@ -24,6 +25,17 @@ void add_size(CLI::App& app, const std::string& name, std::optional<frames::Size
   app.add_option_function<std::string>(name, parse, help)->type_name("WxH");
 }
 
+SegmentRange parse_segments(const std::string& text) {
+  std::smatch parts;
+  if (!std::regex_match(text, parts, std::regex(R"((\d{0,9}):(\d{0,9})(?::([1-9]\d{0,8})?)?)")))
+    throw CLI::ValidationError("--segments takes FIRST:END or FIRST:END:STEP, not '" + text + "'");
+  SegmentRange range;
+  for (int i = 1; std::int64_t* part : {&range.first, &range.end, &range.step}) {
+    if (const std::string digits = parts[i++]; !digits.empty()) *part = std::stoll(digits);
+  }
+  return range;
+}
+
 void add_options(CLI::App& app, Options& o) {
   app.add_option("SOURCE", o.source, "A video, a folder of pictures, or - for y4m")
       ->type_name("")
@@ -37,6 +49,10 @@ void add_options(CLI::App& app, Options& o) {
   app.add_option("--segment", o.segment_frames, "The frames in a segment")
       ->check(kPositive)
       ->capture_default_str();
+  app.add_option_function<std::string>(
+         "--segments", [&o](const std::string& text) { o.segments = parse_segments(text); },
+         "Make only these, beside other processes; --resume then joins them")
+      ->type_name("FIRST:END[:STEP]");
   app.add_flag_callback("-v,--verbose", [] { set_log_level(LogLevel::Debug); }, "Log every step");
   app.add_flag_callback("-q,--quiet", [] { set_log_level(LogLevel::Error); }, "Log nothing but errors");
 
@@ -90,8 +106,8 @@ void add_options(CLI::App& app, Options& o) {
 }
 
 std::string decisive_options(const CLI::App& app) {
-  const std::set<std::string> others = {"SOURCE",    "--model",   "--output", "--overwrite", "--resume",
-                                        "--segment", "--verbose", "--quiet",  "--streams"};
+  const std::set<std::string> others = {"SOURCE",     "--model",   "--output", "--overwrite", "--resume",
+                                        "--segments", "--verbose", "--quiet",  "--streams"};
   std::string text;
   for (const CLI::Option* option : app.get_options()) {
     if (option->count() > 0 && !others.contains(option->get_name()))
@@ -108,9 +124,11 @@ int run(int argc, char** argv) {
   app.footer(R"(Examples:
   kiln video in.mkv -m up.onnx -o out.mkv
   kiln video in.mkv -m up.onnx -o out.mkv --ffmpeg /usr/bin/ffmpeg --codec libx265 --quality 16
-  kiln video in.mkv -m rife.onnx -o out.mkv --interpolate 2)");
+  kiln video in.mkv -m rife.onnx -o out.mkv --interpolate 2
+
+With --ray ADDRESS, the segments are spread over a Ray cluster's workers: see docs/deploy.md.)");
   Options options;
-  options.encoder.program = KILN_FFMPEG;
+  options.encoder.program = std::filesystem::read_symlink("/proc/self/exe").replace_filename("ffmpeg");
   add_options(app, options);
   try {
     app.parse(argc, argv);

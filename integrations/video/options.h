@@ -17,6 +17,14 @@ struct EncoderOptions {
   std::optional<frames::Size> size;
 };
 
+/// As a slice in Python.
+struct SegmentRange {
+  std::int64_t first = 0, end = INT64_MAX, step = 1;
+
+  bool is_empty() const { return first >= end; }
+  bool contains(std::int64_t i) const { return i >= first && i < end && (i - first) % step == 0; }
+};
+
 struct Options {
   std::filesystem::path source, model, output;  ///< "-" is a y4m pipe
   std::string folder_rate = "24";
@@ -36,6 +44,8 @@ struct Options {
 
   EncoderOptions encoder;
   int segment_frames = 1000;
+  /// Only these are made, and none are joined.
+  std::optional<SegmentRange> segments;
   bool resume = false, overwrite = false;
 
   /// The options that were given and that decide the result, as text.

@@ -43,8 +43,8 @@ frames::Chain chain_for(const Options& options, const tools::Model& model, Conve
 
 }  // namespace
 
-Processor::Processor(const Options& options, const Format& source, bool to_rgb)
-    : source_(source), result_(converted(source, to_rgb)) {
+Processor::Processor(const Options& options, const Format& source, const Format& result)
+    : source_(source), result_(result) {
   const Device device(options.devices[0]);
   const BuilderConfig config = config_for(options, device);
   const tools::Model model(options.model, config);
@@ -53,7 +53,7 @@ Processor::Processor(const Options& options, const Format& source, bool to_rgb)
   const PortInfo port = frames::picture_input(model.inputs(), model.outputs());
   if (!is_float(port.dtype)) tools::fail("the model must take floats in 0..1, not {}", name_of(port.dtype));
   channels_ = Channels::of(port.shape[1] == kUnknownExtent ? 3 : port.shape[1], options.interpolation > 1);
-  if (channels_.luma_only && (source_.is_rgb() || to_rgb))
+  if (channels_.luma_only && (source_.is_rgb() || result_.is_rgb()))
     tools::fail("a model of luma needs YUV in and out");
 
   const bool subsampled = source_.subsampling().width > 1 || result_.subsampling().width > 1;
@@ -71,7 +71,6 @@ Processor::Processor(const Options& options, const Format& source, bool to_rgb)
 
   const frames::Size scale = runner_->scale();
   result_.size = {source.size.width * scale.width, source.size.height * scale.height};
-  result_.rate = av_mul_q(source.rate, {options.interpolation, 1});
   if (channels_.time && (result_.size != source.size || result_.pixels != source.pixels))
     tools::fail(
         "--interpolate keeps the source's frames, so it changes neither their size nor between RGB and YUV");

@@ -8,7 +8,8 @@ namespace kiln::video {
 /// The model between its colour conversions, ready on every device for one video's frames.
 class Processor {
  public:
-  Processor(const Options& options, const Format& source, bool to_rgb);
+  /// The model decides the result's size.
+  Processor(const Options& options, const Format& source, const Format& result);
 
   const Channels& channels() const { return channels_; }
   const Format& result_format() const { return result_; }

@@ -41,9 +41,15 @@ bool Schedule::advance() {
 }
 
 std::optional<Task> Schedule::next() {
-  if (phase_ == 0 && !advance()) return std::nullopt;
-  const int phase = phase_;
-  phase_ = (phase_ + 1) % factor_;
+  const auto phase = static_cast<int>(count_ % factor_);
+  ended_ = phase == 0 && !advance();
+  if (ended_) return std::nullopt;
+  Task task = task_at(phase);
+  task.number = count_++;
+  return task;
+}
+
+Task Schedule::task_at(int phase) {
   const Frame& present = window_[behind_];
   if (factor_ == 1)
     return Task{.window = {window_.begin(), window_.end()}, .time = {present->pts, present->duration}};

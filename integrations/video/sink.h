@@ -5,11 +5,12 @@
 
 namespace kiln::video {
 
-/// Where finished frames go, in order and in segments.
+/// Where finished frames go, a segment at a time.
 class Sink {
  public:
   virtual ~Sink() = default;
 
+  virtual void begin_segment(std::int64_t segment) = 0;
   /// The samples of a packed frame.
   virtual void write(std::string_view samples) = 0;
   /// Returns once the frames so far are on the disk.
@@ -18,7 +19,7 @@ class Sink {
   virtual std::filesystem::path finish() = 0;
 };
 
-/// Without a journal it writes to standard output.
+/// Takes the segments in order. Without a journal it writes to standard output.
 std::unique_ptr<Sink> y4m_sink(const Format& format, const Journal* journal);
 /// Numbered PNG files.
 std::unique_ptr<Sink> picture_sink(const Options& options, const Format& format, const Journal& journal);

@@ -30,7 +30,7 @@ class Y4mSink : public Sink {
  public:
   Y4mSink(const Format& format, const Journal* journal) {
     const std::string header = header_of(format);
-    const std::int64_t kept = journal ? journal->frame_count() : 0;
+    const std::int64_t kept = journal ? journal->finished_frames() : 0;
     if (journal) {
       path_ = journal->folder() / "result.y4m";
       if (kept > 0) {
@@ -47,6 +47,8 @@ class Y4mSink : public Sink {
   ~Y4mSink() override {
     if (file_ != stdout) std::fclose(file_);
   }
+
+  void begin_segment(std::int64_t /*segment*/) override {}
 
   void write(std::string_view samples) override {
     put(kFrameMark);

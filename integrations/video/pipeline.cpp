@@ -1,0 +1,89 @@
+#include "video/pipeline.h"
+
+#include <atomic>
+#include <thread>
+
+namespace kiln::video {
+namespace {
+
+// Each worker takes a frame through all three steps. They read one at a time, run side by side, and write in
+// the order in which they read.
+class Pipeline {
+ public:
+  Pipeline(const NextTask& next, Processor& processor, const Delivery& deliver)
+      : next_(next), processor_(processor), deliver_(deliver) {}
+
+  void run() {
+    std::vector<std::jthread> workers;
+    for (int i = 0; i < processor_.lane_count() + 2; ++i) workers.emplace_back([this] { work(); });
+    workers.clear();
+    if (failure_) std::rethrow_exception(failure_);
+  }
+
+ private:
+  void work() {
+    Frame result;
+    for (bool more = true; more;) {
+      std::int64_t number = 0;
+      std::optional<Task> task;
+      std::exception_ptr failure = attempt([&] {
+        const std::scoped_lock lock(reading_);
+        number = read_++;
+        // Stopped while it reads, so that a failure there ends the reading for all.
+        if (std::exchange(exhausted_, true) || failed_) return;
+        task = next_();
+        exhausted_ = !task;
+      });
+      if (task) failure = attempt([&] { make(*task, result); });
+
+      std::unique_lock lock(writing_);
+      turn_.wait(lock, [&] { return written_ == number; });
+      if (task && !failure && !failure_) {
+        const std::string_view samples(reinterpret_cast<char*>(result->buf[0]->data), result->buf[0]->size);
+        failure = attempt([&] { deliver_(*task, samples); });
+      }
+      if (!failure_) failure_ = failure;
+      failed_ = failure_ != nullptr;
+      more = task && !failed_;
+      ++written_;
+      turn_.notify_all();
+    }
+  }
+
+  void make(const Task& task, Frame& result) {
+    if (!result) result = processor_.result_format().new_packed_frame();
+    if (task.is_copy) {
+      check(av_frame_copy(result.get(), task.window[0].get()), "cannot copy a frame");
+    } else {
+      processor_.run(task.window, task.between, *result);
+    }
+  }
+
+  static std::exception_ptr attempt(const std::function<void()>& step) {
+    try {
+      step();
+      return nullptr;
+    } catch (...) {
+      return std::current_exception();
+    }
+  }
+
+  const NextTask& next_;
+  Processor& processor_;
+  const Delivery& deliver_;
+
+  std::mutex reading_, writing_;
+  std::condition_variable turn_;
+  std::int64_t read_ = 0, written_ = 0;
+  bool exhausted_ = false;
+  std::atomic<bool> failed_ = false;
+  std::exception_ptr failure_;  ///< of the earliest frame
+};
+
+}  // namespace
+
+void run_pipeline(const NextTask& next, Processor& processor, const Delivery& deliver) {
+  Pipeline(next, processor, deliver).run();
+}
+
+}  // namespace kiln::video
