@@ -6,7 +6,10 @@ extern "C" {
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <set>
+
+#include "kiln/file.h"
 
 namespace kiln::video {
 namespace {
@@ -16,30 +19,37 @@ namespace fs = std::filesystem;
 // Containers round their length, and may count a last packet's duration differently.
 constexpr double kLengthTolerance = 1.0;
 
-Input open_folder(const Options& options) {
-  const std::set<fs::path> kinds = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp"};
-  std::set<std::pair<std::string, std::size_t>> forms;
-  for (const fs::path& file : fs::directory_iterator(options.source)) {
-    if (kinds.contains(file.extension())) forms.emplace(file.extension(), file.filename().string().size());
+// In the order of the numbers in their names, with leading zeros or without.
+std::vector<fs::path> pictures_in(const fs::path& source) {
+  if (!fs::is_directory(source)) return {};
+  const std::set<std::string> kinds = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".webp"};
+  std::vector<fs::path> pictures;
+  std::set<std::string> found;
+  for (const fs::path& file : fs::directory_iterator(source)) {
+    std::string kind = file.extension();
+    std::ranges::transform(kind, kind.begin(), [](unsigned char c) { return std::tolower(c); });
+    if (!kinds.contains(kind) || file.filename().string().starts_with('.')) continue;
+    pictures.push_back(file);
+    found.insert(kind == ".jpeg" ? ".jpg" : kind == ".tiff" ? ".tif" : kind);
   }
-  if (forms.size() != 1) {
-    throw Error(options.source.string() + " must hold pictures of one type, with names of one length",
-                "number them with leading zeros, as in 000001.png");
-  }
-  std::string pattern;
-  for (const char c : fs::absolute(options.source).string()) {
-    if (std::string_view("*?[]{}\\").find(c) != std::string_view::npos) pattern += '\\';
-    pattern += c;
-  }
-  AVDictionary* settings = nullptr;
-  av_dict_set(&settings, "pattern_type", "glob", 0);
-  av_dict_set(&settings, "framerate", options.folder_rate.c_str(), 0);
-  return open_input(pattern + "/*" + forms.begin()->first, "image2", settings);
+  if (found.empty())
+    tools::fail("{} holds no pictures: {}", source.string(), fmt::to_string(fmt::join(kinds, ", ")));
+  if (found.size() > 1)
+    tools::fail("{} must hold pictures of one type, not {}", source.string(),
+                fmt::to_string(fmt::join(found, " and ")));
+  std::ranges::sort(
+      pictures, [](const fs::path& a, const fs::path& b) { return strverscmp(a.c_str(), b.c_str()) < 0; });
+  return pictures;
 }
 
-Input open_source(const Options& options) {
+// A folder is described by its first picture.
+Input open_source(const Options& options, const std::vector<fs::path>& pictures) {
   if (options.source == "-") return open_input("pipe:0", "yuv4mpegpipe");
-  return fs::is_directory(options.source) ? open_folder(options) : open_input(file_url(options.source));
+  if (pictures.empty()) return open_input(file_url(options.source));
+  AVDictionary* settings = nullptr;
+  av_dict_set(&settings, "pattern_type", "none", 0);
+  av_dict_set(&settings, "framerate", options.folder_rate.c_str(), 0);
+  return open_input(file_url(pictures[0]), "image2", settings);
 }
 
 void warn_of_limits(const AVFrame& frame) {
@@ -54,7 +64,8 @@ void warn_of_limits(const AVFrame& frame) {
 
 }  // namespace
 
-Source::Source(const Options& options) : name_(options.source), input_(open_source(options)) {
+Source::Source(const Options& options)
+    : name_(options.source), pictures_(pictures_in(options.source)), input_(open_source(options, pictures_)) {
   const AVCodec* codec = nullptr;
   stream_ = input_->streams[check(av_find_best_stream(input_.get(), AVMEDIA_TYPE_VIDEO, -1, -1, &codec, 0),
                                   "found no video to decode in " + name_)];
@@ -76,6 +87,7 @@ Source::Source(const Options& options) : name_(options.source), input_(open_sour
 }
 
 std::int64_t Source::frame_count() const {
+  if (!pictures_.empty()) return std::ssize(pictures_);
   if (stream_->nb_frames > 0 || input_->duration <= 0) return stream_->nb_frames;
   return std::llround(av_q2d(format_.rate) * static_cast<double>(input_->duration) / AV_TIME_BASE);
 }
@@ -99,7 +111,23 @@ Frame Source::read() {
   return frame;
 }
 
-std::string Source::damage() const { return fmt::format("{} is damaged at frame {}", name_, count_); }
+std::string Source::damage() const {
+  const std::string name = count_ < std::ssize(pictures_) ? pictures_[count_].string() : name_;
+  return fmt::format("{} is damaged at frame {}", name, count_);
+}
+
+int Source::read_picture(AVPacket& packet) {
+  if (pictures_read_ == std::ssize(pictures_)) return AVERROR_EOF;
+  const Tensor bytes = read_file(pictures_[pictures_read_]);
+  if (bytes.bytes() == 0)
+    tools::fail("{} is empty", pictures_[pictures_read_].string());  // which would mean the end
+  check(av_new_packet(&packet, static_cast<int>(bytes.bytes())), damage());
+  std::memcpy(packet.data, bytes.data(), packet.size);
+  packet.pts = pictures_read_++;
+  packet.duration = 1;
+  packet.flags |= AV_PKT_FLAG_KEY;
+  return 0;
+}
 
 Frame Source::decode() {
   Frame frame = new_frame();
@@ -116,7 +144,7 @@ Frame Source::decode() {
 
 void Source::feed_decoder() {
   const Packet packet = new_packet();
-  const int status = av_read_frame(input_.get(), packet.get());
+  const int status = pictures_.empty() ? av_read_frame(input_.get(), packet.get()) : read_picture(*packet);
   if (status == AVERROR_EOF) {
     check(avcodec_send_packet(decoder_.get(), nullptr), damage());
     return;

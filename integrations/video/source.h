@@ -25,11 +25,15 @@ class Source {
  private:
   Frame decode();
   void feed_decoder();
+  /// As av_read_frame().
+  int read_picture(AVPacket& packet);
   void require_complete() const;
   Frame in_working_format(Frame frame);
   std::string damage() const;
 
   std::string name_;
+  std::vector<std::filesystem::path> pictures_;  ///< of a folder
+  std::int64_t pictures_read_ = 0;
   Input input_;
   AVStream* stream_ = nullptr;
   std::shared_ptr<AVCodecContext> decoder_;
