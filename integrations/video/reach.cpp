@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 #include <optional>
+#include <ranges>
 #include <set>
 #include <utility>
 
@@ -31,6 +32,31 @@ bool is_sized(const Layer& layer) {
   const std::string& op = layer.op_type;
   return kWindows.contains(op) || kResizes.contains(op) || kShuffles.contains(op) || kCrops.contains(op) ||
          op == "Reshape" || op == "Transpose";
+}
+
+// Those whose operands lie over each other, pixel by pixel.
+bool joins_operands(const Layer& layer) {
+  return layer.op_type == "Concat" ||
+         (kPointwise.contains(layer.op_type) && layer.op_type != "BatchNormalization");
+}
+
+std::string text_of(const Layer& layer, const std::string& name) {
+  return layer.attributes.contains(name) ? std::get<std::string>(layer.attributes.at(name)) : "";
+}
+
+// The names of the constants that hold only ones.
+Names ones_in(const Network& network) {
+  std::vector<NamedTensor> constants = network.weights();
+  for (const Layer& layer : network.layers()) {
+    if (layer.op_type == "Constant" && layer.attributes.contains("value"))
+      constants.push_back({layer.outputs[0], std::get<Tensor>(layer.attributes.at("value"))});
+  }
+  Names ones;
+  for (const auto& [name, tensor] : constants) {
+    if (is_integer(tensor.dtype()) && std::ranges::count(tensor.to_integers(), 1) == tensor.size())
+      ones.insert(name);
+  }
+  return ones;
 }
 
 // The layers that the picture passes through, each after those that it reads.
@@ -62,10 +88,12 @@ Shapes shapes_around(const std::vector<Layer>& layers, Network network, const Ex
   network.set_input_shape(network.inputs()[0].name, probe);
   Names wanted;
   for (const Layer& layer : layers) {
+    if (joins_operands(layer)) wanted.insert(layer.inputs.begin(), layer.inputs.end());
     if (!is_sized(layer)) continue;
     wanted.insert({layer.inputs[0], layer.outputs[0]});
     if (layer.op_type.starts_with("Conv")) wanted.insert(layer.inputs[1]);
   }
+  wanted.erase("");
   Shapes shapes;
   for (const PortInfo& value : network.describe({wanted.begin(), wanted.end()}))
     shapes[value.name] = value.shape;
@@ -82,6 +110,7 @@ struct Field {
   double radius = 0;  // beyond their own cells
   double step = 1;
 };
+using Fields = std::map<std::string, Field>;
 
 Field after_window(const Layer& layer, const Shapes& shapes, Field field) {
   const bool transposed = layer.op_type == "ConvTranspose";
@@ -123,13 +152,23 @@ std::optional<Field> after(const Layer& layer, const Shapes& shapes, const Exten
   const double step = field.step * static_cast<double>(from[2]) / static_cast<double>(to[2]);
   if (kShuffles.contains(op)) return Field{field.radius, step};
 
-  const auto text = [&](const std::string& name) {
-    return layer.attributes.contains(name) ? std::get<std::string>(layer.attributes.at(name)) : "";
-  };
-  if (text("coordinate_transformation_mode") == "align_corners")
+  if (text_of(layer, "coordinate_transformation_mode") == "align_corners")
     return std::nullopt;  // depends on the whole size
-  const int neighbours = text("mode") == "cubic" ? 2 : 1;
+  const int neighbours = text_of(layer, "mode") == "cubic" ? 2 : 1;
   return Field{field.radius + neighbours * std::max(field.step, step), step};
+}
+
+// Whether a layer of a local kind does what a tile cannot: it flips or strides, wraps around, or brings in a
+// map that is not made from the picture, such as one of coordinates.
+bool depends_on_position(const Layer& layer, const Shapes& shapes, const Fields& fields, const Names& ones) {
+  if (layer.op_type == "Slice")
+    return layer.inputs.size() > 4 && !layer.inputs[4].empty() && !ones.contains(layer.inputs[4]);
+  if (layer.op_type == "Pad") return text_of(layer, "mode") == "wrap";
+  return joins_operands(layer) && std::ranges::any_of(layer.inputs, [&](const std::string& name) {
+           if (name.empty() || fields.contains(name)) return false;
+           return std::ranges::any_of(shapes.at(name) | std::views::reverse | std::views::take(2),
+                                      [](auto size) { return size != 1; });
+         });
 }
 
 }  // namespace
@@ -139,7 +178,8 @@ Reach reach_of(const Network& network, const Extents& probe) {
   const Shapes shapes = shapes_around(layers, network, probe);
 
   Reach reach;
-  std::map<std::string, Field> fields = {{network.inputs()[0].name, {}}};
+  const Names ones = ones_in(network);
+  Fields fields = {{network.inputs()[0].name, {}}};
   for (const Layer& layer : layers) {
     Field widest = {.step = 0};
     for (const std::string& name : layer.inputs) {
@@ -148,7 +188,8 @@ Reach reach_of(const Network& network, const Extents& probe) {
                 widest.step > 0 ? widest.step : fields[name].step};
     }
     const std::optional<Field> field = after(layer, shapes, probe, widest);
-    if (!field && reach.global_op.empty()) reach.global_op = layer.op_type;
+    const bool local = field && !depends_on_position(layer, shapes, fields, ones);
+    if (!local && reach.global_op.empty()) reach.global_op = layer.op_type;
     for (const std::string& name : layer.outputs) fields[name] = field.value_or(widest);
     reach.alignment =
         std::lcm(reach.alignment, std::max<std::int64_t>(std::llround(field.value_or(widest).step), 1));

@@ -14,11 +14,16 @@ namespace {
 using frames::round_up;
 using frames::Size;
 
-// Divisible by the strides of any usual network.
-constexpr Size kProbe = {384, 384};
 // Where no overlap is exact, more than this only costs time.
 constexpr std::int64_t kMostInexactRadius = 32;
 constexpr double kMebibyte = 1 << 20;
+
+// A small size that the model takes.
+Size probe_size(const Options& options, const PortInfo& port) {
+  const std::int64_t side =
+      round_up(384, options.alignment.value_or(1));  // suits the strides of any usual network
+  return frames::size_for(port, {side, side});
+}
 
 double budget_bytes(const Options& options) {
   if (options.memory_mib) return static_cast<double>(*options.memory_mib) * kMebibyte;
@@ -31,8 +36,9 @@ double budget_bytes(const Options& options) {
 }
 
 // For one device, from an untuned engine of a small size.
-double bytes_per_pixel(const TilingProblem& problem, const PortInfo& port, int streams) {
-  const Size size = frames::size_for(port, kProbe);
+double bytes_per_pixel(const Options& options, const TilingProblem& problem, const PortInfo& port) {
+  const Size size = probe_size(options, port);
+  const int streams = options.streams;
   const Extents shape = frames::picture_shape(problem.channels, size);
   BuilderConfig config = problem.config;
   config.level = 0;
@@ -79,7 +85,7 @@ Size tile_for_engine(const Engine& engine, const PortInfo& port, std::int64_t ch
 frames::Tiling choose_tiling(const Options& options, const TilingProblem& problem) {
   const std::optional<Network>& network = problem.model.network();
   const PortInfo port = problem.model.inputs()[0];
-  const Extents probe = frames::picture_shape(problem.channels, frames::size_for(port, kProbe));
+  const Extents probe = frames::picture_shape(problem.channels, probe_size(options, port));
   const Reach reach = network ? reach_of(*network, probe) : Reach{};
   const std::int64_t chroma_step = problem.subsampled ? 2 : 1;
   const std::int64_t alignment = std::lcm(options.alignment.value_or(reach.alignment), chroma_step);
@@ -99,7 +105,7 @@ frames::Tiling choose_tiling(const Options& options, const TilingProblem& proble
   } else if (!network) {
     tile = tile_for_engine(problem.model.engine(), port, problem.channels, frame);
   } else if (port.shape[2] == kUnknownExtent && port.shape[3] == kUnknownExtent) {
-    const double cost = bytes_per_pixel(problem, port, options.streams), budget = budget_bytes(options);
+    const double cost = bytes_per_pixel(options, problem, port), budget = budget_bytes(options);
     tools::tell(LogLevel::Info,
                 fmt::format("whole frames need about {}, of {} allowed",
                             tools::size_text(cost * static_cast<double>(frame.width * frame.height)),

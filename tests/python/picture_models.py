@@ -38,11 +38,13 @@ class Net:
     def resize(self, x, factor, mode="nearest"):
         return self.op("Resize", x, "", self.constant([1, 1, factor, factor]), mode=mode)
 
-    def save(self, result, path):
+    def save(self, result, path, opset=17):
         self.nodes.append(helper.make_node("Identity", [result], ["output"]))
         output = helper.make_tensor_value_info("output", TensorProto.FLOAT, [1, "c", "height", "width"])
         graph = helper.make_graph(self.nodes, "net", [self.input], [output], self.weights)
-        onnx.save(helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 17)]), path)
+        onnx.save(
+            helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", opset)]), path
+        )
         return path
 
 
@@ -118,8 +120,8 @@ def grid_of_input(net):
 
 
 def rife(path, channels=11, levels=((4, 8),), depth=0):
-    """Takes two frames and the time; with 11 channels also two grids and two step sizes. Refines a flow at each
-    level's scale and width, warps both frames and blends them."""
+    """Takes two frames and the time; with 11 channels also two grids and two step sizes. Refines a flow
+    at each level's scale and width, warps both frames and blends them."""
     net = Net(channels)
     first, second, time = (net.channels("input", *bounds) for bounds in [(0, 3), (3, 6), (6, 7)])
     grid, steps = (

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -214,6 +215,22 @@ def test_a_global_mean_is_tiled_only_on_request(video):
     assert "seams" in video("in.y4m -m gated.onnx -o out.y4m --tile 200").stderr
 
 
+@pytest.mark.parametrize(
+    ("operator", "operands", "attributes"),
+    [
+        ("Slice", [[-1], [-9999], [3], [-1]], {}),
+        ("Pad", [[0, 0, 0, 2, 0, 0, 0, -2]], {"mode": "wrap"}),
+        ("Mul", [np.linspace(0, 1, 64, dtype=np.float32)], {}),
+    ],
+)
+def test_flips_wraps_and_coordinates_are_not_local(video, operator, operands, attributes):
+    net = models.Net(3, (48, 64))
+    constants = [net.constant(values, np.asarray(values).dtype) for values in operands]
+    net.save(net.op(operator, "input", *constants, **attributes), "fixed.onnx", opset=19)
+    noise_y4m("in.y4m", 1, (128, 48))
+    assert f"{operator} looks beyond" in video("in.y4m -m fixed.onnx -o out.y4m", status=1).stderr
+
+
 def test_a_model_of_luma_and_pipes(video):
     models.selection("luma.onnx", 1, 0, 1, scale=2)
     source = noise_y4m("in.y4m", 1)[0]
@@ -274,7 +291,7 @@ def test_a_full_disk_loses_nothing_and_the_job_resumes(video):
     assert "options changed" in video(f"{job} --tile 40", status=1).stderr
     assert "model changed" in video(job.replace("compact", "same"), status=1).stderr
     assert "source changed" in video(job.replace("in.y4m", "whole.y4m"), status=1).stderr
-    assert "resuming after frame 16" in video(job).stderr
+    assert "resuming with 16 frames finished" in video(job).stderr
     assert Path("out.y4m").read_bytes() == Path("whole.y4m").read_bytes()
     assert not Path("out.y4m.part").exists()
 
@@ -294,6 +311,42 @@ def test_an_interrupted_encode_resumes(video):
     assert "5 finished frames" in video(job, status=1).stderr
     video(f"{job} --resume")
     assert np.abs(samples("out.mkv") - source.ravel()).max() <= 1
+
+
+@pytest.mark.parametrize("output", ["out.mkv --codec ffv1", "out/"])
+def test_processes_share_a_job_by_segments(video, output):
+    ffmpeg_program("ffmpeg")
+    noise_y4m("in.y4m", 23)
+    job = f"in.y4m -m compact.onnx --segment 4 -o {output}"
+    video(job.replace("out", "whole"))
+    video(f"{job} --segments 0:0")
+    assert "options changed" in video(f"{job} --resume --segments 0: --tile 40", status=1).stderr
+    with ThreadPoolExecutor() as pool:
+        told = list(
+            pool.map(lambda part: video(f"{job} --resume --segments {part}").stderr, ["0::2", "1:4:2"])
+        )
+    assert ["12 frames at" in told[0], "8 frames at" in told[1]] == [True, True]
+    assert [path.suffix for path in Path().glob("out*")] == [".part"]
+    assert "3 frames at" in video(f"{job} --resume --segments 3:99").stderr
+    assert "running on" not in video(f"{job} --resume").stderr
+    file = output.split()[0].replace("/", "/%08d.png")
+    assert np.array_equal(samples(file), samples(file.replace("out", "whole")))
+
+
+def test_a_folder_is_read_in_the_order_of_its_numbers(video):
+    Path("100%d [a]").mkdir()
+    grey_y4m("in.y4m", range(40, 160, 10))
+    tool("ffmpeg", "-i in.y4m -f image2 -c:v png frame%d.PNG")
+    for picture in Path().glob("*.PNG"):
+        picture.rename("100%d [a]" / picture)
+    Path("100%d [a]/._frame1.PNG").write_text("what macOS leaves")
+    job = [VIDEO, "100%d [a]", "-m", "same.onnx", "-o", "out.y4m", "--rate", "30000/1001"]
+    subprocess.run(job, check=True)
+    assert b" F30000:1001 " in Path("out.y4m").read_bytes()
+    assert np.abs(samples("out.y4m")[::384] - range(40, 160, 10)).max() <= 1
+    Path("100%d [a]/frame10.PNG").write_bytes(Path("100%d [a]/frame10.PNG").read_bytes()[:60])
+    told = subprocess.run([*job, "--overwrite"], capture_output=True, text=True, check=False).stderr
+    assert "frame10.PNG is damaged at frame 9" in told
 
 
 def test_damage_is_reported_by_frame(video):
