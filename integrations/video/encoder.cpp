@@ -1,4 +1,5 @@
 // The sinks that encode, each segment by one run of an ffmpeg program.
+#include <cstring>
 #include <map>
 
 #include "video/child.h"
@@ -84,9 +85,7 @@ class EncodingSink : public Sink {
   void begin_segment(std::int64_t segment) override {
     segment_ = segment;
     frames_ = 0;
-    Words words = command_;
-    append(words, destination());
-    encoder_.emplace(words);
+    encoder_.emplace(command_to(destination()));
   }
 
   void write(std::string_view samples) override {
@@ -103,6 +102,12 @@ class EncodingSink : public Sink {
  protected:
   virtual Words destination() const = 0;
   virtual void sync_segment() const = 0;
+
+  Words command_to(const Words& destination) const {
+    Words words = command_;
+    append(words, destination);
+    return words;
+  }
 
   std::int64_t segment_ = 0, frames_ = 0;
 
@@ -145,7 +150,9 @@ class VideoSink : public EncodingSink {
   VideoSink(const Options& options, const Format& format, const Journal& journal, const Source& source)
       : EncodingSink(command(options.encoder, format)),
         journal_(journal),
-        joiner_(options, resized(format, options.encoder), source) {}
+        joiner_(options, resized(format, options.encoder), source) {
+    if (journal.finished_frames() == 0) rehearse(format);
+  }
 
   fs::path finish() override { return joiner_.join(journal_); }
 
@@ -155,6 +162,23 @@ class VideoSink : public EncodingSink {
     append(words, colour_tags(format));
     append(words, codec_options(encoder, format));
     return words;
+  }
+
+  // A mistake in the options would otherwise show only when the segments are joined.
+  void rehearse(const Format& format) {
+    std::string folder = journal_.folder() / "trial-XXXXXX";
+    if (mkdtemp(folder.data()) == nullptr) tools::fail("cannot make {}: {}", folder, std::strerror(errno));
+    const fs::path sample = fs::path(folder) / "sample.mkv";
+    try {
+      Child encoder(command_to({file_url(sample)}));
+      encoder.write(std::string(format.packed_bytes(), '\0'));
+      encoder.finish();
+    } catch (const Error& error) {
+      throw Error(error.cause(),
+                  "check the encoding options; x264 and x265 need a program of yours, with --ffmpeg");
+    }
+    joiner_.rehearse(sample);
+    fs::remove_all(folder);
   }
 
   fs::path file() const { return segment_file(journal_, segment_); }

@@ -86,27 +86,63 @@ Joiner::Joiner(const Options& options, const Format& format, const Source& sourc
   }
 }
 
+// Containers take some codecs without a word that no reader then finds, so only reading back tells.
+void Joiner::rehearse(const fs::path& sample) {
+  const Input input = open_input(file_url(sample));
+  const AVStream& stream = *input->streams[0];
+  const AVCodecParameters& coded = *stream.codecpar;
+  const auto stored = static_cast<AVPixelFormat>(coded.format);
+  if (stored != AV_PIX_FMT_NONE && av_pix_fmt_desc_get(stored)->comp[0].depth < format_.depth())
+    tools::tell(LogLevel::Warning, fmt::format("the encoder reduces {} bits to {}", format_.depth(),
+                                               av_get_pix_fmt_name(stored)));
+
+  try {
+    const fs::path path = open(sample.parent_path(), coded);
+    const Packet packet = new_packet();
+    check(av_read_frame(input.get(), packet.get()), "cannot read " + sample.string());
+    packet->dts = packet->pts;
+    write(*packet, stream.time_base, *video_);
+    close();
+    const Input result = open_input(file_url(path));
+    if (result->nb_streams == 0 || result->streams[0]->codecpar->codec_id != coded.codec_id)
+      throw Error("it cannot be read back");
+  } catch (const Error& error) {
+    throw Error(fmt::format("{} cannot hold {} video beside the source's other streams ({})", name_,
+                            avcodec_get_name(coded.codec_id), error.cause()),
+                "use .mkv, or another --codec");
+  }
+}
+
 fs::path Joiner::join(const Journal& journal) {
-  const fs::path path = journal.folder() / ("result" + fs::path(name_).extension().string());
-  const std::string failure = "cannot write " + path.string();
+  const Input first = open_input(file_url(segment_file(journal, 0)));
+  const fs::path path = open(journal.folder(), *first->streams[0]->codecpar);
+  const std::int64_t segments = journal.segment_count();
+  for (std::int64_t segment = 0; segment < segments; ++segment) append_segment(journal, segment);
+  copy_until(INT64_MAX);
+  close();
+  return path;
+}
+
+fs::path Joiner::open(const fs::path& folder, const AVCodecParameters& coded) {
+  const fs::path path = folder / ("result" + fs::path(name_).extension().string());
   AVFormatContext* output = nullptr;
-  check(avformat_alloc_output_context2(&output, container_, nullptr, file_url(path).c_str()), failure);
+  check(avformat_alloc_output_context2(&output, container_, nullptr, file_url(path).c_str()), failure());
   output_.reset(output, [](AVFormatContext* owned) {
     avio_closep(&owned->pb);
     avformat_free_context(owned);
   });
 
-  add_video(*open_input(file_url(segment_file(journal, 0)))->streams[0]->codecpar);
+  add_video(coded);
   for (const int index : kept_) add_copy(*original_->streams[index]);
   if (original_) add_chapters();
-  check(avio_open(&output->pb, output->url, AVIO_FLAG_WRITE), failure);
-  check(avformat_write_header(output, nullptr), failure);
-  const std::int64_t segments = journal.segment_count();
-  for (std::int64_t segment = 0; segment < segments; ++segment) append_segment(journal, segment);
-  copy_until(INT64_MAX);
-  check(av_write_trailer(output), failure);
-  check(avio_closep(&output->pb), failure);
+  check(avio_open(&output->pb, output->url, AVIO_FLAG_WRITE), failure());
+  check(avformat_write_header(output, nullptr), failure());
   return path;
+}
+
+void Joiner::close() {
+  check(av_write_trailer(output_.get()), failure());
+  check(avio_closep(&output_->pb), failure());
 }
 
 void Joiner::add_video(const AVCodecParameters& coded) {
@@ -205,7 +241,7 @@ void Joiner::write(AVPacket& packet, AVRational time_base, const AVStream& strea
   av_packet_rescale_ts(&packet, time_base, stream.time_base);
   packet.stream_index = stream.index;
   packet.pos = -1;
-  check(av_interleaved_write_frame(output_.get(), &packet), "cannot write " + name_);
+  check(av_interleaved_write_frame(output_.get(), &packet), failure());
 }
 
 }  // namespace kiln::video

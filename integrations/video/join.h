@@ -19,10 +19,17 @@ class Joiner {
   /// Throws Error now if the output's container cannot hold those streams.
   Joiner(const Options& options, const Format& format, const Source& source);
 
+  /// Tries a segment of one frame, with a file beside it. Throws Error if the container does not give it
+  /// back.
+  void rehearse(const std::filesystem::path& sample);
   /// Returns the file, which is in the journal's folder.
   std::filesystem::path join(const Journal& journal);
 
  private:
+  /// Starts a file in the folder, for video that is coded like this.
+  std::filesystem::path open(const std::filesystem::path& folder, const AVCodecParameters& coded);
+  void close();
+  std::string failure() const { return "cannot write " + name_; }
   void add_video(const AVCodecParameters& coded);
   void add_copy(const AVStream& original);
   void add_chapters();

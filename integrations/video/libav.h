@@ -46,9 +46,10 @@ inline Input open_input(const std::string& url, const char* format = nullptr,
   const int status =
       avformat_open_input(&opened, url.c_str(), format ? av_find_input_format(format) : nullptr, &settings);
   av_dict_free(&settings);
-  check(status, "cannot open " + url);
+  const std::string name = url.starts_with("file:") ? url.substr(url.find(':') + 1) : "standard input";
+  check(status, "cannot open " + name);
   Input input(opened);
-  check(avformat_find_stream_info(opened, nullptr), "cannot read " + url);
+  check(avformat_find_stream_info(opened, nullptr), "cannot read " + name);
   return input;
 }
 

@@ -191,6 +191,17 @@ def test_encoding(video):
 
 
 @pytest.mark.parametrize(
+    ("output", "message"),
+    [("out.mov", "cannot hold av1"), ("out.ts", "cannot hold av1"), ("out.mkv --codec nothing", "--ffmpeg")],
+)
+def test_an_output_that_cannot_work_is_refused_before_the_first_frame(video, output, message):
+    ffmpeg_program("ffmpeg")
+    noise_y4m("in.y4m", 2)
+    assert message in video(f"in.y4m -m same.onnx --segment 1 -o {output}", status=1).stderr
+    assert not list(Path().glob("out*"))
+
+
+@pytest.mark.parametrize(
     ("model", "options", "report"),
     [
         ("compact.onnx", "--memory 2", "overlap 14, alignment 2"),
