@@ -1,23 +1,14 @@
 #include <NvOnnxParser.h>
 #include <gmock/gmock.h>
 
+#include "nvinfer_log.h"
+
 namespace kiln::test {
 namespace {
 
 using namespace nvinfer1;
 using testing::ElementsAre;
 using testing::HasSubstr;
-
-class Log : public ILogger {
- public:
-  void log(Severity severity, const char* message) noexcept override {
-    if (severity <= Severity::kERROR) text_ += message;
-  }
-  std::string take() { return std::exchange(text_, ""); }
-
- private:
-  std::string text_;
-};
 
 class Allocator : public IOutputAllocator {
  public:
@@ -49,7 +40,7 @@ std::unique_ptr<ICudaEngine> negating_engine(ILogger& logger) {
 }
 
 TEST(NvInfer, DescribesTheModelsShapesInAnyFormat) {
-  Log log;
+  NvInferLog log;
   const auto engine = negating_engine(log);
   EXPECT_THAT(detail::extents_of(engine->getTensorShape("x")), ElementsAre(-1, 3, 1, 1));
   EXPECT_THAT(detail::extents_of(engine->getProfileShape("x", 0, OptProfileSelector::kMAX)),
@@ -63,7 +54,7 @@ TEST(NvInfer, DescribesTheModelsShapesInAnyFormat) {
 }
 
 TEST(NvInfer, ReportsMisuseAndOutlivesItsEngine) {
-  Log log;
+  NvInferLog log;
   const std::unique_ptr<IExecutionContext> context(negating_engine(log)->createExecutionContext());
   const DeviceTensor x = Device().upload(Tensor::of(DType::F32, {4}, {1, 2, 3, 99}));
   const std::pair<std::function<bool()>, const char*> mistakes[] = {
@@ -91,13 +82,13 @@ TEST(NvInfer, ReportsMisuseAndOutlivesItsEngine) {
 }
 
 TEST(NvInfer, ReportsABadModelAndABadProfile) {
-  Log log;
+  NvInferLog log;
   IBuilder builder(log);
   const std::unique_ptr<INetworkDefinition> network(builder.createNetworkV2(0));
   nvonnxparser::IParser parser(*network, log);
   EXPECT_FALSE(parser.parseFromFile("absent.onnx", 0));
   EXPECT_THAT(parser.getError(0)->desc(), HasSubstr("absent.onnx"));
-  IBuilderConfig config(log);
+  IBuilderConfig config(builder);
   IOptimizationProfile* profile = builder.createOptimizationProfile();
   profile->setDimensions("x", OptProfileSelector::kMIN, Dims2(1, 1));
   EXPECT_EQ(config.addOptimizationProfile(profile), -1);
