@@ -30,6 +30,17 @@ Tensor random_block(DType dtype) {
   return (quantised ? block.converted(DType::I32) : block).converted(dtype);
 }
 
+/// Whether the places from which the program loads depend on what is in that buffer.
+bool looks_up_by(const Program& program, int buffer) {
+  std::vector<bool> derived;
+  for (const Instruction& i : program.code) {
+    derived.push_back(i.buffer == buffer ||
+                      std::ranges::any_of(i.args, [&](int arg) { return derived[arg]; }));
+    if (i.kind == Instruction::Kind::Lookup && derived.back()) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 TestRig::TestRig(const Backend& backend)
@@ -85,16 +96,25 @@ Launch TestRig::launch_of(const Kernel& kernel) {
   return {.kernel = &kernel, .buffers = addresses_, .workspace = workspace_};
 }
 
-void TestRig::fill(void* address, const RegionBuffer& buffer, const Bindings& sizes, int seed) {
+void TestRig::fill(void* address, const RegionBuffer& buffer, const Bindings& sizes, int number) {
   const i64 bytes = bytes_for(buffer.dtype, buffer.size.evaluate(sizes));
   if (bytes == 0) return;
   if (buffer.is_constant()) return queue_->copy(address, buffer.constant.data(), buffer.constant.bytes());
 
   void* block = unwritten_block_.data();
-  if (buffer.read) {
+  if (is_float(buffer.dtype) && looks_up_by(region_->epilogue, number)) {
+    // Real sampling grids are smooth, and a scattered one would favour other kernels.
+    Tensor& ramp = ramp_blocks_[buffer.dtype];
+    if (!ramp.data()) {
+      Tensor values = random_block(DType::F32);
+      std::ranges::sort(values.elements<float>());
+      ramp = values.converted(buffer.dtype);
+    }
+    block = ramp.data();
+  } else if (buffer.read) {
     Tensor& random = random_blocks_[buffer.dtype];
     if (!random.data()) random = random_block(buffer.dtype);
-    block = offset_by(random.data(), bytes_for(buffer.dtype, i64{1021} * seed % kBlockShifts));
+    block = offset_by(random.data(), bytes_for(buffer.dtype, i64{1021} * number % kBlockShifts));
   }
   i64 done = std::min(bytes, bytes_for(buffer.dtype, kBlockElements));
   queue_->copy(address, block, done);

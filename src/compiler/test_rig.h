@@ -23,7 +23,7 @@ class TestRig {
   Queue& queue() { return *queue_; }
   /// Gives a buffer its weights, or random values that differ with `seed`, or if it is not read,
   /// kUnwrittenByte.
-  void fill(void* address, const RegionBuffer& buffer, const Bindings& sizes, int seed);
+  void fill(void* address, const RegionBuffer& buffer, const Bindings& sizes, int number);
 
  private:
   Launch launch_of(const Kernel& kernel);
@@ -34,7 +34,7 @@ class TestRig {
   std::unique_ptr<Queue> queue_;
   DeviceMemory memory_;
   Tensor unwritten_block_;
-  std::map<DType, Tensor> random_blocks_;
+  std::map<DType, Tensor> random_blocks_, ramp_blocks_;
 
   const Region* region_ = nullptr;
   Bindings sizes_;

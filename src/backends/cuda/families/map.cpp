@@ -141,16 +141,26 @@ std::vector<Proposal> pixel_map(const Problem& problem) {
   const Program program =
       flat.reindexed({flat.shape[1] / found->channels, flat.shape[0], found->channels},
                      [&](const Shape& i) { return Shape{i[1], i[0] * found->channels + i[2]}; });
-  return propose_variants(problem, false, [&](CallBuilder& builder) {
-    builder.proposal = {"pixel map", estimate(problem, 0.7, found->instruction_share)};
-    const int width = power_of_two_for(found->channels, 1, full_width(program, 2));
-    KernelCall& call =
-        builder.add_call("map.cuh", "pixel_map", {{"kThreads", kThreads}, {"kChannels", found->channels}},
-                         {builder.print(program, 2, width)});
-    call.arguments.push_back(builder.index(program.shape[1]));
-    call.grid = {ceil_div(program.shape[1], kThreads), program.shape[0], 1};
-    call.threads = kThreads;
-  });
+  // A thread that looks places up waits for memory twice, and needs more in flight to hide that.
+  const bool plentiful = problem.typical_value(program.shape[1]) >=
+                         4 * i64{problem.target.sm_count} * problem.target.threads_per_sm;
+  const bool is_short = static_cast<i64>(program.code.size()) * found->channels <= 600;
+  std::vector<Proposal> proposals;
+  for (int pixels = 1; pixels <= (has(program, Kind::Lookup) && plentiful && is_short ? 4 : 1); pixels *= 2) {
+    append(proposals, propose_variants(problem, false, [&](CallBuilder& builder) {
+             builder.proposal = {pixels == 1 ? "pixel map" : fmt::format("pixel map {}", pixels),
+                                 estimate(problem, 0.7, found->instruction_share)};
+             const int width = power_of_two_for(found->channels, 1, full_width(program, 2));
+             KernelCall& call = builder.add_call(
+                 "map.cuh", "pixel_map",
+                 {{"kThreads", kThreads}, {"kChannels", found->channels}, {"kPixels", pixels}},
+                 {builder.print(program, 2, width)});
+             call.arguments.push_back(builder.index(program.shape[1]));
+             call.grid = {ceil_div(program.shape[1], kThreads * pixels), program.shape[0], 1};
+             call.threads = kThreads;
+           }));
+  }
+  return proposals;
 }
 
 /// Whether some load's place changes along `axis` other than by a fixed step, as in resizing or reflecting.

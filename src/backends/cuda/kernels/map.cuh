@@ -25,23 +25,34 @@ __global__ void __launch_bounds__(S::kThreads)
   }
 }
 
-/// Runs a program over [slab, pixel, channel] in which a thread takes all S::kChannels channels of one pixel.
-/// They are constants, so the compiler drops the parts of a concat that a channel is not in, and computes
-/// once what channels share, such as where a warp samples.
+/// Runs a program over [slab, pixel, channel] in which a thread takes all S::kChannels channels of S::kPixels
+/// pixels. They are constants, so the compiler drops the parts of a concat that a channel is not in, and
+/// computes once what channels share, such as where a warp samples.
 template <class S, class P>
 __global__ void __launch_bounds__(S::kThreads)
     pixel_map(const typename P::Args args, const typename P::Index pixels) {
   using Index = typename P::Index;
   constexpr int kVectors = ceil_div(S::kChannels, P::kWidth);
-  const Index pixel = Index(blockIdx.x) * S::kThreads + int(threadIdx.x);
+  const Index first = Index(blockIdx.x) * (S::kPixels * S::kThreads) + int(threadIdx.x);
   take_turn();
-  if (pixel >= pixels) return;
+  if (first >= pixels) return;
 
-  typename P::Loaded loaded[kVectors];
+  typename P::Loaded loaded[S::kPixels][kVectors];
   KILN_UNROLL
-  for (int v = 0; v < kVectors; ++v) loaded[v] = P::fetch(args, blockIdx.y, pixel, v * P::kWidth);
+  for (int i = 0; i < S::kPixels; ++i) {
+    const Index pixel = first + i * S::kThreads;
+    KILN_UNROLL
+    for (int v = 0; v < kVectors; ++v)
+      loaded[i][v] = P::fetch(args, blockIdx.y, pixel < pixels ? pixel : first, v * P::kWidth);
+  }
   KILN_UNROLL
-  for (int v = 0; v < kVectors; ++v) P::finish(args, loaded[v], blockIdx.y, pixel, v * P::kWidth);
+  for (int i = 0; i < S::kPixels; ++i) {
+    const Index pixel = first + i * S::kThreads;
+    KILN_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      if (pixel < pixels) P::finish(args, loaded[i][v], blockIdx.y, pixel, v * P::kWidth);
+    }
+  }
 }
 
 template <class Index>
