@@ -258,7 +258,8 @@ Extents matmul_order(const Node& node) { return axis_range(0, node.result().rank
 
 bool is_plain_weights(Value weights) {
   const Node& node = *weights.node;
-  return node.op->op_class != OpClass::Named && std::ranges::all_of(node.inputs, is_plain_weights);
+  const bool folds = node.op->op_class != OpClass::Named || node.is(ops::kMatmul);
+  return folds && std::ranges::all_of(node.inputs, is_plain_weights);
 }
 
 std::optional<Product> Product::of(const Problem& problem) {
