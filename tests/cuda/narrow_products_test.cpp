@@ -50,6 +50,35 @@ const std::vector<Case> kEightBits{
 };
 KILN_CUDA_TABLE(EightBits, kEightBits)
 
+/// A 3x3 layer on channels-last codes, which defines %y. `ending` makes its result.
+std::string coded_layer(std::string_view dtype, int inputs, int outputs, std::string_view ending) {
+  return codes("in", dtype, fmt::format("2, 35, 17, {}", inputs)) +
+         codes("w", "i8", fmt::format("{}, {}, 3, 3", outputs, inputs)) +
+         codes("wb", "i8", fmt::format("{}, 1, 1", outputs)) +
+         fmt::format(
+             "%y = add(mul(cast({}, dtype=f32), 0.000244140625), cast(%wb, dtype=f32)) output transpose({}, "
+             "perm=[0, 2, 3, 1])",
+             padded_conv("transpose(%in, perm=[0, 3, 1, 2])", "%w", "groups=1, dtype=i32, strides=[1, 1]"),
+             ending);
+}
+
+const std::vector<Case> kEightBitStrips{
+    {coded_layer("u8", 64, 64, "cast(round(max(%y, 0)), dtype=u8)"), "strip"},
+    {coded_layer("i8", 48, 24, "cast(round(max(%y, mul(%y, 0.25))), dtype=i8)"), "strip"},
+    {codes("r", "i8", "2, 35, 16, 72") +
+         coded_layer("i8", 32, 72,
+                     "cast(round(add(%y, cast(transpose(%r, perm=[0, 3, 1, 2]), dtype=f32))), dtype=i8)"),
+     "strip"},
+    {coded_layer("u8", 16, 3, "cast(%y, dtype=f16)"), "strip", kOnce, kHalfTolerance},
+    // A first layer, which makes its codes as it reads.
+    {"input %x: i8[2, 3, 20, 19] input %w: i8[32, 3, 7, 7] %s = " +
+         padded_conv("cast(%x, dtype=f8e4m3)", "cast(%w, dtype=f8e4m3)",
+                     "groups=1, dtype=f32, strides=[2, 2]") +
+         " output transpose(cast(min(max(%s, -448), 448), dtype=f8e4m3), perm=[0, 2, 3, 1])",
+     "strip", kOnce, kExact},
+};
+KILN_CUDA_TABLE(EightBitStrips, kEightBitStrips)
+
 TEST(EightBits, LayersThatDifferInTheirScalesShareAKernel) {
   const auto key_with = [](double scale) {
     const Graph graph = parse_with_weights(fmt::format(

@@ -175,7 +175,8 @@ class ProgramPrinter {
   /// moved.
   bool passes_anchor(int store) const {
     const Instruction& i = program_.code[store];
-    return program_.code[i.args[0]].kind == Kind::Anchor && is_half(i.dtype) && !i.narrowed;
+    return program_.code[i.args[0]].kind == Kind::Anchor && (is_half(i.dtype) || is_code(i.dtype)) &&
+           !i.narrowed;
   }
 
   /// The float that a Store rounds to codes, a whole vector at a time.

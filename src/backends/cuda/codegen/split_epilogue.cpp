@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cuda/codegen/scalar_code.h"
 #include "base/dispatch.h"
 
 namespace kiln::cuda {
@@ -9,10 +10,8 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-bool has_16_bits(const Instruction& instruction) { return bits_of(instruction.dtype) == 16; }
-
-/// The last instruction through which alone the anchor reaches the stores, and which varies only along
-/// `axis`.
+/// Of the instructions through which alone the anchor reaches the stores, and which vary only along `axis`,
+/// the last of the narrowest. -1 if there is none.
 int find_cut(const Program& epilogue, int axis) {
   const std::vector<Instruction>& code = epilogue.code;
   const std::vector<bool> dependent = epilogue.depends_on_anchor();
@@ -32,23 +31,29 @@ int find_cut(const Program& epilogue, int axis) {
   for (int i = 0; i < code.size(); ++i) {
     if (!dependent[i]) continue;
     if (varies[i] || (code[i].kind != Kind::Anchor && code[i].kind != Kind::Scalar)) break;
-    const bool fits = has_16_bits(code[i]) ? is_float(code[i].dtype) : code[i].dtype == DType::F32;
-    if (needed_until <= i && fits && (cut < 0 || has_16_bits(code[i]) || !has_16_bits(code[cut]))) cut = i;
+    const DType dtype = code[i].dtype;
+    const bool fits = dtype == DType::F32 || is_half(dtype) || saturated_source(epilogue, i);
+    if (needed_until <= i && fits && (cut < 0 || bits_of(dtype) <= bits_of(code[cut].dtype))) cut = i;
     needed_until = std::max(needed_until, last_use[i]);
   }
-  ensure(cut >= 0, "an epilogue does not start from a float");
   return cut;
 }
 
 }  // namespace
 
-SplitEpilogue split_epilogue(const Program& epilogue, int axis) {
+std::optional<SplitEpilogue> split_epilogue(const Program& epilogue, int axis) {
   const int cut = find_cut(epilogue, axis);
+  if (cut < 0) return std::nullopt;
   const Instruction& value = epilogue.code[cut];
 
   Program early = epilogue;
   early.code.resize(cut + 1);
   early.result = cut;
+  if (const std::optional<int> source = saturated_source(epilogue, cut)) {
+    // The kernel rounds to codes. This cast rounds nothing, and says how exact the value need be.
+    early.code[cut] = {
+        .kind = Kind::Scalar, .dtype = DType::F16, .op = ScalarOp::Cast, .args = {*source}, .narrowed = true};
+  }
   early = early.pruned().reindexed({epilogue.shape[axis]}, [&](const Shape& index) {
     Shape whole(epilogue.shape.size());
     whole[axis] = index[0];
@@ -61,7 +66,7 @@ SplitEpilogue split_epilogue(const Program& epilogue, int axis) {
     if (store.kind == Kind::Store && store.args[0] == cut)
       store.narrowed = false;  // it was checked when staged
   }
-  return {std::move(early), late.pruned(), value.dtype, value.narrowed};
+  return SplitEpilogue{std::move(early), late.pruned(), value.dtype, value.narrowed};
 }
 
 }  // namespace kiln::cuda

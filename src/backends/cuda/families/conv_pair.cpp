@@ -76,7 +76,7 @@ struct Way {
 
 std::optional<TiledConv> pairable(const Node& conv, const Target& target) {
   const std::optional<TiledConv> tiled = TiledConv::of(conv, target);
-  const bool fits = tiled && tiled->element_bytes() > 1 && tiled->outputs <= kMostPairedChannels &&
+  const bool fits = tiled && multiplies_floats(conv, target) && tiled->outputs <= kMostPairedChannels &&
                     conv.inputs[1].made_by(ops::kConstant);
   return fits ? tiled : std::nullopt;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cuda/families/tiled_conv.h"
+#include "backends/cuda/products/product.h"
 #include "ir/builder.h"
 
 namespace kiln::cuda {
@@ -35,8 +36,9 @@ std::optional<Value> strides_to_channels(Builder& b, const Node& conv, const Tar
   const Window window = Window::of(conv);
   const int axes = x.rank() - 2;
   const Extents ones(axes, 1);
-  if (!suits_tensor_cores(conv, target) || !is_static(w.shape()) || x.dim(1).bounds().high >= kFewChannels ||
-      conv.attrs.integer("groups") != 1 || window.strides == ones || window.dilations != ones) {
+  if (!runs_on_tensor_cores(conv, target) || !is_static(w.shape()) ||
+      x.dim(1).bounds().high >= kFewChannels || conv.attrs.integer("groups") != 1 || window.strides == ones ||
+      window.dilations != ones) {
     return std::nullopt;
   }
   Shape taps;
@@ -48,11 +50,10 @@ std::optional<Value> strides_to_channels(Builder& b, const Node& conv, const Tar
     if (w.dim(axis + 2).value() < stride) return std::nullopt;
     taps.push_back(ceil_div(w.dim(axis + 2), stride));
     blocks.push_back(conv.result().dim(axis + 2) + taps.back() - 1);
-    const Value zero = b.scalar(0, x.dtype());
-    w = b.pad_axis(w, axis + 2, 0, taps.back() * stride - w.dim(axis + 2), zero);
+    w = b.pad_axis(w, axis + 2, 0, taps.back() * stride - w.dim(axis + 2), b.scalar(0, w.dtype()));
     const Dim most_added = window.after[axis] + taps.back() * stride - conv.inputs[1].dim(axis + 2);
-    x = b.slice_axis(b.pad_axis(x, axis + 2, window.before[axis], most_added, zero), axis + 2, 0,
-                     blocks.back() * stride);
+    x = b.slice_axis(b.pad_axis(x, axis + 2, window.before[axis], most_added, b.scalar(0, x.dtype())),
+                     axis + 2, 0, blocks.back() * stride);
   }
   const std::vector operands{phases_as_channels(b, x, window.strides, blocks),
                              phases_as_channels(b, w, window.strides, taps)};
@@ -65,8 +66,9 @@ std::optional<Value> absorb_upsampling(Builder& b, const Node& conv, const Targe
   const Node* merge = x.made_by(ops::kReshape);
   const Node* repeat = merge ? merge->inputs[0].made_by(ops::kBroadcast) : nullptr;
   const std::optional<TiledConv> tiled = TiledConv::of(conv, target);
-  if (!repeat || !tiled || tiled->row_dilation != 1 || tiled->column_dilation != 1 ||
-      repeat->result().rank() != 6 || !conv.inputs[1].made_by(ops::kConstant)) {
+  if (!repeat || !tiled || !multiplies_floats(conv, target) || tiled->row_dilation != 1 ||
+      tiled->column_dilation != 1 || repeat->result().rank() != 6 ||
+      !conv.inputs[1].made_by(ops::kConstant)) {
     return std::nullopt;
   }
   const Shape& large = repeat->types[0].shape;

@@ -42,7 +42,7 @@ passes::Rule merge_pointwise_conv(const Target& target) {
     const Value bias = biased ? per_channel_constant(biased->inputs[1]) : Value();
     const Node* first = (biased ? biased->inputs[0] : node.inputs[0]).made_by(ops::kConv);
     if (!first || (biased && !bias) || rw.uses(first->result()) != 1 ||
-        first->inputs[0].dtype() != second->dtype || !suits_tensor_cores(*first, target) ||
+        first->inputs[0].dtype() != second->dtype || !multiplies_floats(*first, target) ||
         !first->inputs[1].made_by(ops::kConstant) || !is_faster_merged(*first, *second, target)) {
       return {};
     }

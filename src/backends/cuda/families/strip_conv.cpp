@@ -2,7 +2,9 @@
 #include <algorithm>
 #include <map>
 
+#include "backends/cuda/codegen/scalar_code.h"
 #include "backends/cuda/codegen/split_epilogue.h"
+#include "backends/cuda/families/programs.h"
 #include "backends/cuda/families/tiled_conv.h"
 #include "backends/cuda/kernels/swizzle.cuh"
 
@@ -143,8 +145,8 @@ double estimate_seconds(const Form& form, const Problem& problem) {
 }
 
 /// As [channel block, slab, tap row, tap column], then either a swizzled tile of 64 rows or, for each step,
-/// each thread's four registers.
-Tensor pack_filters(const Form& form, const Region& region) {
+/// each thread's four registers. With `pairs_rows`, the two rows of a thread are neighbouring outputs.
+Tensor pack_filters(const Form& form, bool pairs_rows, const Region& region) {
   const FilterReader filter(region);
   const i64 tile_bytes = kProductRows * form.slab_bytes;
   const i64 taps = form.tap_rows() * form.conv.tap_columns;
@@ -155,8 +157,9 @@ Tensor pack_filters(const Form& form, const Region& region) {
     const i64 block = tile / taps / form.slabs();
     const i64 slab = tile / taps % form.slabs();
     for (i64 row = 0; row < kProductRows; ++row) {
-      const i64 output = block * form.row_channels() + row % form.row_channels();
-      const i64 tap_row = tile % taps / form.conv.tap_columns - row / form.row_channels();
+      const i64 meant = pairs_rows ? row / 16 * 16 + row % 8 * 2 + row / 8 % 2 : row;
+      const i64 output = block * form.row_channels() + meant % form.row_channels();
+      const i64 tap_row = tile % taps / form.conv.tap_columns - meant / form.row_channels();
       for (i64 byte = 0; byte < form.slab_bytes; byte += piece_bytes) {
         const i64 thread = row / 16 * 32 + row % 8 * 4 + byte % 16 / 4;
         const i64 word = byte % kStepBytes / 16 * 2 + row / 8 % 2;
@@ -190,6 +193,7 @@ Argument input_map(const Form& form, const Region& region, const Strided& array)
 /// The code that all forms for a region share.
 struct Programs {
   SplitEpilogue split;
+  i64 late_width;
   ProgramCode early, late;
   std::optional<ProgramCode> input;
 };
@@ -216,35 +220,34 @@ std::optional<InputCost> input_cost(const Programs& programs, const Region& regi
 std::string settings_of(const Form& form, const Programs& programs, const Region& region) {
   const i64 piece_registers = ceil_div(programs.late.loaded_bytes, 4);
   const i64 batch = piece_registers <= 4 ? 4 : piece_registers <= 12 ? 2 : 1;
-  const i64 piece_width = 16 / static_cast<i64>(bytes_of(programs.split.staged));
   std::vector<Setting> all = form.conv.settings(region);
-  all.insert(all.end(),
-             {{"Staged", programs.split.staged},
-              {"kChecksStaged", programs.split.narrowed},
-              {"kRowsPacked", form.rows_packed},
-              {"kChannelBlocks", form.channel_blocks()},
-              {"kTapRows", form.tap_rows()},
-              {"kSlabBytes", form.slab_bytes},
-              {"kSlabs", form.slabs()},
-              {"kPixels", form.pixels},
-              {"kTileWidth", kStripWidth},
-              {"kTileHeight", form.height()},
-              {"kPatchWidth", form.patch_width()},
-              {"kPatchHeight", form.patch_height()},
-              {"kPatchPitch", form.patch_pitch()},
-              {"kPatchStages", form.patch_stages},
-              {"kFiltersInRegisters", form.filters == Filters::Registers},
-              {"kFiltersStream", form.filters == Filters::Streamed},
-              {"kFilterBytes", form.filter_bytes()},
-              {"kFilterStages", std::max<i64>(form.filter_stages, 1)},
-              {"kFiltersAt", form.filters_at()},
-              {"kStagingAt", form.staging_at()},
-              {"kBarriersAt", form.barriers_at()},
-              {"kLoaderRegisters", form.loader_registers()},
-              {"kConsumerRegisters", form.consumer_registers()},
-              {"kBatch", batch},
-              {"kFetchesAhead", form.spare_registers() >= 40 + 2 * batch * piece_registers},
-              {"kLanesAlongPixels", programs.late.store_width < std::min<i64>(piece_width / 2 + 1, 8)}});
+  all.insert(all.end(), {{"Staged", programs.split.staged},
+                         {"kChecksStaged", programs.split.narrowed},
+                         {"kRowsPacked", form.rows_packed},
+                         {"kChannelBlocks", form.channel_blocks()},
+                         {"kTapRows", form.tap_rows()},
+                         {"kSlabBytes", form.slab_bytes},
+                         {"kSlabs", form.slabs()},
+                         {"kPixels", form.pixels},
+                         {"kTileWidth", kStripWidth},
+                         {"kTileHeight", form.height()},
+                         {"kPatchWidth", form.patch_width()},
+                         {"kPatchHeight", form.patch_height()},
+                         {"kPatchPitch", form.patch_pitch()},
+                         {"kPatchStages", form.patch_stages},
+                         {"kFiltersInRegisters", form.filters == Filters::Registers},
+                         {"kFiltersStream", form.filters == Filters::Streamed},
+                         {"kFilterBytes", form.filter_bytes()},
+                         {"kFilterStages", std::max<i64>(form.filter_stages, 1)},
+                         {"kFiltersAt", form.filters_at()},
+                         {"kStagingAt", form.staging_at()},
+                         {"kBarriersAt", form.barriers_at()},
+                         {"kLoaderRegisters", form.loader_registers()},
+                         {"kConsumerRegisters", form.consumer_registers()},
+                         {"kBatch", batch},
+                         {"kFetchesAhead", form.spare_registers() >= 40 + 2 * batch * piece_registers},
+                         {"kLanesAlongPixels",
+                          programs.late.store_width < std::min<i64>(programs.late_width / 2 + 1, 8)}});
   return settings(all);
 }
 
@@ -269,18 +272,19 @@ Proposal propose(const Form& form, const Programs& programs, const Problem& prob
                               form.pixels, form.slab_bytes, form.rows_packed),
           .estimated_seconds = estimate_seconds(form, problem),
           .guard = form.conv.coordinates_fit() * programs.early.guard * programs.late.guard * input_guard,
-          .packed = {[form](const Region& loaded) { return pack_filters(form, loaded); }},
+          .packed = {std::bind_front(pack_filters, form, is_code(programs.split.staged))},
           .calls = {std::move(call)}};
 }
 
 /// The model cannot tell close forms apart, so it offers the tuner ones that differ: for each way of packing
 /// rows, the best with a short strip and with a tall one, and the best with filters in registers.
-std::vector<Form> best_forms(const TiledConv& conv, std::optional<InputCost> computed,
-                             const Problem& problem) {
+std::vector<Form> best_forms(const TiledConv& conv, const Programs& programs, const Problem& problem) {
+  const std::optional<InputCost> computed = input_cost(programs, problem.region);
+  const i64 most_packed = conv.row_dilation == 1 ? std::min<i64>(8, kProductRows / programs.late_width) : 1;
   // No instruction may need more registers than each thread has at launch, which is fewer with two loaders.
   const i64 most_pixels = computed ? 192 : 256;
   std::map<std::pair<i64, int>, std::pair<double, Form>> best_of_kind;
-  for (i64 rows_packed = 1; rows_packed <= (conv.row_dilation == 1 ? 8 : 1); rows_packed *= 2) {
+  for (i64 rows_packed = 1; rows_packed <= most_packed; rows_packed *= 2) {
     for (const i64 slab_bytes : {128, 64, 32}) {
       for (const Filters filters : {Filters::Registers, Filters::Resident, Filters::Streamed}) {
         for (i64 pixels = 32; pixels <= most_pixels; pixels += 16) {
@@ -307,15 +311,19 @@ std::vector<Proposal> strip_conv(const Problem& problem) {
   const std::optional<TiledConv> conv = TiledConv::of(problem.anchor(), problem.target);
   if (!conv || !problem.target.has_wgmma() || !FilterReader::can_read(region)) return {};
 
-  Programs programs{split_epilogue(region.epilogue, 1)};
-  programs.early = print_program(programs.split.early, region, {});
-  programs.late = print_channel_vectors(programs.split.late, region,
-                                        16 / static_cast<i64>(bytes_of(programs.split.staged)));
+  const std::optional<SplitEpilogue> split = split_epilogue(region.epilogue, 1);
+  if (!split) return {};
+
+  // Vectors have 16 bytes where they are staged, or else where they are stored.
+  Programs programs{
+      *split, std::max<i64>(16 / static_cast<i64>(bytes_of(split->staged)), full_width(split->late, 1))};
+  programs.early = print_program(split->early, region, {});
+  programs.late = print_channel_vectors(split->late, region, programs.late_width);
   if (!aligned_pixels(region))
     programs.input = print_channel_vectors(region.operands[0], region, 16 / conv->element_bytes());
 
   std::vector<Proposal> proposals;
-  for (const Form& form : best_forms(*conv, input_cost(programs, region), problem)) {
+  for (const Form& form : best_forms(*conv, programs, problem)) {
     proposals.push_back(propose(form, programs, problem));
   }
   return proposals;

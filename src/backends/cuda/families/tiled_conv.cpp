@@ -3,37 +3,26 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backends/cuda/codegen/scalar_code.h"
+#include "backends/cuda/products/packing.h"
 #include "ir/ops.h"
 
 namespace kiln::cuda {
-namespace {
 
-/// To nearest, as cvt.rna does.
-u32 round_to_tf32(u32 bits) {
-  constexpr u32 kExponent = 0x7f800000;
-  return (bits & kExponent) == kExponent ? bits : (bits + 0x1000) & ~u32{0x1fff};
-}
-
-}  // namespace
-
-bool suits_tensor_cores(const Node& conv, const Target& target) {
-  const DType dtype = conv.inputs[0].dtype();
-  if (!is_float(conv.types[0].dtype) || conv.types[0].dtype == DType::F64) return false;
-  if (dtype == DType::F16) return true;
-  return target.has_async_copy() &&
-         (dtype == DType::BF16 || (dtype == DType::F32 && conv.attrs.flag("tf32")));
+bool multiplies_floats(const Node& conv, const Target& target) {
+  return bits_of(conv.inputs[0].dtype()) >= 16 && runs_on_tensor_cores(conv, target);
 }
 
 std::optional<TiledConv> TiledConv::of(const Node& conv, const Target& target) {
   const Value w = conv.inputs[1];
   const Window window = Window::of(conv);
-  if (!suits_tensor_cores(conv, target) || window.strides != Extents{1, 1} ||
+  if (!runs_on_tensor_cores(conv, target) || window.strides != Extents{1, 1} ||
       conv.attrs.integer("groups") != 1 || !is_static(w.shape()) || w.size() == 0) {
     return std::nullopt;
   }
   const Extents filter = evaluate(w.shape());
-  return TiledConv{&conv,     w.dtype(), filter[1],           filter[0],
-                   filter[2], filter[3], window.dilations[0], window.dilations[1]};
+  return TiledConv{&conv,     conv.inputs[0].dtype(), filter[1],          filter[0], filter[2],
+                   filter[3], window.dilations[0],    window.dilations[1]};
 }
 
 Dim TiledConv::tile_count(i64 tile_height, i64 tile_width) const {
@@ -61,13 +50,14 @@ Argument TiledConv::tiles(i64 tile_height, i64 tile_width, i64 channel_blocks) c
 std::vector<Setting> TiledConv::settings(const Region& region) const {
   const Program& input = region.operands[0];
   return {{"Element", dtype},
+          {"Filter", node->inputs[1].dtype()},
           {"kInputChannels", inputs},
           {"kOutputChannels", outputs},
           {"kTapColumns", tap_columns},
           {"kRowDilation", row_dilation},
           {"kColumnDilation", column_dilation},
           {"kReadsAlongChannels", reads_along_channels(region)},
-          {"kChecksInput", input.code[input.result].narrowed}};
+          {"kChecksInput", is_half(dtype) && input.code[input.result].narrowed}};
 }
 
 double seconds_per_pixel(const Target& target, DType dtype, i64 channels_moved, i64 multiply_adds) {
@@ -141,13 +131,15 @@ void FilterReader::copy(std::byte* to, i64 output, i64 tap_row, i64 tap_column, 
     const i64 end = std::min<i64>(first + count / i64{sizeof(Bits)}, shape_[1]);
     for (i64 channel = first; channel < end; ++channel) {
       const Bits bits = elements_.elements<Bits>()[tap + channel * strides_[1]];
-      destination[channel - first] = sizeof(Bits) == 4 ? round_to_tf32(bits) : bits;
+      destination[channel - first] = sizeof(Bits) == 4 ? rounded_to_tf32(bits) : bits;
     }
   };
   if (elements_.dtype() == DType::F32) {
     copy_channels(reinterpret_cast<u32*>(to));
-  } else {
+  } else if (is_half(elements_.dtype())) {
     copy_channels(reinterpret_cast<u16*>(to));
+  } else {
+    copy_channels(reinterpret_cast<u8*>(to));
   }
 }
 

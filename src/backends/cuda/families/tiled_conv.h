@@ -14,15 +14,15 @@ std::vector<Proposal> strip_conv(const Problem& problem);
 /// On mma.sync: kernels/patch_conv.cuh.
 std::vector<Proposal> patch_conv(const Problem& problem);
 
-/// Whether tensor cores can multiply the operands of this conv.
-bool suits_tensor_cores(const Node& conv, const Target& target);
+/// Whether this conv runs on tensor cores and its weights are no codes, so that a rewrite may add them up.
+bool multiplies_floats(const Node& conv, const Target& target);
 
 /// An ungrouped two-dimensional convolution of stride 1 with a filter of static shape.
 struct TiledConv {
   static std::optional<TiledConv> of(const Node& conv, const Target& target);
 
   const Node* node;
-  DType dtype;
+  DType dtype;          ///< of the input
   i64 inputs, outputs;  ///< channels
   i64 tap_rows, tap_columns;
   i64 row_dilation, column_dilation;

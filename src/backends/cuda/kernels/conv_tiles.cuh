@@ -29,8 +29,8 @@ struct ConvTiles {
 };
 
 /// Readies computed values, from that channel on, to be packed for the tensor cores.
-template <class C, int kWidth>
-KILN_INLINE void finish_input(float (&values)[kWidth], int channel, const FaultWord& fault) {
+template <class C, class Value, int kWidth>
+KILN_INLINE void finish_input(Value (&values)[kWidth], int channel, const FaultWord& fault) {
   using Element = typename C::Element;
   KILN_UNROLL
   for (int i = 0; i < kWidth; ++i) {
@@ -92,7 +92,7 @@ struct PatchReader {
   KILN_INLINE void deliver(const FaultWord& fault, Put put) {
     for_each_piece([&](const auto& from, int pixel, int piece, int channel, int y, int x) {
       if (pixel >= kPixels) return;
-      float values[Input::kWidth] = {};
+      typename Input::Value values[Input::kWidth] = {};
       if (u32(y) < u32(tiles.input_height) && u32(x) < u32(tiles.input_width) &&
           channel < C::kInputChannels) {
         Input::value(args, from, tile.image, channel, y, x, values);

@@ -109,7 +109,8 @@ template <class C>
 struct WarpTile {
   using Element = typename C::Element;
   static constexpr int kFragments = C::kWarpChannels / 8;
-  using Sums = WarpSums<Element, C::kWarpChannels, C::kHalfSums>;
+  using Types = Mixed<Element, typename C::Filter>;
+  using Sums = WarpSums<Types, C::kWarpChannels, C::kHalfSums>;
 
   int lane = threadIdx.x % kWarpSize;
   int channel_group = threadIdx.x / kWarpSize % C::kChannelGroups;
@@ -139,8 +140,8 @@ struct WarpTile {
           const int output_row = row - i / kFragments * C::kRowDilation;
           if (output_row < 0 || output_row >= C::kWarpRows) continue;
           const uint2 tap = taps[i / kFragments][i % kFragments];
-          multiply_add<Element>(sums[output_row].words + i % kFragments * Sums::kWordsPerEight, inputs, tap.x,
-                                tap.y);
+          multiply_add<Types>(sums[output_row].words + i % kFragments * Sums::kWordsPerEight, inputs, tap.x,
+                              tap.y);
         }
       }
     }
@@ -168,7 +169,7 @@ struct WarpTile {
       KILN_UNROLL
       for (int i = 0; i < C::kBatch; ++i) {
         const int piece = first + i;
-        float values[P::kWidth];
+        SumOf<Types> values[P::kWidth];
         KILN_UNROLL
         for (int v = 0; v < P::kWidth; ++v) values[v] = sums[piece / 2][v / 2 * 4 + piece % 2 * 2 + v % 2];
         visit(loaded[i], row_of(piece), column_of(piece), channel, values);

@@ -40,6 +40,13 @@ KILN_INLINE void store_matrices_transposed(u32 row_address, const u32 (&matrices
                : "memory");
 }
 
+/// Writes two.
+KILN_INLINE void store_matrices_transposed(u32 row_address, const u32 (&matrices)[2]) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};" ::"r"(row_address),
+               "r"(matrices[0]), "r"(matrices[1])
+               : "memory");
+}
+
 /// One of a block's 16 hardware barriers, for some of its warps. Number 0 is __syncthreads().
 struct NamedBarrier {
   int number, threads;

@@ -134,8 +134,7 @@ struct StripProducts {
     if constexpr (C::kFiltersStream) memory.filters.skip(C::kSlabs * C::kTapRows);
   }
 
-  KILN_INLINE void multiply_tap_row(float (&sums)[C::kPixels / 2], int slab, int tap_row) {
-    using Element = typename C::Element;
+  KILN_INLINE void multiply_tap_row(StripSums<C>& sums, int slab, int tap_row) {
     constexpr int kRowBytes = C::kPatchWidth * C::kSlabBytes;
     const auto pixels = TileDescriptor::at<C::kSlabBytes>(memory.patch(), C::kRowsPacked * kRowBytes) +
                         tap_row * C::kRowDilation * kRowBytes;
@@ -149,9 +148,9 @@ struct StripProducts {
       const bool accumulate = i > 0 || slab > 0 || tap_row > 0;
       if constexpr (C::kFiltersInRegisters) {
         const int held = (slab * C::kTapRows + tap_row) * C::kTapColumns * kSteps + i;
-        multiply<Element>(sums, held_filters[held], shifted, accumulate);
+        multiply<StripOperands<C>>(sums, held_filters[held], shifted, accumulate);
       } else {
-        multiply<Element>(sums, taps + (column * 64 * C::kSlabBytes + depth), shifted, accumulate);
+        multiply<StripOperands<C>>(sums, taps + (column * 64 * C::kSlabBytes + depth), shifted, accumulate);
       }
     }
     commit_products();
@@ -159,7 +158,7 @@ struct StripProducts {
 
   /// Calls `issued` when the tensor cores have been given all their work, and returns when it is done.
   template <class Issued>
-  KILN_INLINE void run(float (&sums)[C::kPixels / 2], Issued issued) {
+  KILN_INLINE void run(StripSums<C>& sums, Issued issued) {
     const bool signals = threadIdx.x % kWarpSize == 0;
     Barrier patch_in_use{}, filter_in_use{};
 #pragma unroll(C::kFiltersInRegisters ? C::kSlabs : 1)
@@ -225,7 +224,7 @@ KILN_INLINE void run_strips(const Patches& patches, const u8* filters, const Con
                                              {3 + consumer, kWarpgroupSize}};
       epilogue.fetch_ahead();
       if (tile != blockIdx.x) my_turn.sync();
-      float sums[C::kPixels / 2];
+      StripSums<C> sums;
       products.run(sums, [&] {
         if (tile + gridDim.x < tiles.count) other_turn.arrive();
       });

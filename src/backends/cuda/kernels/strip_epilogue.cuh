@@ -4,12 +4,19 @@
 // stores) is done on vectors.
 #pragma once
 
+#include "backends/cuda/kernels/codes.cuh"
 #include "backends/cuda/kernels/conv_tiles.cuh"
 #include "backends/cuda/kernels/wgmma.cuh"
 
 namespace kiln::device {
 
 inline constexpr int kStagingBytes = 16384;
+
+template <class C>
+using StripOperands = Mixed<typename C::Filter, typename C::Element>;
+/// A thread's.
+template <class C>
+using StripSums = SumOf<StripOperands<C>>[C::kPixels / 2];
 
 /// Keeps the greatest magnitudes among rounded values, at one instruction for two. Only if one is infinite
 /// need the values be checked for an overflow.
@@ -32,14 +39,25 @@ struct InfinityWatch {
   }
 };
 
+/// Keeps the compiler from making a loop of moves into a copy through memory.
+template <class T>
+KILN_INLINE T opaque(T value) {
+  u32 word = bit_cast<u32>(value);
+  asm("" : "+r"(word));
+  return bit_cast<T>(word);
+}
+
 template <class C, class Early, class Late>
 struct StripEpilogue {
   using Staged = typename C::Staged;
-  static constexpr int kWidth = Late::kWidth;  // the channels of one 16-byte piece
+  using Sum = SumOf<StripOperands<C>>;
+  static constexpr bool kStagesCodes = sizeof(Staged) == 1;
+  static constexpr int kWidth = Late::kWidth;  // the channels of one piece
   static constexpr int kPixelPieces = 64 / kWidth;
-  static constexpr int kChunkPixels = kStagingBytes / 16 / kPixelPieces;
+  static constexpr int kLineBytes = kStagesCodes ? 64 : 128;
+  static constexpr int kChunkPixels = least<int>(kStagingBytes / (64 * sizeof(Staged)), kWarpgroupSize);
   static constexpr int kChunks = ceil_div(C::kPixels, kChunkPixels);
-  static constexpr int kChunkSlots = kStagingBytes / 16 / kWarpgroupSize;  // pieces for each thread
+  static constexpr int kChunkSlots = kChunkPixels * kPixelPieces / kWarpgroupSize;  // pieces for each thread
   static constexpr int kChunkBatches = kChunkSlots / C::kBatch;
   static constexpr int kRowChannels = 64 / C::kRowsPacked;
 
@@ -54,19 +72,24 @@ struct StripEpilogue {
   typename Late::Loaded loaded[2][C::kBatch];  // one batch loads while the other is finished
 
   static KILN_INLINE int thread() { return threadIdx.x % kWarpgroupSize; }
-  /// Which of wgmma's 64 rows this thread's upper or lower sums are in.
+  /// Which of the 64 rows this thread's upper or lower sums stand for. Matrices are turned in elements of 16
+  /// bits, so for codes the filter's rows are ordered to give a thread two neighbours.
   static KILN_INLINE int sum_row(int half) {
-    return thread() / kWarpSize * 16 + thread() % kWarpSize / 4 + 8 * half;
+    const int quad = thread() % kWarpSize / 4;
+    return thread() / kWarpSize * 16 + (kStagesCodes ? 2 * quad + half : quad + 8 * half);
   }
   KILN_INLINE int channel_of(int row) const { return tile.channel_block * kRowChannels + row % kRowChannels; }
   KILN_INLINE int own_channel(int half) const {
     return least(channel_of(sum_row(half)), C::kOutputChannels - 1);
   }
 
-  /// Rows of 128 bytes: one plane of them for 16-bit values, two for floats.
+  /// A line for each pixel. Floats take two planes of lines, of which the second is swizzled once more, so
+  /// that pieces of 32 bytes meet no conflict.
   KILN_INLINE u32 staged_at(int pixel, int row) const {
     const int byte = row * sizeof(Staged);
-    return staging + swizzled<128>((byte / 128 * kChunkPixels + pixel) * 128 + byte % 128);
+    const int plane = byte / kLineBytes;
+    return staging + (swizzled<kLineBytes>((plane * kChunkPixels + pixel) * kLineBytes + byte % kLineBytes) ^
+                      plane * 16);
   }
 
   /// Issues loads that can fly while the products run.
@@ -76,7 +99,7 @@ struct StripEpilogue {
     if constexpr (C::kFetchesAhead) fetch(0);
   }
 
-  KILN_INLINE void run(const float (&sums)[C::kPixels / 2]) {
+  KILN_INLINE void run(const StripSums<C>& sums) {
     KILN_UNROLL
     for (int batch = 0; batch < kChunks * kChunkBatches; ++batch) {
       const bool starts_chunk = batch % kChunkBatches == 0;
@@ -91,43 +114,67 @@ struct StripEpilogue {
     }
   }
 
+  KILN_INLINE float early_value(Sum sum, int half) const {
+    float value[1];
+    Early::value(early, per_channel[half], own_channel(half), value, {sum});
+    return value[0];
+  }
+
   /// Calls visit(pixel, values) for each 16 pixels of a chunk, with this thread's eight results of `Early`.
   template <class Visitor>
-  KILN_INLINE void for_each_early(const float (&sums)[C::kPixels / 2], int chunk, Visitor visit) const {
+  KILN_INLINE void for_each_early(const StripSums<C>& sums, int chunk, Visitor visit) const {
     KILN_UNROLL
     for (int pixel = 0; pixel < kChunkPixels; pixel += 16) {
       if (chunk * kChunkPixels + pixel >= C::kPixels) break;
       float values[8];
       KILN_UNROLL
-      for (int i = 0; i < 8; ++i) {
-        const float sum[1] = {sums[(chunk * kChunkPixels + pixel) / 2 + i]};
-        float value[1];
-        Early::value(early, per_channel[i / 2 % 2], own_channel(i / 2 % 2), value, sum);
-        values[i] = value[0];
-      }
+      for (int i = 0; i < 8; ++i)
+        values[i] = early_value(sums[(chunk * kChunkPixels + pixel) / 2 + i], i / 2 % 2);
       visit(pixel, values);
     }
   }
 
-  KILN_INLINE void stage(const float (&sums)[C::kPixels / 2], int chunk) const {
+  /// A loop that shifts the sums along, since registers have no index. Unrolled, this rare work would be so
+  /// long that jumping over it slows every strip.
+  KILN_INLINE void check_chunk(const StripSums<C>& sums, int chunk) const {
+    constexpr int kMost = least(kChunkPixels, C::kPixels) / 2;
+    const int count = least(kMost, C::kPixels / 2 - chunk * kMost);
+    Sum rest[kMost];
+    KILN_UNROLL
+    for (int i = 0; i < kMost; ++i) rest[i] = opaque(sums[chunk * kMost + i % count]);
+#pragma unroll 1
+    for (int done = 0; done < count; done += 4) {
+      float values[4];
+      KILN_UNROLL
+      for (int i = 0; i < 4; ++i) values[i] = early_value(rest[i], i / 2);
+      check_overflow<Staged, 4>(values, fault);
+      KILN_UNROLL
+      for (int i = 4; i < count; ++i) rest[i - 4] = opaque(rest[i]);
+    }
+  }
+
+  KILN_INLINE void stage(const StripSums<C>& sums, int chunk) const {
     const int lane = thread() % kWarpSize;
-    if constexpr (kIsHalf<Staged>) {
+    if constexpr (kStagesCodes) {
+      const u32 row_start = staged_at(lane % 16, thread() / kWarpSize * 16);
+      for_each_early(sums, chunk, [&](int pixel, const float* v) {
+        const Saturating by_pixel[8] = {{v[0]}, {v[2]}, {v[1]}, {v[3]}, {v[4]}, {v[6]}, {v[5]}, {v[7]}};
+        store_matrices_transposed(row_start + pixel * kLineBytes, pack<Staged, 8>(by_pixel).words);
+      });
+    } else if constexpr (kIsHalf<Staged>) {
       const u32 row_start = staged_at(lane / 16 * 8 + lane % 8, thread() / kWarpSize * 16 + lane / 8 % 2 * 8);
       InfinityWatch<Staged> watch;
       for_each_early(sums, chunk, [&](int pixel, const float* values) {
         const Vector<Staged, 8> rounded = pack<Staged, 8>(values);
         watch.see(rounded);
-        store_matrices_transposed(row_start + pixel * 128, rounded.words);
+        store_matrices_transposed(row_start + pixel * kLineBytes, rounded.words);
       });
-      if (C::kChecksStaged && __builtin_expect(watch.saw_infinity(), false)) {
-        for_each_early(sums, chunk,
-                       [&](int, const float* values) { check_overflow<Staged, 8>(values, fault); });
-      }
+      if (C::kChecksStaged && __builtin_expect(watch.saw_infinity(), false)) check_chunk(sums, chunk);
     } else {
       for_each_early(sums, chunk, [&](int pixel, const float* values) {
         KILN_UNROLL
         for (int i = 0; i < 8; ++i) {
-          store_shared(staged_at(lane % 4 * 2 + i % 2, sum_row(i / 2 % 2)) + (pixel + i / 4 * 8) * 128,
+          store_shared(staged_at(lane % 4 * 2 + i % 2, sum_row(i / 2 % 2)) + (pixel + i / 4 * 8) * kLineBytes,
                        values[i]);
         }
       });
@@ -154,7 +201,7 @@ struct StripEpilogue {
       const int x = tile.x + own_pixel % 8;
       if ((first + kLanePixels <= C::kPixels || first + own_pixel < C::kPixels) &&
           channel < C::kOutputChannels && y < tiles.height && x < tiles.width) {
-        visit(i, staged_at(own_pixel, row) + pixels_before * 128, channel, y, x);
+        visit(i, staged_at(own_pixel, row) + pixels_before * kLineBytes, channel, y, x);
       }
     }
   }
@@ -167,7 +214,12 @@ struct StripEpilogue {
 
   KILN_INLINE void finish(int batch) {
     for_each_piece(batch, [&](int i, u32 address, int channel, int y, int x) {
-      const auto piece = bit_cast<Vector<Staged, kWidth>>(load_shared<uint4>(address));
+      uint4 parts[kWidth * sizeof(Staged) / 16];
+      KILN_UNROLL
+      for (int part = 0; part < sizeof(parts) / 16; ++part)
+        parts[part] = load_shared<uint4>(address ^ part * 16);
+      Vector<Staged, kWidth> piece;
+      memcpy(&piece, parts, sizeof(piece));
       Staged values[kWidth];
       KILN_UNROLL
       for (int lane = 0; lane < kWidth; ++lane) values[lane] = piece[lane];
