@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,10 +41,13 @@ def volume(iterable: Iterable[int]) -> int:
     return math.prod(iterable)
 
 
+Self = TypeVar("Self")
+
+
 class Scoped:
     """Works in `with`, which does nothing."""
 
-    def __enter__(self) -> Self:
+    def __enter__(self: Self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -5,7 +5,7 @@ That gives them shapes, and lowering drops whatever no output needs. The body th
 the same names, which hide the outer ones.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from tensorrt._layer import ILayer, ITensor, Setting
 
 if TYPE_CHECKING:
     from tensorrt._network import INetworkDefinition
+
+Part = TypeVar("Part", bound="_Boundary")
 
 
 class _Boundary(ILayer):
@@ -48,14 +50,14 @@ class _Construct(ILayer):
         self._parts: list[_Boundary] = []
         self._results: dict[ILayer, str] = {}
 
-    def _add[Part: _Boundary](self, kind: type[Part], /, *inputs: ITensor, **settings: Any) -> Part:
+    def _add(self, kind: type[Part], /, *inputs: ITensor, **settings: Any) -> Part:
         part = self._network._add(kind, *inputs, **settings)
         part._construct = self
         self._parts.append(part)
         self._network._draft.forget(self)
         return part
 
-    def _all[Part](self, kind: type[Part]) -> list[Part]:
+    def _all(self, kind: type[Part]) -> list[Part]:
         return [part for part in self._parts if isinstance(part, kind)]
 
     def _needs(self) -> list[ILayer]:

@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, Concatenate
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from kiln import Error, _native
 from tensorrt import _enums
@@ -103,7 +103,11 @@ class ThreadCount(Hint):
             super().__set__(holder, value)
 
 
-def reports[Self: Logged, **P](
+Self = TypeVar("Self", bound=Logged)
+P = ParamSpec("P")
+
+
+def reports(
     failure: Any,
 ) -> Callable[[Callable[Concatenate[Self, P], Any]], Callable[..., Any]]:
     """Makes a method log an Error and return `failure` instead."""

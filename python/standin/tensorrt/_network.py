@@ -1,7 +1,7 @@
 """A network: what an ONNX parser has read, and the layers that were added by hand."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from kiln import Error, _native
 from kiln._network import new_layer
@@ -18,6 +18,7 @@ from tensorrt._logging import Logged, reports
 from tensorrt._plugins import IPluginV2Layer, IPluginV3, IPluginV3Layer
 
 Shape = Sequence[int]
+Layer = TypeVar("Layer", bound=ILayer)
 
 
 class INetworkDefinition(Logged):
@@ -406,7 +407,7 @@ class INetworkDefinition(Logged):
         self._add_outputs(layer, plugin.num_outputs)
         return layer
 
-    def _add[Layer: ILayer](self, kind: type[Layer], /, *inputs: ITensor, **settings: Any) -> Layer:
+    def _add(self, kind: type[Layer], /, *inputs: ITensor, **settings: Any) -> Layer:
         for tensor in inputs:
             self._require_own(tensor)
         layer = kind(self, list(inputs))
