@@ -78,9 +78,8 @@ std::string compile_and_dump(CompilerPool& pool, const Unit& unit, const std::st
 
 CodeSource source_of(const KernelCall& call, const Target& target, bool checks_overflow) {
   Unit unit = unit_of(call, target, checks_overflow);
-  std::string key =
-      digest(fmt::format("{} {} {} {}", fmt::join(unit.options(), " "), digest_with_includes(kProgramSupport),
-                         digest_with_includes(call.header), unit.text));
+  std::string key = digest(fmt::format("{} {} {} {}", unit.settings(), digest_with_includes(kProgramSupport),
+                                       digest_with_includes(call.header), unit.text));
   std::string stem = fmt::format("{}-{:.8}", call.function, key);
   return {std::move(key), [pool = CompilerPool::shared(), unit = std::move(unit), stem = std::move(stem)] {
             return compile_and_dump(*pool, unit, stem);

@@ -1,6 +1,5 @@
 #include "backends/cuda/device/compiler_pool.h"
 
-#include <dlfcn.h>
 #include <poll.h>
 #include <spawn.h>
 #include <sys/socket.h>
@@ -10,6 +9,7 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
 
 #include "base/cancellation.h"
 #include "base/error.h"
@@ -138,7 +138,7 @@ std::optional<std::string> CompilerPool::compile_in_helper(const Unit& unit) {
 
 /// What a helper process does: it compiles the units that arrive on its standard input, until one fails.
 extern "C" [[gnu::visibility("default")]] int kiln_serve_compiler_pool(const char* nvrtc) try {
-  dlopen(nvrtc, RTLD_NOW | RTLD_LOCAL);  // the search then finds it by name
+  setenv(kNvrtcVariable, nvrtc, 1);
   while (const std::optional<std::string> text = receive_message(STDIN_FILENO)) {
     const Unit unit{*text, receive_message(STDIN_FILENO).value(), receive_message(STDIN_FILENO).value()};
     send_message(STDIN_FILENO, compile(unit));

@@ -5,18 +5,19 @@
 namespace kiln::cuda {
 namespace {
 
-constexpr int kLeastVersion = 13000;
+constexpr int kLeastVersion = 12040;
 constexpr const char* kRemedy =
-    "install NVIDIA's driver, release 580 or later, or run on the CPU with --device cpu";
+    "install NVIDIA's driver, release 550 or later, or run on the CPU with --device cpu";
+
+Library find_driver() {
+  return {dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL), "the NVIDIA driver", kRemedy};
+}
 
 Library open_driver() {
-  const Library library{dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL), "the NVIDIA driver", kRemedy};
+  const Library library = find_driver();
   if (!library.handle) throw NoDevice(fmt::format("no NVIDIA driver was found ({})", dlerror()), kRemedy);
-  KILN_ENTRY_POINT(cuDriverGetVersion);
-  int version = 0;
-  cuDriverGetVersion(&version);
-  if (version < kLeastVersion) {
-    throw Error(fmt::format("the NVIDIA driver supports CUDA {}.{}, and kiln needs 13.0", version / 1000,
+  if (const int version = driver_version(); version < kLeastVersion) {
+    throw Error(fmt::format("the NVIDIA driver supports CUDA {}.{}, and kiln needs 12.4", version / 1000,
                             version % 1000 / 10),
                 kRemedy);
   }
@@ -24,6 +25,18 @@ Library open_driver() {
 }
 
 }  // namespace
+
+int driver_version() {
+  static const int kVersion = [] {
+    int version = 0;
+    if (const Library library = find_driver(); library.handle) {
+      KILN_ENTRY_POINT(cuDriverGetVersion);
+      cuDriverGetVersion(&version);
+    }
+    return version;
+  }();
+  return kVersion;
+}
 
 const Driver& driver() {
   static const Driver kDriver{open_driver()};

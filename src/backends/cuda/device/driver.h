@@ -10,6 +10,9 @@
 
 namespace kiln::cuda {
 
+/// The newest CUDA that the driver supports, such as 12040 for 12.4, or 0 without one. Does not start it.
+int driver_version();
+
 struct Driver {
   Library library;
   KILN_ENTRY_POINT(cuCtxPopCurrent);
@@ -22,7 +25,9 @@ struct Driver {
   KILN_ENTRY_POINT(cuDriverGetVersion);
   KILN_ENTRY_POINT(cuEventCreate);
   KILN_ENTRY_POINT(cuEventDestroy);
-  KILN_ENTRY_POINT(cuEventElapsedTime);
+  // The header names a second version, which came with CUDA 12.8.
+  decltype(&::cuEventElapsedTime) cuEventElapsedTime = reinterpret_cast<decltype(&::cuEventElapsedTime)>(
+      library.find(driver_version() >= 12080 ? "cuEventElapsedTime_v2" : "cuEventElapsedTime"));
   KILN_ENTRY_POINT(cuEventRecord);
   KILN_ENTRY_POINT(cuEventSynchronize);
   KILN_ENTRY_POINT(cuFuncGetAttribute);

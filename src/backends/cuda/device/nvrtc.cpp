@@ -1,22 +1,37 @@
 #include "backends/cuda/device/nvrtc.h"
 
+#include <fmt/ranges.h>
 #include <nvrtc.h>
 
+#include <array>
+#include <cstdlib>
 #include <filesystem>
 #include <memory>
+#include <vector>
 
 #include "backends/cuda/codegen/embedded_headers.h"
-#include "backends/cuda/device/entry_point.h"
+#include "backends/cuda/device/driver.h"
 #include "base/cancellation.h"
 #include "base/log.h"
 
 namespace kiln::cuda {
 namespace {
 
-constexpr const char* kFileName = "libnvrtc.so.13";
 constexpr const char* kRemedy =
-    "install NVRTC 13 with `pip install nvidia-cuda-nvrtc`, conda's cuda-nvrtc or a CUDA 13 toolkit, and set "
+    "install NVRTC with `pip install nvidia-cuda-nvrtc`, conda's cuda-nvrtc or a CUDA toolkit, and set "
     "CUDA_HOME if it is in an unusual place";
+constexpr const char* kRemedyForOldDriver =
+    "this driver needs NVRTC 12.4 to 12.9: `pip install nvidia-cuda-nvrtc-cu12`, or a CUDA 12 toolkit";
+
+// Generated code has unused variables.
+constexpr std::array kOptions = {"-std=c++20", "-default-device", "-minimal", "-diag-suppress=177,550"};
+
+using Version = std::pair<int, int>;
+constexpr Version kLeastVersion{12, 4};
+constexpr Version kFirstWithCache{12, 9};
+
+/// Such a driver loads nothing that NVRTC 13 has compiled.
+bool driver_is_cuda_12() { return driver_version() / 1000 == 12; }
 
 template <class Function>
 std::filesystem::path file_of(Function* function) {
@@ -25,25 +40,35 @@ std::filesystem::path file_of(Function* function) {
   return library.dli_fname;
 }
 
-Library open_nvrtc() {
-  void* handle = open_nvidia_library(kFileName, "cu13");
-  if (!handle)
-    throw Error(fmt::format("kernels must be compiled for this GPU, but {} was not found", kFileName),
-                kRemedy);
-  const Library library{handle, "NVRTC", kRemedy};
-  // NVRTC opens its second half by name alone, which fails outside the loader's path unless it is loaded.
-  KILN_ENTRY_POINT(nvrtcVersion);
-  int major = 0;
-  int minor = 0;
-  nvrtcVersion(&major, &minor);
-  dlopen(
-      file_of(nvrtcVersion).replace_filename(fmt::format("libnvrtc-builtins.so.{}.{}", major, minor)).c_str(),
-      RTLD_NOW | RTLD_LOCAL);
-  return library;
+Library find_nvrtc() {
+  if (const char* file = std::getenv(kNvrtcVariable); file && *file != 0) {
+    void* handle = dlopen(file, RTLD_LAZY | RTLD_LOCAL);
+    if (!handle) fail("cannot load the NVRTC that {} names: {}", kNvrtcVariable, dlerror());
+    return {handle, "NVRTC", kRemedy};
+  }
+  const char* remedy = driver_is_cuda_12() ? kRemedyForOldDriver : kRemedy;
+  void* handle = driver_is_cuda_12() ? nullptr : open_nvidia_library("libnvrtc.so.13", "cu13");
+  if (!handle) handle = open_nvidia_library("libnvrtc.so.12", "cuda_nvrtc");
+  if (!handle) throw Error("kernels must be compiled for this GPU, but no NVRTC was found for it", remedy);
+  return {handle, "NVRTC", remedy};
 }
 
 struct Nvrtc {
-  Library library = open_nvrtc();
+  Nvrtc() {
+    auto& [major, minor] = version;
+    nvrtcVersion(&major, &minor);
+    std::filesystem::path file = file_of(nvrtcVersion);
+    if (version < kLeastVersion) {
+      throw Error(fmt::format("{} is NVRTC {}.{}, and kiln needs 12.4", file.string(), major, minor),
+                  library.remedy);
+    }
+    // NVRTC opens its second half by name alone, which fails outside the loader's path unless it is loaded.
+    file.replace_filename(fmt::format("libnvrtc-builtins.so.{}.{}", major, minor));
+    dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
+  }
+
+  Library library = find_nvrtc();
+  Version version;
   KILN_ENTRY_POINT(nvrtcAddNameExpression);
   KILN_ENTRY_POINT(nvrtcCompileProgram);
   KILN_ENTRY_POINT(nvrtcCreateProgram);
@@ -56,7 +81,10 @@ struct Nvrtc {
   KILN_ENTRY_POINT(nvrtcGetPTXSize);
   KILN_ENTRY_POINT(nvrtcGetProgramLog);
   KILN_ENTRY_POINT(nvrtcGetProgramLogSize);
-  KILN_ENTRY_POINT(nvrtcSetFlowCallback);
+  KILN_ENTRY_POINT(nvrtcVersion);
+  // Null in NVRTC 12.6, where a cancelled build waits for the kernel that is being compiled.
+  decltype(&::nvrtcSetFlowCallback) nvrtcSetFlowCallback =
+      reinterpret_cast<decltype(&::nvrtcSetFlowCallback)>(dlsym(library.handle, "nvrtcSetFlowCallback"));
 };
 
 const Nvrtc& nvrtc() {
@@ -90,10 +118,8 @@ std::string read_text(nvrtcProgram program, decltype(&nvrtcGetPTXSize) get_size,
 
 }  // namespace
 
-std::vector<std::string> Unit::options() const {
-  // NVRTC's own cache would start the driver, and only repeat kiln's. Generated code has unused variables.
-  return {"-arch=" + architecture, "-std=c++20", "-default-device", "-minimal", "-no-cache",
-          "-diag-suppress=177,550"};
+std::string Unit::settings() const {
+  return fmt::format("{} {}{}", architecture, fmt::join(kOptions, " "), driver_is_cuda_12() ? " cuda12" : "");
 }
 
 std::string nvrtc_path() { return file_of(nvrtc().nvrtcGetCUBIN); }
@@ -116,15 +142,22 @@ std::string compile(const Unit& unit) {
   const std::unique_ptr<nvrtcProgram, decltype(api.nvrtcDestroyProgram)> owner(&program,
                                                                                api.nvrtcDestroyProgram);
   check(api.nvrtcAddNameExpression(program, unit.kernel.c_str()));
-  if (const CancellationQuery* query = cancellation_query())
+  if (const CancellationQuery* query = cancellation_query(); query && api.nvrtcSetFlowCallback)
     check(api.nvrtcSetFlowCallback(program, answer_nvrtc, const_cast<CancellationQuery*>(query)));
 
-  const std::vector<std::string> options = unit.options();
-  std::vector<const char*> option_texts;
-  for (const std::string& option : options) option_texts.push_back(option.c_str());
+  const std::string architecture = "-arch=" + unit.architecture;
+  std::vector<const char*> options(kOptions.begin(), kOptions.end());
+  options.push_back(architecture.c_str());
+  // NVRTC's own cache would start the driver, and only repeat kiln's.
+  if (api.version >= kFirstWithCache) options.push_back("-no-cache");
   const nvrtcResult result =
-      api.nvrtcCompileProgram(program, static_cast<int>(options.size()), option_texts.data());
+      api.nvrtcCompileProgram(program, static_cast<int>(options.size()), options.data());
   stop_if_cancelled();
+  if (result == NVRTC_ERROR_INVALID_OPTION) {
+    throw Error(
+        fmt::format("NVRTC {}.{} does not know {}", api.version.first, api.version.second, unit.architecture),
+        "install a newer one, with `pip install --upgrade nvidia-cuda-nvrtc` or nvidia-cuda-nvrtc-cu12");
+  }
   const std::string messages = read_text(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog);
   ensure(result == NVRTC_SUCCESS, "{} does not compile for {} ({}):\n{}", unit.kernel, unit.architecture,
          api.nvrtcGetErrorString(result), messages);

@@ -3,7 +3,6 @@
 
 #include <string>
 #include <string_view>
-#include <vector>
 
 namespace kiln::cuda {
 
@@ -14,7 +13,8 @@ struct Unit {
   std::string architecture;  ///< Target::compiler_name()
 
   bool is_ptx() const { return architecture.starts_with("compute"); }
-  std::vector<std::string> options() const;
+  /// What decides the binary, besides the text.
+  std::string settings() const;
 };
 
 /// The parts of what compile() gives.
@@ -24,6 +24,9 @@ struct Binary {
 
   static Binary of(const std::string& compiled);
 };
+
+/// The environment variable that names the NVRTC to use, in place of a search.
+inline constexpr const char* kNvrtcVariable = "KILN_NVRTC";
 
 /// The file that NVRTC is loaded from. Throws an Error with the remedy if there is none.
 std::string nvrtc_path();
