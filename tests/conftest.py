@@ -9,6 +9,8 @@ import kiln
 ROOT = Path(__file__).resolve().parents[1]
 # A build tree and a bundle both have bin/ beside python/.
 PROGRAMS = Path(kiln.__file__).parents[2] / "bin"
+# ONNX Runtime reports to its maker otherwise.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 @pytest.fixture(scope="session", autouse=True)
