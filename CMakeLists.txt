@@ -29,11 +29,16 @@ if(KILN_BUILD_TESTS)
   add_subdirectory(bench)
 endif()
 
-# All but the tests.
-add_custom_target(product)
-add_dependencies(product kiln_command trtexec_command integrations kiln_onnx kiln_cpu kiln_cuda)
+# What a wheel or an installed prefix holds.
+add_custom_target(packaged)
+add_dependencies(packaged kiln_command trtexec_command kiln_onnx kiln_cpu kiln_cuda kiln_vs_kiln kiln_vs_trt)
 if(KILN_BUILD_PYTHON)
-  add_dependencies(product kiln_python)
+  add_dependencies(packaged kiln_python)
 endif()
 
+# All but the tests.
+add_custom_target(product)
+add_dependencies(product packaged integrations)
+
+include(cmake/exports.cmake)
 include(cmake/install.cmake)

@@ -30,7 +30,7 @@ export PATH := $(ENV)/bin:$(PATH)
 export LC_ALL := C.UTF-8
 export PYTHONPATH := $(CURDIR)/$(BUILD)/python
 
-.PHONY: all demo tensorrt test test-models lint format bundle wheel clean
+.PHONY: older-pythons all demo tensorrt test test-models lint format bundle wheel clean
 .NOTPARALLEL:
 
 all: $(BUILD)/build.ninja
@@ -49,6 +49,18 @@ endif
 	cp scripts/own-libstdcxx.pth $(SITE_PACKAGES)
 	cp $< $@
 
+# The wheel also serves these. Their headers build its modules, and the tests run it on them.
+.env/pythons/%/bin/python: | $(ENV_STAMP)
+	$(if $(ENV_IS_LINK),$(error .env is another checkout's: run `make wheel` there first))
+	"$(CONDA)" create -q -y -p "$(ENV)/pythons/$*" --override-channels -c conda-forge python=$* numpy
+
+# The tests load the wheel beside this one's PyTorch, if it is there.
+.env/pythons/torch/bin/python: | $(ENV_STAMP)
+	"$(CONDA)" create -q -y -p "$(ENV)/pythons/torch" --override-channels -c conda-forge python=3.12 pytorch-cpu
+
+older-pythons: all .env/pythons/3.10/bin/python .env/pythons/3.11/bin/python
+	ninja -C $(BUILD) -j $(JOBS) older_python_modules
+
 # Only CMake needs the environment activated, to find the compiler.
 $(BUILD)/build.ninja: | $(ENV_STAMP)
 	"$(CONDA)" run -p "$(ENV)" cmake --preset default
@@ -60,10 +72,10 @@ tensorrt: all
 demo: all
 	python examples/rank_sentences.py
 
-test: all
+test: older-pythons
 	ninja -C $(BUILD) -j $(JOBS)
 	ctest --preset default -j $(JOBS)
-	OMP_WAIT_POLICY=passive python -m pytest -n $(JOBS) --maxprocesses 8
+	OMP_WAIT_POLICY=passive python -m pytest -n $(JOBS) --maxprocesses 8 --dist loadgroup
 
 KILN_TORCH_PYTHON ?= $(CURDIR)/.env-torch/bin/python
 $(CURDIR)/.env-torch/bin/python:
@@ -93,7 +105,7 @@ bundle: all $(BUILD)/data/minilm-skeleton.onnx
 	ninja -C $(BUILD) -j $(JOBS) $(BUNDLED)
 	python scripts/bundle.py $(BUILD) dist/kiln.tar.xz $(BUNDLED)
 
-wheel: all
+wheel: older-pythons
 	python scripts/wheels.py $(BUILD) dist
 
 clean:

@@ -9,7 +9,7 @@ dependencies:
   - make
   - ccache
   - pkg-config
-  - patchelf
+  - patchelf>=0.19
   - gcc_linux-64=15
   - gxx_linux-64=15
   - sysroot_linux-64=2.28
@@ -51,6 +51,7 @@ dependencies:
   - openssh
   - nss_wrapper
   - pytest
+  - psutil
   - ruff
   - mypy
   - pip:

@@ -1,25 +1,14 @@
 """Takes binaries out of a build tree, so that they run without it and without the environment."""
 
-import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parents[1]
-ENVIRONMENT = Path(sys.prefix).resolve()
-# kiln finds its modules and the compile helper beside libkiln_core.so.
-LIBRARIES = [
-    "lib/libkiln.so",
-    "lib/libkiln_core.so",
-    "lib/libkiln_cpu.so",
-    "lib/libkiln_cuda.so",
-    "lib/libkiln_onnx.so",
-    "lib/kiln-compile-helper",
-]
+ENVIRONMENT = Path(sys.base_prefix).resolve()
 
 
 def output_of(*command: str | Path) -> str:
@@ -43,20 +32,3 @@ def copy_binary(path: Path, copy: Path, libraries: Path) -> None:
 
 def patch(binary: Path, *options: str) -> str:
     return output_of(ENVIRONMENT / "bin/patchelf", *options, binary)
-
-
-def copy_licences(libraries: Iterable[Path], folder: Path) -> None:
-    """Lists the packages that the libraries come from, with the licence texts that conda's cache holds."""
-    files = {str(path.relative_to(ENVIRONMENT)) for path in libraries}
-    folder.mkdir(parents=True, exist_ok=True)
-    shutil.copy(SOURCE / "LICENSE", folder)
-    lines = []
-    for record in sorted(ENVIRONMENT.glob("conda-meta/*.json")):
-        package = json.loads(record.read_text())
-        if files.isdisjoint(package["files"]):
-            continue
-        lines.append(f"{package['name']} {package['version']}: {package['license']}\n")
-        texts = Path(package["link"]["source"], "info/licenses")
-        if texts.is_dir():
-            shutil.copytree(texts, folder / package["name"])
-    (folder / "THIRD-PARTY").write_text("".join(lines))

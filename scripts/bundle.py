@@ -63,7 +63,7 @@ def packed_binary(name: str, path: Path, cache: Path) -> bytes:
 def packed_sources(build: Path) -> bytes:
     listed = output_of("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", *SOURCE_FILES)
     files = {name: SOURCE / name for name in listed.split("\0")}
-    built = [*build.glob("python/kiln/*.py*"), *build.glob("data/*")]
+    built = [*build.glob("python/kiln/**/*.py"), *build.glob("python/kiln/*.pyi"), *build.glob("data/*")]
     files |= {str(path.relative_to(build)): path for path in built}
     tar = io.BytesIO()
     for name, path in files.items():

@@ -1,24 +1,23 @@
 """Lays out the binaries that `cmake --install` copies: prefix.py BUILD_DIR FOLDER
 
-The libraries go to lib/kiln/, where those that come along cannot displace the prefix's own.
+They go below lib/kiln/, where the libraries that come along cannot displace the prefix's own.
 """
 
 import shutil
 import sys
 from pathlib import Path
 
-from binaries import LIBRARIES, copy_binary, copy_licences, libraries_of
+from isolation import UNWINDER, copy_isolated
+from licences import copy_licences
 
 
 def main(build: Path, prefix: Path) -> None:
     shutil.rmtree(prefix, ignore_errors=True)
-    folder = prefix / "lib/kiln"
-    ours = {folder / Path(name).name: build / name for name in LIBRARIES}
-    ours[prefix / "bin/kiln"] = build / "bin/kiln"
-    outside = libraries_of(ours.values())
-    for copy, path in (ours | {folder / name: path for name, path in outside.items()}).items():
-        copy_binary(path, copy, folder)
-    copy_licences(outside.values(), prefix / "share/licenses/kiln")
+    # Strings and exceptions cross the C++ interface, so a program and kiln share the C++ library.
+    libraries = copy_isolated(build, prefix / "lib/kiln", shared=["libstdc++.so.6", UNWINDER])
+    copy_licences(libraries, prefix / "share/licenses/kiln")
+    (prefix / "bin").mkdir()
+    (prefix / "bin/kiln").symlink_to("../lib/kiln/bin/kiln")
 
 
 if __name__ == "__main__":

@@ -21,13 +21,13 @@ constexpr const char* kRemedy =
     "install NVRTC with `pip install nvidia-cuda-nvrtc`, conda's cuda-nvrtc or a CUDA toolkit, and set "
     "CUDA_HOME if it is in an unusual place";
 constexpr const char* kRemedyForOldDriver =
-    "this driver needs NVRTC 12.4 to 12.9: `pip install nvidia-cuda-nvrtc-cu12`, or a CUDA 12 toolkit";
+    "this driver needs NVRTC 12.6 to 12.9: `pip install nvidia-cuda-nvrtc-cu12`, or a CUDA 12 toolkit";
 
 // Generated code has unused variables.
 constexpr std::array kOptions = {"-std=c++20", "-default-device", "-minimal", "-diag-suppress=177,550"};
 
 using Version = std::pair<int, int>;
-constexpr Version kLeastVersion{12, 4};
+constexpr Version kLeastVersion{12, 6};  // 12.4 lacks the "C" operands of inline PTX
 constexpr Version kFirstWithCache{12, 9};
 
 /// Such a driver loads nothing that NVRTC 13 has compiled.
@@ -59,7 +59,7 @@ struct Nvrtc {
     nvrtcVersion(&major, &minor);
     std::filesystem::path file = file_of(nvrtcVersion);
     if (version < kLeastVersion) {
-      throw Error(fmt::format("{} is NVRTC {}.{}, and kiln needs 12.4", file.string(), major, minor),
+      throw Error(fmt::format("{} is NVRTC {}.{}, and kiln needs 12.6", file.string(), major, minor),
                   library.remedy);
     }
     // NVRTC opens its second half by name alone, which fails outside the loader's path unless it is loaded.
