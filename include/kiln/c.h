@@ -15,6 +15,9 @@
 extern "C" {
 #endif
 
+/* The release of this header; kiln_version() gives that of the library. */
+#define KILN_HEADER_VERSION "0.1.0"
+
 typedef struct kiln_network kiln_network;
 typedef struct kiln_config kiln_config;
 typedef struct kiln_engine kiln_engine;
@@ -88,6 +91,9 @@ const char* kiln_version(void);
 /* The cause and the remedy of this thread's last failure; valid until its next. */
 const char* kiln_last_error(void);
 const char* kiln_status_name(kiln_status status);
+/* NULL for a value that is none of the enum's. */
+const char* kiln_log_level_name(kiln_log_level level);
+const char* kiln_memory_name(kiln_memory memory);
 /* "f32", "i64" and so on, and the bytes of an element; NULL and 0 for a value that is no type. */
 const char* kiln_dtype_name(kiln_dtype dtype);
 size_t kiln_dtype_size(kiln_dtype dtype);

@@ -57,23 +57,35 @@ class _Compiled:
             verbose=False,
         )
         gpus = [value.device for value in arguments if isinstance(value, torch.Tensor) and value.is_cuda]
-        self.gpu = gpus[0] if gpus else None
-        self.engine = kiln.build(exported.model_proto, **{"device": str(self.gpu or "cpu"), **options})
+        requested = str(gpus[0] if gpus else "cpu")
+        self.engine = kiln.build(exported.model_proto, **{"device": requested, **options})
+        self.device = torch.device(self.engine.device)
         self.inputs = [port.name for port in self.engine.inputs]
         self.outputs = [output.name for output in exported.model_proto.graph.output]
+        # PyTorch's allocator is much faster than the driver's, so it provides the outputs of known shape.
+        self.fixed = {
+            port.name: (port.shape, getattr(torch, port.dtype.name))
+            for port in self.engine.outputs
+            if self.engine.device == requested and all(isinstance(size, int) for size in port.shape)
+        }
 
     def __call__(self, arguments: Sequence[Any]) -> list[Any]:
         given = {f"input{position}": arguments[position] for position in self.fed}
-        stream = None if self.gpu is None else torch.cuda.current_stream(self.gpu).cuda_stream
-        found = self.engine.run(
-            {name: given[name].detach().contiguous() for name in self.inputs}, stream=stream
-        )
+        inputs = {name: given[name].detach().contiguous() for name in self.inputs}
+        outputs = {
+            name: torch.empty(shape, dtype=dtype, device=self.device)
+            for name, (shape, dtype) in self.fixed.items()
+        }
+        stream = torch.cuda.current_stream(self.device).cuda_stream if self.device.type == "cuda" else None
+        found = self.engine.run(inputs, outputs, stream)
         tensors = (_to_torch(found[name]) for name in self.outputs)
         slots = zip(self.places, self.constants, strict=True)
         return [constant if place is None else next(tensors).to(place) for place, constant in slots]
 
 
 def _to_torch(array: Any) -> torch.Tensor:
+    if isinstance(array, torch.Tensor):
+        return array
     if isinstance(array, kiln.DeviceArray) or array.dtype.name != "bfloat16":
         return torch.from_dlpack(array)
     return torch.from_dlpack(array.view("int16")).view(torch.bfloat16)  # NumPy does not export this type

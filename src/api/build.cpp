@@ -6,6 +6,7 @@
 #include "api/access.h"
 #include "api/port_formats.h"
 #include "base/error.h"
+#include "base/log.h"
 #include "builder/build.h"
 #include "builder/refit.h"
 #include "builder/settings_record.h"
@@ -46,6 +47,21 @@ bool names_a_layer(const std::string& pattern, const Network& network) {
   return std::ranges::count(Access::contents(network).layers, pattern, network::label_of) > 0;
 }
 
+/// An engine that holds its code needs no NVRTC, so only a failure shows that "auto" has chosen a GPU in
+/// vain.
+template <class Settings, class Make>
+Engine on_usable_device(Settings settings, const Make& make) {
+  try {
+    return Access::wrap(make(settings), settings);
+  } catch (const Error& error) {
+    const bool is_about_nvrtc = error.remedy().find("NVRTC") != std::string::npos;
+    if (!is_about_nvrtc || settings.device != "auto" || compiler::backend_name("auto") != "cuda") throw;
+    log(LogLevel::Warning, "using the CPU, since the GPU cannot be used: {}", error.what());
+  }
+  settings.device = "cpu";
+  return Access::wrap(make(settings), settings);
+}
+
 }  // namespace
 
 DType parse_precision(std::string_view name) {
@@ -72,17 +88,17 @@ Engine build(const Network& network, const BuilderConfig& config) {
     settings.layer_types.push_back({pattern, dtype, names_a_layer(pattern, network)});
   for (const auto& [key, value] : config.metadata) settings.notes[std::string(kMetadataPrefix) + key] = value;
   const network::Network formatted = with_formats(network, config.io_formats, settings);
-  return Access::wrap(builder::build_engine(formatted, settings), settings);
+  return on_usable_device(settings, [&](const auto& each) { return builder::build_engine(formatted, each); });
 }
 
 Engine load(const std::filesystem::path& path, const DeviceConfig& config) {
-  const builder::DeviceSettings settings = device_settings(config);
-  return Access::wrap(builder::load_engine(path, settings), settings);
+  return on_usable_device(device_settings(config),
+                          [&](const auto& each) { return builder::load_engine(path, each); });
 }
 
 Engine load_bytes(std::string_view bytes, const DeviceConfig& config) {
-  const builder::DeviceSettings settings = device_settings(config);
-  return Access::wrap(builder::load_engine_bytes(bytes, settings), settings);
+  return on_usable_device(device_settings(config),
+                          [&](const auto& each) { return builder::load_engine_bytes(bytes, each); });
 }
 
 BuilderConfig config_of(const Engine& engine) {

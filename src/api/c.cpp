@@ -8,6 +8,7 @@
 #include "kiln/kiln.h"
 
 static_assert(KILN_F64 == static_cast<int>(kiln::DType::F64) && KILN_U2 == static_cast<int>(kiln::DType::U2));
+static_assert(KILN_HEADER_VERSION == kiln::kHeaderVersion);
 static_assert(KILN_LOG_OFF == static_cast<int>(kiln::LogLevel::Off));
 static_assert(KILN_MEMORY_CALLERS == static_cast<int>(kiln::ContextMemory::Callers));
 
@@ -173,6 +174,17 @@ const char* kiln_status_name(kiln_status status) {
     case KILN_INTERNAL_ERROR: return "internal error";
   }
   return "unknown status";
+}
+
+const char* kiln_log_level_name(kiln_log_level level) {
+  return static_cast<unsigned>(level) <= KILN_LOG_OFF ? name_of(static_cast<LogLevel>(level)).data()
+                                                      : nullptr;
+}
+
+const char* kiln_memory_name(kiln_memory memory) {
+  return static_cast<unsigned>(memory) <= KILN_MEMORY_CALLERS
+             ? name_of(static_cast<ContextMemory>(memory)).data()
+             : nullptr;
 }
 
 const char* kiln_dtype_name(kiln_dtype dtype) {
@@ -382,8 +394,7 @@ kiln_status kiln_context_new(const kiln_engine* engine, kiln_context** context) 
 kiln_status kiln_context_new_with_memory(const kiln_engine* engine, kiln_memory memory,
                                          kiln_context** context) {
   return create(context, [&] {
-    require(static_cast<unsigned>(memory) <= KILN_MEMORY_CALLERS, "{} is not a kind of memory",
-            static_cast<int>(memory));
+    require(kiln_memory_name(memory) != nullptr, "{} is not a kind of memory", static_cast<int>(memory));
     return kiln_context{Context(present(engine)->value, static_cast<ContextMemory>(memory))};
   });
 }

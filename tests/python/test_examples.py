@@ -45,16 +45,16 @@ def test_a_run_is_an_nvtx_range(program, tmp_path):
     assert "push Unnamed Network 0\npop\n" in result.stdout
 
 
-@pytest.mark.skipif(
-    not ((ROOT / "include").is_dir() and COMPILER.exists()), reason="needs a compiler and the headers"
-)
+@pytest.mark.skipif(not (ROOT / "examples/plugin/differences.cpp").exists(), reason="needs the sources")
 def test_the_plugin_example_builds_outside_the_tree(device, tmp_path):
-    source, library = (
-        shutil.copy(ROOT / "examples/plugin/differences.cpp", tmp_path),
-        tmp_path / f"{device}.so",
-    )
-    options = ["-std=c++20", "-shared", "-fPIC", "-I", ROOT / "include", "-L", LIBRARIES]
-    subprocess.run([COMPILER, *options, source, "-lkiln_core", "-o", library], check=True)
+    compiler = [COMPILER, "-fPIC"] if device == "cpu" else ["nvcc", "-x", "cu", "-Xcompiler", "-fPIC"]
+    if not shutil.which(compiler[0]):
+        pytest.skip(f"needs {compiler[0]}")
+    source = shutil.copy(ROOT / "examples/plugin/differences.cpp", tmp_path)
+    library = tmp_path / f"{device}.so"
+    options = ["-std=c++20", "-shared", "-I", ROOT / "include", "-L", LIBRARIES]
+    subprocess.run([*compiler, *options, source, "-lkiln_core", "-o", library], check=True)
+    assert (b"differences_kernel" in library.read_bytes()) == (device == "cuda")
     kiln.load_plugin_library(library)
     kiln.load_plugin_library(library)
     try:
