@@ -12,18 +12,21 @@ namespace {
 namespace fs = std::filesystem;
 using Words = std::vector<std::string>;
 
-constexpr int kDefaultQuality = 12;
+struct ConstantQuality {
+  Words options;  // before the number
+  int usual;
+};
 
-// What comes before the number for constant quality.
-const std::map<std::string, Words> kQualityOptions = {
-    {"libsvtav1", {"-crf"}},
-    {"libaom-av1", {"-cpu-used", "6", "-crf"}},
-    {"libvpx-vp9", {"-b:v", "0", "-crf"}},
-    {"libx264", {"-crf"}},
-    {"libx265", {"-crf"}},
-    {"h264_nvenc", {"-b:v", "0", "-cq"}},
-    {"hevc_nvenc", {"-b:v", "0", "-cq"}},
-    {"av1_nvenc", {"-b:v", "0", "-cq"}},
+// The AV1 encoders' usual values keep film grain, the hardest case, over 42 dB.
+const std::map<std::string, ConstantQuality> kConstantQualities = {
+    {"libsvtav1", {{"-crf"}, 10}},
+    {"libaom-av1", {{"-cpu-used", "6", "-crf"}, 6}},
+    {"libvpx-vp9", {{"-b:v", "0", "-crf"}, 12}},
+    {"libx264", {{"-crf"}, 12}},
+    {"libx265", {{"-crf"}, 12}},
+    {"h264_nvenc", {{"-b:v", "0", "-cq"}, 12}},
+    {"hevc_nvenc", {{"-b:v", "0", "-cq"}, 12}},
+    {"av1_nvenc", {{"-b:v", "0", "-cq"}, 12}},
 };
 
 void append(Words& words, const Words& more) { words.insert(words.end(), more.begin(), more.end()); }
@@ -58,15 +61,16 @@ Words command_start(const EncoderOptions& encoder, const Format& format) {
 
 Words codec_options(const EncoderOptions& encoder, const Format& format) {
   // SVT-AV1 is much the faster, but takes only 4:2:0 of up to 10 bits.
-  const bool usual = format.subsampling().height > 1 && format.depth() <= 10;
+  const bool suits_svt = format.subsampling().height > 1 && format.depth() <= 10;
   const std::string codec = !encoder.codec.empty() ? encoder.codec
-                            : usual                ? "libsvtav1"
+                            : suits_svt            ? "libsvtav1"
                             : format.depth() <= 12 ? "libaom-av1"
                                                    : "ffv1";
   Words words = {"-c:v", codec};
-  if (kQualityOptions.contains(codec)) {
-    append(words, kQualityOptions.at(codec));
-    words.push_back(std::to_string(encoder.quality.value_or(kDefaultQuality)));
+  if (kConstantQualities.contains(codec)) {
+    const auto& [options, usual] = kConstantQualities.at(codec);
+    append(words, options);
+    words.push_back(std::to_string(encoder.quality.value_or(usual)));
   } else if (encoder.quality) {
     throw Error("kiln knows no constant quality for " + codec, "give its own setting with --encoder-option");
   }

@@ -95,8 +95,7 @@ void add_options(CLI::App& app, Options& o) {
 
   app.option_defaults()->group("Encoding");
   app.add_option("--codec", o.encoder.codec, "An encoder of FFmpeg's; by default libsvtav1");
-  app.add_option("--quality", o.encoder.quality,
-                 "Its constant quality: lower is better, and the default is 12");
+  app.add_option("--quality", o.encoder.quality, "Its constant quality: lower is better");
   app.add_option("--encoder-option", o.encoder.settings, "Any other option of FFmpeg's")
       ->type_name("NAME=VALUE")
       ->allow_extra_args(false);

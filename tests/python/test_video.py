@@ -173,19 +173,25 @@ def test_all_but_the_picture_is_kept(video):
     assert "cannot hold" in video("in.mkv -m same.onnx -o out.mp4", status=1).stderr
 
 
+def decibels(file, exact):
+    return 10 * np.log10(255**2 / np.mean((samples(file) - samples(exact)) ** 2))
+
+
+@pytest.mark.parametrize("pixels", ["yuv420p", "yuv444p"])
+def test_the_default_encode_keeps_grain(video, pixels):
+    tool("ffmpeg", f"-f lavfi -i color=gray:s=96x64:d=0.8,format={pixels},noise=alls=5:allf=t in.y4m")
+    video("in.y4m -m same.onnx -o out.mkv")
+    assert decibels("out.mkv", "in.y4m") >= 42
+
+
 def test_encoding(video):
     tool("ffmpeg", "-f lavfi -i testsrc2=s=160x96:d=0.6 in.y4m")
     video("in.y4m -m compact.onnx -o exact.y4m")
-    exact = samples("exact.y4m")
-
-    def decibels(file):
-        return 10 * np.log10(255**2 / np.mean((samples(file) - exact) ** 2))
-
     video("in.y4m -m compact.onnx -o default.mp4")
-    assert decibels("default.mp4") >= 42
+    assert decibels("default.mp4", "exact.y4m") >= 42
     settings = " ".join(f"--encoder-option {setting}" for setting in ("bf=2", "q=1", "qmin=1"))
     video(f"in.y4m -m compact.onnx -o reordered.mp4 --codec mpeg4 {settings} --segment 6")
-    assert decibels("reordered.mp4") >= 40
+    assert decibels("reordered.mp4", "exact.y4m") >= 40
     video("in.y4m -m same.onnx -o small.mkv --size 120x72 --quality 40")
     assert probe("small.mkv")["streams"][0]["width"] == 120
 
@@ -358,6 +364,22 @@ def test_a_folder_is_read_in_the_order_of_its_numbers(video):
     Path("100%d [a]/frame10.PNG").write_bytes(Path("100%d [a]/frame10.PNG").read_bytes()[:60])
     told = subprocess.run([*job, "--overwrite"], capture_output=True, text=True, check=False).stderr
     assert "frame10.PNG is damaged at frame 9" in told
+
+
+def test_memory_is_flat(video, device):
+    def peak_kib(count):
+        noise_y4m("in.y4m", count, (32, 32))
+        job = f"kiln-video in.y4m -m same.onnx -o {count}.y4m --level 0 --device {device}"
+        # A process starts with its parent's peak, so a small parent stands between.
+        script = (
+            "import os, sys; print(os.wait4(os.posix_spawn(sys.argv[1], sys.argv[2:], os.environ), 0)[2][2])"
+        )
+        peak = int(subprocess.check_output([sys.executable, "-IS", "-c", script, VIDEO, *job.split()]))
+        assert samples(f"{count}.y4m").size == count * 32 * 48
+        return peak
+
+    peak_kib(1)  # fills the cache
+    assert peak_kib(10_000) - peak_kib(500) < 4096
 
 
 def test_damage_is_reported_by_frame(video):
