@@ -101,7 +101,9 @@ class Bench:
         for index, plane in enumerate(self.rgb):
             np.asarray(picture[index])[:] = plane
         source = core.std.ModifyFrame(blank, blank, lambda n, f: picture).std.Loop()
-        for _ in core.kiln.Model(source, self.model, device=self.device).frames(close=True):
+        result = core.kiln.Model(source, self.model, device=self.device)
+        # On the CPU a round has few frames, so many requests at once would blur its count.
+        for _ in result.frames(prefetch=None if self.on_gpu else 2, close=True):
             yield
 
     def bare(self) -> float:

@@ -54,10 +54,16 @@ void unpack(const Plane& channel, const Plane& plane, const Span& across, const 
   }
 }
 
+// A new frame's pages can take longer to fault in than the network takes to run, and need no lane for that.
+void touch_pages(const Plane& plane) {
+  constexpr std::ptrdiff_t kPage = 4096;
+  for (std::ptrdiff_t at = 0; at < plane.stride * (plane.size.height - 1); at += kPage) plane.data[at] = 0;
+}
+
 }  // namespace
 
 int lanes_for(const Device& device, int streams) {
-  constexpr int kLeastGpuLanes = 4;
+  constexpr int kLeastGpuLanes = 6;
   return device.is_gpu() ? std::max(2 * streams, kLeastGpuLanes) : streams;
 }
 
@@ -80,6 +86,7 @@ Runner::Runner(const std::vector<Chain>& chains, const HostShapes& shapes, const
 }
 
 void Runner::run(std::span<const Plane> source, std::span<const Plane> result) {
+  std::ranges::for_each(result, touch_pages);
   const std::shared_ptr<Lane> lane = borrow_lane();
   for (const Span& row : rows_) {
     for (const Span& column : columns_) {

@@ -43,7 +43,8 @@ class Runner {
   /// For the outputs' types and shapes.
   const std::vector<Tensor>& outputs() const { return lanes_.front().outputs(); }
 
-  /// The planes are the ports' channels, port by port. Any thread may call it; it waits for a free lane.
+  /// The planes are the ports' channels, port by port. Any thread may call it; it waits for a free lane. Any
+  /// padding between the rows of a result may be overwritten.
   void run(std::span<const Plane> source, std::span<const Plane> result);
 
  private:

@@ -55,6 +55,7 @@ Clips read_clips(const Arguments& arguments) {
 BuilderConfig read_config(const Arguments& arguments, DType samples) {
   BuilderConfig config;
   config.device = arguments.device().name();
+  config.level = arguments.integer("level", config.level);
   const std::string precision = arguments.text("precision");
   config.precision = samples == DType::F16 ? DType::F16 : DType::F32;
   if (!precision.empty()) config.precision = parse_precision(precision);

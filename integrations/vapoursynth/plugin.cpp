@@ -17,7 +17,7 @@ constexpr std::string_view kCudaVersion = "13000";
 constexpr const char* kModelArguments =
     "clips:vnode[];engine_path:data;overlap:int[]:opt;tilesize:int[]:opt;device_id:int:opt;"
     "use_cuda_graph:int:opt;num_streams:int:opt;verbosity:int:opt;flexible_output_prop:data:opt;"
-    "device:data:opt;precision:data:opt;keep_wide:data[]:opt;";
+    "device:data:opt;precision:data:opt;keep_wide:data[]:opt;level:int:opt;";
 
 struct Plugin {
   bool drop_in;

@@ -9,7 +9,7 @@
 #include <cstring>
 #include <utility>
 
-#include "common/messages.h"
+#include "video/pipe.h"
 
 namespace kiln::video {
 
@@ -21,7 +21,7 @@ Child::Child(std::vector<std::string> arguments) : program_(arguments[0]) {
 
   int ends[2];
   if (pipe2(ends, O_CLOEXEC) != 0) tools::fail("cannot make a pipe: {}", std::strerror(errno));
-  fcntl(ends[1], F_SETPIPE_SZ, 1 << 20);  // fewer switches between the two, where it is allowed
+  widen_pipe(ends[1]);
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, ends[0], STDIN_FILENO);
@@ -40,13 +40,8 @@ Child::~Child() {
   close_and_wait();
 }
 
-void Child::write(std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t written = ::write(input_, bytes.data(), bytes.size());
-    if (written < 0 && errno == EINTR) continue;
-    if (written < 0) tools::fail("{} stopped taking frames", program_);
-    bytes.remove_prefix(written);
-  }
+void Child::write(const Frame& frame) {
+  if (!hand_over(input_, samples_of(frame))) tools::fail("{} stopped taking frames", program_);
 }
 
 void Child::finish() {

@@ -3,8 +3,9 @@
 #include <sys/types.h>
 
 #include <string>
-#include <string_view>
 #include <vector>
+
+#include "video/format.h"
 
 namespace kiln::video {
 
@@ -15,7 +16,8 @@ class Child {
   Child(const Child&) = delete;
   ~Child();
 
-  void write(std::string_view bytes);
+  /// A packed frame, which must not change afterwards.
+  void write(const Frame& frame);
   /// Ends its input, and throws Error unless it then succeeds.
   void finish();
 

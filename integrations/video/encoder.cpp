@@ -92,8 +92,8 @@ class EncodingSink : public Sink {
     encoder_.emplace(command_to(destination()));
   }
 
-  void write(std::string_view samples) override {
-    encoder_->write(samples);
+  void write(const Frame& frame) override {
+    encoder_->write(frame);
     ++frames_;
   }
 
@@ -175,7 +175,7 @@ class VideoSink : public EncodingSink {
     const fs::path sample = fs::path(folder) / "sample.mkv";
     try {
       Child encoder(command_to({file_url(sample)}));
-      encoder.write(std::string(format.packed_bytes(), '\0'));
+      encoder.write(format.new_packed_frame());
       encoder.finish();
     } catch (const Error& error) {
       throw Error(error.cause(),

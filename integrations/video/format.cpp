@@ -3,6 +3,7 @@
 extern "C" {
 #include <libavutil/imgutils.h>
 }
+#include <sys/mman.h>
 
 namespace kiln::video {
 namespace {
@@ -62,15 +63,26 @@ std::size_t Format::packed_bytes() const {
 }
 
 Frame Format::new_packed_frame() const {
-  Frame frame = new_frame();
+  const std::size_t bytes = packed_bytes();
+  void* pages = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) throw std::bad_alloc();
+  madvise(pages, bytes, MADV_HUGEPAGE);  // far fewer faults, where the system allows it
+  const Frame frame(av_frame_alloc(), [pages, bytes](AVFrame* owned) {
+    av_frame_free(&owned);
+    munmap(pages, bytes);
+  });
   frame->format = pixels;
   frame->width = static_cast<int>(size.width);
   frame->height = static_cast<int>(size.height);
-  frame->buf[0] = av_buffer_alloc(packed_bytes());
-  if (frame->buf[0] == nullptr) throw std::bad_alloc();
-  av_image_fill_arrays(frame->data, frame->linesize, frame->buf[0]->data, pixels, frame->width, frame->height,
-                       1);
+  av_image_fill_arrays(frame->data, frame->linesize, static_cast<std::uint8_t*>(pages), pixels, frame->width,
+                       frame->height, 1);
   return frame;
+}
+
+std::string_view samples_of(const Frame& frame) {
+  const int bytes =
+      av_image_get_buffer_size(static_cast<AVPixelFormat>(frame->format), frame->width, frame->height, 1);
+  return {reinterpret_cast<const char*>(frame->data[0]), static_cast<std::size_t>(bytes)};
 }
 
 Format format_of(const AVFrame& frame, const Options& options) {

@@ -26,10 +26,13 @@ struct Format {
 
   /// Y, Cb and Cr; or G, B and R.
   std::array<frames::Plane, 3> planes_of(const AVFrame& frame) const;
-  /// Its planes follow each other in `buf[0]`, without padding.
+  /// Its planes follow each other without padding, in zeroed pages that no later frame will reuse.
   Frame new_packed_frame() const;
   std::size_t packed_bytes() const;
 };
+
+/// Of a packed frame.
+std::string_view samples_of(const Frame& frame);
 
 /// The format in which frames like this one are processed. Missing tags are guessed as players do.
 Format format_of(const AVFrame& frame, const Options& options);

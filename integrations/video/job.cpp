@@ -72,8 +72,8 @@ class Job {
     const auto next = [&] { return first ? std::exchange(first, std::nullopt) : next_wanted(schedule); };
     const std::int64_t total = source_.frame_count() * options_.interpolation;
     Meter meter(journal_ ? journal_->finished_frames() : 0, options_.segments ? 0 : total);
-    run_pipeline(next, processor, [&](const Task& task, std::string_view samples) {
-      deliver(task, samples);
+    run_pipeline(next, processor, [&](const Task& task, const Frame& frame) {
+      deliver(task, frame);
       meter.count_frame();
     });
     if (!times_.empty()) end_segment();
@@ -96,13 +96,13 @@ class Job {
     return std::nullopt;
   }
 
-  void deliver(const Task& task, std::string_view samples) {
+  void deliver(const Task& task, const Frame& frame) {
     if (times_.empty()) {
       const std::int64_t segment = task.number / options_.segment_frames;
       if (journal_) journal_->begin(segment);
       sink_->begin_segment(segment);
     }
-    sink_->write(samples);
+    sink_->write(frame);
     times_.push_back(task.time);
     if (std::ssize(times_) == options_.segment_frames) end_segment();
   }

@@ -6,6 +6,9 @@
 namespace kiln::video {
 namespace {
 
+// Beside those that hold a lane, one reads, one writes, and others get or free memory.
+constexpr int kSpareWorkers = 4;
+
 // Each worker takes a frame through all three steps. They read one at a time, run side by side, and write in
 // the order in which they read.
 class Pipeline {
@@ -15,14 +18,14 @@ class Pipeline {
 
   void run() {
     std::vector<std::jthread> workers;
-    for (int i = 0; i < processor_.lane_count() + 2; ++i) workers.emplace_back([this] { work(); });
+    for (int i = 0; i < processor_.lane_count() + kSpareWorkers; ++i)
+      workers.emplace_back([this] { work(); });
     workers.clear();
     if (failure_) std::rethrow_exception(failure_);
   }
 
  private:
   void work() {
-    Frame result;
     for (bool more = true; more;) {
       std::int64_t number = 0;
       std::optional<Task> task;
@@ -34,14 +37,12 @@ class Pipeline {
         task = next_();
         exhausted_ = !task;
       });
-      if (task) failure = attempt([&] { make(*task, result); });
+      Frame result;  // declared before the lock, so that freeing it holds up no other worker
+      if (task) failure = attempt([&] { result = make(*task); });
 
       std::unique_lock lock(writing_);
       turn_.wait(lock, [&] { return written_ == number; });
-      if (task && !failure && !failure_) {
-        const std::string_view samples(reinterpret_cast<char*>(result->buf[0]->data), result->buf[0]->size);
-        failure = attempt([&] { deliver_(*task, samples); });
-      }
+      if (task && !failure && !failure_) failure = attempt([&] { deliver_(*task, result); });
       if (!failure_) failure_ = failure;
       failed_ = failure_ != nullptr;
       more = task && !failed_;
@@ -50,13 +51,14 @@ class Pipeline {
     }
   }
 
-  void make(const Task& task, Frame& result) {
-    if (!result) result = processor_.result_format().new_packed_frame();
+  Frame make(const Task& task) {
+    Frame result = processor_.result_format().new_packed_frame();
     if (task.is_copy) {
       check(av_frame_copy(result.get(), task.window[0].get()), "cannot copy a frame");
     } else {
       processor_.run(task.window, task.between, *result);
     }
+    return result;
   }
 
   static std::exception_ptr attempt(const std::function<void()>& step) {

@@ -8,8 +8,7 @@
 namespace kiln::video {
 
 using NextTask = std::function<std::optional<Task>()>;
-/// Takes the samples of a packed frame.
-using Delivery = std::function<void(const Task&, std::string_view samples)>;
+using Delivery = std::function<void(const Task&, const Frame& packed)>;
 
 /// Makes the tasks' frames side by side, and delivers them one at a time and in order. Memory holds a few
 /// frames, however long the video. After a failure it delivers the frames before that one, and throws.

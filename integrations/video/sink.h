@@ -11,8 +11,8 @@ class Sink {
   virtual ~Sink() = default;
 
   virtual void begin_segment(std::int64_t segment) = 0;
-  /// The samples of a packed frame.
-  virtual void write(std::string_view samples) = 0;
+  /// A packed frame, which must not change afterwards.
+  virtual void write(const Frame& frame) = 0;
   /// Returns once the frames so far are on the disk.
   virtual void end_segment() = 0;
   /// Returns the whole result, in the journal's folder.

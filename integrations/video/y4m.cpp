@@ -3,6 +3,7 @@
 
 #include <cstring>
 
+#include "video/pipe.h"
 #include "video/sink.h"
 
 namespace kiln::video {
@@ -38,41 +39,36 @@ class Y4mSink : public Sink {
         if (std::filesystem::file_size(path_) < length) tools::fail("{} has lost frames", path_.string());
         std::filesystem::resize_file(path_, length);
       }
-      file_ = std::fopen(path_.c_str(), "ab");
-      require(file_ != nullptr);
+      file_ = open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+      require(file_ >= 0);
     }
-    if (!journal) fcntl(STDOUT_FILENO, F_SETPIPE_SZ, 1 << 20);
-    if (kept == 0) put(header);
+    widen_pipe(file_);
+    if (kept == 0) require(write_all(file_, header));
   }
   ~Y4mSink() override {
-    if (file_ != stdout) std::fclose(file_);
+    if (!path_.empty()) close(file_);
   }
 
   void begin_segment(std::int64_t /*segment*/) override {}
 
-  void write(std::string_view samples) override {
-    put(kFrameMark);
-    put(samples);
+  void write(const Frame& frame) override {
+    require(write_all(file_, kFrameMark) && hand_over(file_, samples_of(frame)));
   }
 
   void end_segment() override {
-    require(std::fflush(file_) == 0);
     if (!path_.empty()) sync_file(path_);
   }
 
   std::filesystem::path finish() override { return path_; }
 
  private:
-  void put(std::string_view bytes) {
-    require(std::fwrite(bytes.data(), 1, bytes.size(), file_) == bytes.size());
-  }
   void require(bool written) const {
     if (!written)
       tools::fail("cannot write {}: {}", path_.empty() ? "the pipe" : path_.string(), std::strerror(errno));
   }
 
   std::filesystem::path path_;
-  std::FILE* file_ = stdout;
+  int file_ = STDOUT_FILENO;
 };
 
 }  // namespace

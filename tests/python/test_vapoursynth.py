@@ -72,7 +72,7 @@ def compact(tmp_path):
 )
 def test_tiled_equals_untiled_from_the_receptive_radius_on(compact, device, options, exact):
     picture = noise(3, 37, 53)
-    clip = core.kiln.Model(clip_of(picture), compact, device=device, **options)
+    clip = core.kiln.Model(clip_of(picture), compact, device=device, level=0, **options)
     want = expected(compact, picture)
     for n, frame in enumerate(clip.frames()):
         assert frame.props["Number"] == n
@@ -116,6 +116,7 @@ def test_flexible_output_returns_any_number_of_planes(tmp_path):
         (3, {"overlap": -1, "tilesize": 8}, "negative"),
         (3, {"tilesize": 0}, "positive"),
         (3, {"num_streams": 0}, "at least 1"),
+        (3, {"level": 9}, "level"),
     ],
 )
 def test_bad_arguments_are_refused(compact, channels, options, message):

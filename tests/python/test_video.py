@@ -1,6 +1,8 @@
 """`kiln video`, on clips that FFmpeg's generators and NumPy make."""
 
+import fcntl
 import json
+import os
 import resource
 import shutil
 import signal
@@ -262,6 +264,19 @@ def test_a_model_of_luma_and_pipes(video):
         np.array([0.75, 0.25]) @ chroma[:, 4:6, 4:6] @ [0.625, 0.375]
     )  # sited left, and centred vertically
     assert np.abs(result[128 * 96 :].reshape(2, 48, 64)[:, 9, 9] - between).max() <= 0.5
+
+
+def test_a_reader_may_splice_frames_onward_and_read_them_late(video):
+    source = noise_y4m("in.y4m", 60, (16, 16))
+    later, onward = os.pipe()
+    fcntl.fcntl(onward, fcntl.F_SETPIPE_SZ, 1 << 20)
+    with subprocess.Popen([VIDEO, "in.y4m", "-m", "same.onnx", "-o", "-"], stdout=subprocess.PIPE) as process:
+        while os.splice(process.stdout.fileno(), onward, 1 << 20):
+            pass
+    os.close(onward)
+    with open(later, "rb") as pipe:
+        Path("out.y4m").write_bytes(pipe.read())
+    assert np.abs(samples("out.y4m") - source.ravel()).max() <= 1
 
 
 @pytest.mark.parametrize(("begin", "want"), [(0, [40, 40, 50, 60]), (6, [50, 60, 70, 70])])
