@@ -15,6 +15,11 @@
 #include "kiln/cuda_interop.h"
 #include "kiln/kiln.h"
 
+// Programs count on TensorRT's headers for this one.
+#if __has_include(<cuda_runtime_api.h>)
+#include <cuda_runtime_api.h>
+#endif
+
 // As CUDA's own headers declare them.
 using cudaStream_t = struct CUstream_st*;
 using cudaEvent_t = struct CUevent_st*;

@@ -1,5 +1,6 @@
 """Programs that were written for TensorRT, unchanged, on the tensorrt module. They need a GPU."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -27,6 +28,14 @@ WEIGHTS = {"first": (32, 3, 3, 3), "second": (32, 32, 3, 3), "head": (32, 10)}
 RANGE = "--trt-min-shapes x:[1,3,8,8] --trt-opt-shapes x:[2,3,32,32] --trt-max-shapes x:[4,3,64,64]"
 
 
+@functools.cache
+def installed(python, path):
+    script = "import pkgutil; print(*(module.name for module in pkgutil.iter_modules()))"
+    return subprocess.check_output(
+        [python, "-c", script], env=os.environ | {"PYTHONPATH": path}, text=True
+    ).split()
+
+
 @pytest.fixture
 def client(tmp_path):
     """Runs a Python that has the client, and keeps the client off the network."""
@@ -41,8 +50,7 @@ def client(tmp_path):
     }
 
     def run(package, *arguments):
-        found = f"import importlib.util as u; exit(u.find_spec({package!r}) is None)"
-        if subprocess.run([python, "-c", found], env=environment, check=False).returncode != 0:
+        if package not in installed(python, environment["PYTHONPATH"]):
             pytest.skip(f"needs {package}")
         options = {"env": environment, "cwd": tmp_path, "text": True, "stderr": subprocess.STDOUT}
         result = subprocess.run([python, *arguments], stdout=subprocess.PIPE, check=False, **options)
@@ -79,7 +87,7 @@ def polygraphy(client, tmp_path):
 )
 def test_polygraphy_finds_the_outputs_of_onnx_runtime(polygraphy, options):
     printed = polygraphy(f"run {options} --trt --onnxrt")
-    assert "PASSED | All outputs matched" in printed
+    assert "Pass Rate: 100.00%" in printed
     assert "there is no GPU" not in printed
 
 
