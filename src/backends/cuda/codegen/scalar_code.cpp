@@ -14,21 +14,31 @@ using Kind = Instruction::Kind;
 
 bool is_zero(const Instruction& i) { return i.kind == Kind::Constant && i.constant.to_doubles()[0] == 0; }
 
+/// Whether it requantises what narrow arithmetic gave, so that its codes need no more care than a 16-bit
+/// float. Where ties must be kept, quantisation divides by its scale.
+bool makes_rough_codes(const Program& program) {
+  const auto has = [&](auto predicate) { return std::ranges::any_of(program.code, predicate); };
+  return has([](const Instruction& i) { return i.kind == Kind::Store && is_code(i.dtype); }) &&
+         has([](const Instruction& i) {
+           return is_half(i.dtype) || i.dtype == DType::F8E4M3 ||
+                  (i.kind == Kind::Anchor && i.dtype == DType::I32);
+         }) &&
+         !has([](const Instruction& i) { return i.op == ScalarOp::Div; });
+}
+
 /// What a Scalar instruction, whose own value needs `accuracy`, needs of its arguments.
 Accuracy accuracy_of_arguments(const Program& program, const Instruction& i, Accuracy accuracy) {
   using enum ScalarOp;
   switch (i.op) {
     case Cast:
       if (!is_float(i.dtype)) return Accuracy::Exact;
-      // A model's own quantisation divides by its scale, and is kept to the last tie.
-      if (i.dtype == DType::F8E4M3 && std::ranges::count(program.code, Div, &Instruction::op) == 0)
-        return Accuracy::Loose;
+      if (i.dtype == DType::F8E4M3 && makes_rough_codes(program)) return Accuracy::Loose;
       return is_half(i.dtype) && !i.narrowed && accuracy != Accuracy::Exact ? Accuracy::Loose : accuracy;
     case Less:
     case LessEqual:  // activations test a sign, and are continuous there
       return is_zero(program.code[i.args[0]]) || is_zero(program.code[i.args[1]]) ? accuracy
                                                                                   : Accuracy::Exact;
-    case Round: return i.narrowed ? Accuracy::Loose : Accuracy::Exact;
+    case Round: return makes_rough_codes(program) ? Accuracy::Loose : Accuracy::Exact;
     case Floor:
     case Ceil:
     case Sign:
