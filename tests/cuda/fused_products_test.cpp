@@ -60,7 +60,7 @@ TEST(FusedProducts, MeasureRowsBeforeTheyAreOverwritten) {
   expect_agreement(
       {{"input %x: f16[197, 1536] input %w: f16[1536, 2304]"
         " output matmul(normalize(%x, axes=[1], epsilon=0.00001, center=1), %w, dtype=f16)",
-        "wgmma", kOnce, kHalfTolerance, 200}});
+        "wgmma", kOnce, kHalfTolerance, 20}});
 }
 
 TEST(FusedProducts, LeaveAnF32LayerNormAlone) {
