@@ -115,9 +115,10 @@ std::string coded_product(std::string_view real, std::string_view dtype, int k, 
 
 const std::vector<Sizes> kFewRows{{{"m", 37}}, {{"m", 3}}};
 const std::vector<Case> kCodedWeights{
-    {coded_product("f16", "u4", 640, 200, 128), "wgmma-coded", kFewRows, kHalfTolerance},
+    {coded_product("f16", "u4", 640, 200, 128), "streamed", kFewRows, kHalfTolerance},
     {coded_product("f16", "i4", 208, 70, 16), "wgmma-coded", kRows, kHalfTolerance},
     {coded_product("f16", "i8", 301, 130, 301), "wgmma-coded", kFewRows, kHalfTolerance},
+    {coded_product("f16", "u8", 4360, 35, 4360), "streamed", {{{"m", 1}}, {{"m", 21}}}, kHalfTolerance},
     {coded_product("bf16", "u8", 96, 64, 32), "wgmma-coded", kFewRows, kBf16Tolerance},
     {coded_product("bf16", "i4", 128, 33, 64), "wgmma-coded", kFewRows, kBf16Tolerance},
 };

@@ -60,7 +60,8 @@ const FamilyRegistration kFamily({.op = &kCodedMatmul,
                                   .need = need,
                                   .result_order = matmul_order,
                                   .batched_operands = {0},
-                                  .tactics = {plain_coded_matmul, wgmma_product, mma_product}});
+                                  .tactics = {plain_coded_matmul, wgmma_product, mma_product,
+                                              streamed_product}});
 
 }  // namespace
 

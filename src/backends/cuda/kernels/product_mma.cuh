@@ -237,7 +237,7 @@ KILN_INLINE void multiply_stage(Sums (&sums)[T::kRowBlocks], u32 stage, int warp
 template <class T, class Sums>
 KILN_INLINE void multiply_codes(Sums (&sums)[T::kSumBlocks], u32 stage, int warp) {
   const LanePlace lane = LanePlace::right(threadIdx.x % kWarpSize);
-  const WeightCodes<T> codes(stage + T::kLeftBytes, warp);
+  const auto codes = WeightCodes<T>::staged(stage + T::kLeftBytes, warp);
   KILN_UNROLL
   for (int slice = 0; slice < 4; ++slice) {
     u32 weights[T::kSumBlocks][4];

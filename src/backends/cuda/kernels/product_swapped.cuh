@@ -35,7 +35,7 @@ struct SparsePlaces {
   static constexpr int selector(int half) { return kWords == 1 ? half : 0; }
 };
 
-/// A warp's part of a panel is each lane's unsigned codes, in pieces of 16 bytes, and then for each of the
+/// A group of 16 columns is each lane's unsigned codes, in pieces of 16 bytes, and then for each of the
 /// step's T::kCodeBlocks blocks a scale and a zero point for each column.
 template <class T>
 class WeightCodes {
@@ -45,17 +45,20 @@ class WeightCodes {
   static constexpr u32 kBase = kSame<Element, f16> ? 0x64006400 : 0x43004300;
 
  public:
-  KILN_INLINE WeightCodes(u32 weights, int warp) {
-    const int lane = threadIdx.x % kWarpSize;
-    KILN_UNROLL
-    for (int block = 0; block < T::kSumBlocks; ++block) {
-      const u32 own = panel_of<T>(weights, warp, block) + warp % 4 * 16 * T::kColumnBytes;
-      KILN_UNROLL
-      for (int i = 0; i < kPieces; ++i) codes_[block][i] = load_shared<Piece>(own + i * 512 + lane * 16);
-      KILN_UNROLL
-      for (int i = 0; i < T::kCodeBlocks; ++i)
-        factors_[block][i] = load_shared<Vector<u32, 2>>(own + kPieces * 512 + i * 64 + lane / 4 * 8);
-    }
+  static constexpr int kGroupBytes = 16 * T::kColumnBytes;
+
+  /// From a stage in shared memory.
+  static KILN_INLINE WeightCodes staged(u32 weights, int warp) {
+    return read([&]<int kWords>(int block, int byte) {
+      return load_shared<Vector<u32, kWords>>(panel_of<T>(weights, warp, block) + warp % 4 * kGroupBytes +
+                                              byte);
+    });
+  }
+  /// From neighbouring groups in global memory.
+  static KILN_INLINE WeightCodes packed(const u8* groups) {
+    return read([&]<int kWords>(int block, int byte) {
+      return load<kWords, true>(reinterpret_cast<const u32*>(groups + block * kGroupBytes + byte));
+    });
   }
 
   /// The operand for 16 of the step's 64 elements along k.
@@ -71,6 +74,22 @@ class WeightCodes {
 
  private:
   using Piece = Vector<u32, 4>;
+
+  template <class Load>
+  static KILN_INLINE WeightCodes read(Load load) {
+    const int lane = threadIdx.x % kWarpSize;
+    WeightCodes own;
+    KILN_UNROLL
+    for (int block = 0; block < T::kSumBlocks; ++block) {
+      KILN_UNROLL
+      for (int i = 0; i < kPieces; ++i)
+        own.codes_[block][i] = load.template operator()<4>(block, i * 512 + lane * 16);
+      KILN_UNROLL
+      for (int i = 0; i < T::kCodeBlocks; ++i)
+        own.factors_[block][i] = load.template operator()<2>(block, kPieces * 512 + i * 64 + lane / 4 * 8);
+    }
+    return own;
+  }
 
   /// Two codes plus `offsets`, which are their zero point with its sign changed. Every step is exact.
   KILN_INLINE u32 centered(int block, int slice, int i, u32 offsets) const {

@@ -216,7 +216,7 @@ class WgmmaTeam {
         finish_previous();
         multiply_sparse_weights(sums, step);
       } else if constexpr (T::kCodeBits > 0) {
-        const WeightCodes<T> codes(block_.right(ring_.stage), warp_);
+        const auto codes = WeightCodes<T>::staged(block_.right(ring_.stage), warp_);
         finish_previous();
         multiply_codes(sums, step, codes);
       } else {

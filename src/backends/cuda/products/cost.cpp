@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cuda/codegen/scalar_code.h"
+
 namespace kiln::cuda {
 namespace {
 
@@ -19,7 +21,7 @@ constexpr double kSharedBytesPerCycle = 160;
 /// How much faster than its sustained rate a card multiplies for a short while.
 constexpr double kBurstSpeed = 1.2;
 constexpr std::size_t kMostTilings = 16;
-constexpr int kMostSparse = 8;
+constexpr int kMostSparse = 3;
 
 /// The time of two things that overlap, the better the greater `power` is.
 double overlapped(double a, double b, double power = 4) {
@@ -29,14 +31,20 @@ double overlapped(double a, double b, double power = 4) {
 /// What the epilogue spends on one result.
 struct EpilogueWork {
   double instructions = 3, bytes = 0;
+  /// What it loads for each column.
+  double column_bytes = 0;
 
   explicit EpilogueWork(const Program& program) {
     const std::vector<bool> by_row = program.varies_along(1);
-    for (std::size_t i = 0; i < program.code.size(); ++i) {
+    const std::vector<bool> by_column = program.varies_along(2);
+    for (int i = 0; i < program.code.size(); ++i) {
       const Instruction& instruction = program.code[i];
       const ScalarOp op = instruction.op;
-      if (instruction.buffer >= 0 && by_row[i]) bytes += static_cast<double>(bytes_of(instruction.dtype));
+      if (instruction.buffer >= 0 && (by_row[i] || by_column[i]))
+        (by_row[i] ? bytes : column_bytes) += static_cast<double>(bytes_of(instruction.dtype));
       if (op != ScalarOp::None) instructions += op >= ScalarOp::Sqrt && op <= ScalarOp::Gelu ? 7 : 1.3;
+      // Rounding and clamping come free with the packing of codes, which needs no check for an overflow.
+      if (saturated_source(program, i)) instructions -= 5;
     }
   }
 };
@@ -89,7 +97,10 @@ double estimate(const TiledProduct& tiled, const Tiling& t, MainLoop loop, const
 
   const double results = 1.0 * t.rows() * t.columns / t.split;
   const double finishing_warps = t.warps() * together * std::clamp<double>(turns, 1, std::max(t.teams, 1));
-  double epilogue = overlapped(results * work.instructions / 128 * (1.1 + 3.6 / finishing_warps),
+  // Beyond a bias, loads for columns count, and are shared only among a lane's rows.
+  const double instructions =
+      work.instructions + (t.is_swapped() ? 0 : std::max(work.column_bytes - 4, 0.0) / 4 / t.row_blocks);
+  double epilogue = overlapped(results * instructions / 128 * (1.1 + 3.6 / finishing_warps),
                                results * work.bytes / kStoreBytesPerCycle);
   if (t.split > 1) epilogue += 900 + results * (t.split - 1) * sizeof(float) / kClusterBytesPerCycle;
 

@@ -44,7 +44,6 @@ std::vector<Tiling> tilings_for(const TiledProduct& tiled) {
          form == WeightForm::Dense ? std::span<const Tiling>(kShapes) : kSwappedShapes) {
       if (tiled.product().transposed && shape.columns % 64 != 0) continue;
       Tiling t = tiled.with_steps(shape, form, shape.rows() + shape.columns >= 192 ? 64 : 128);
-      t.long_runs = tiled.may_have_long_runs(t);
       for (const int split : tiled.splits(t)) {
         t.split = split;
         if (const std::optional<Tiling> fit = fitted(tiled, t)) tilings.push_back(*fit);

@@ -17,6 +17,7 @@ constexpr i64 kCodedDepth = 64;
 
 /// The column whose sums the tensor cores leave at that position of the tile.
 i64 column_at(i64 position, const TileLayout& layout) {
+  if (layout.form == WeightForm::Streamed) return position;
   const i64 width = layout.run_width;
   if (layout.form == WeightForm::Dense) {
     // Of each 4 * width columns, lane q of a quad gets the pairs at 2q, 8 + 2q...
@@ -83,8 +84,9 @@ void write_sparse(u8* panel, i64 row, const Line<Bits>& line, Bits magnitude) {
 
 class CodeWriter {
  public:
-  CodeWriter(const Region& region, const WeightMatrices& matrices)
-      : matrices_(matrices),
+  CodeWriter(const Region& region, const WeightMatrices& matrices, WeightForm form)
+      : is_streamed_(form == WeightForm::Streamed),
+        matrices_(matrices),
         coding_(*matrices.coding),
         scales_(region.buffers[coding_.scales.buffer].constant),
         zeros_(region.buffers[coding_.zeros.buffer].constant) {}
@@ -93,7 +95,9 @@ class CodeWriter {
   void write(u8* group, i64 row, const Line<u8>& line) const {
     const int sign = 1 << (coding_.bits - 1);
     for (i64 k = 0; k < kCodedDepth; ++k) {
-      const int code = (line.elements[k] ^ sign) & (2 * sign - 1);
+      // Of each 32, lane q of a quad multiplies the pairs at 2q, 8 + 2q..., or streams the eight from 8q on.
+      const i64 source = is_streamed_ ? k / 32 * 32 + k % 8 / 2 * 8 + k % 32 / 8 * 2 + k % 2 : k;
+      const int code = (line.elements[source] ^ sign) & (2 * sign - 1);
       const i64 lane = row % 8 * 4 + k % 8 / 2;
       const i64 slice = k / 16;
       const i64 word = k % 16 / 8 * 2 + row / 8;  // of the operand
@@ -126,6 +130,7 @@ class CodeWriter {
     return zeros_.dtype() == DType::F16 ? negated(f16{zero}) : negated(bf16{zero});
   }
 
+  bool is_streamed_;
   const WeightMatrices& matrices_;
   const Coding& coding_;
   const Tensor& scales_;
@@ -209,7 +214,8 @@ WeightMatrices WeightMatrices::of(const Product& product) {
 }
 
 int TileLayout::column_multiple() const {
-  return form == WeightForm::Dense ? std::max(32, 4 * run_width) : 32 * run_width;
+  return form == WeightForm::Sparse || form == WeightForm::Coded ? 32 * run_width
+                                                                 : std::max(32, 4 * run_width);
 }
 
 int blocks_in_step(const Coding& coding) {
@@ -227,8 +233,8 @@ int column_bytes_of(const Product& product, WeightForm form, int row_bytes) {
 
 Tensor pack_tiles(const Region& region, const WeightMatrices& matrices, const TileLayout& layout) {
   const Tensor& stored = region.buffers[matrices.source.buffer].constant;
-  if (layout.form == WeightForm::Coded) {
-    const CodeWriter writer(region, matrices);
+  if (matrices.coding) {
+    const CodeWriter writer(region, matrices, layout.form);
     return pack_lines<u8>(stored, matrices, layout, [&](u8* slab, i64 position, const Line<u8>& line) {
       writer.write(slab + (position - position % 16) * layout.column_bytes, position % 16, line);
     });

@@ -19,7 +19,8 @@ struct WeightMatrices {
 };
 
 /// Tensor cores take sparse and coded weights as their first operand: see kernels/product_swapped.cuh.
-enum class WeightForm : u8 { Dense, Sparse, Coded };
+/// Streamed ones are coded too, for kernels/product_streamed.cuh.
+enum class WeightForm : u8 { Dense, Sparse, Coded, Streamed };
 
 struct TileLayout {
   WeightForm form = WeightForm::Dense;

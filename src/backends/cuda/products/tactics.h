@@ -11,5 +11,7 @@ std::vector<Proposal> wgmma_product(const Problem& problem);
 std::vector<Proposal> mma_product(const Problem& problem);
 /// Plain multiply-adds for a few rows, where only the time to read the weights counts.
 std::vector<Proposal> few_rows_product(const Problem& problem);
+/// Tensor cores for a few rows and coded weights, with neither staged in shared memory.
+std::vector<Proposal> streamed_product(const Problem& problem);
 
 }  // namespace kiln::cuda

@@ -47,9 +47,9 @@ std::string Tiling::name() const {
   const std::string_view kind = form == WeightForm::Sparse  ? "sparse-"
                                 : form == WeightForm::Coded ? "coded-"
                                                             : "";
-  return fmt::format("{}{}x{}x{}-w{}-s{}{}{}{}{}", kind, rows(), columns, row_bytes, warps(), stages,
+  return fmt::format("{}{}x{}x{}-w{}-s{}{}{}{}", kind, rows(), columns, row_bytes, warps(), stages,
                      split > 1 ? fmt::format("-k{}", split) : "", teams > 0 ? fmt::format("-t{}", teams) : "",
-                     paired ? "-pair" : "", long_runs ? "-r16" : "");
+                     paired ? "-pair" : "");
 }
 
 int registers_per_thread(int warps) {
@@ -84,6 +84,11 @@ Argument matrices_argument(const Matrices& matrices) {
                          arg::int32(matrices.inner_stride), arg::int32(matrices.outer_stride)});
 }
 
+std::vector<Setting> coding_settings(const Coding& coding) {
+  return {
+      {"kCodeBits", coding.bits}, {"kCodeBlocks", blocks_in_step(coding)}, {"kScaledCodes", coding.scaled}};
+}
+
 TiledProduct::TiledProduct(const Problem& problem, Product product)
     : problem_(problem), product_(std::move(product)) {}
 
@@ -105,11 +110,6 @@ Tiling TiledProduct::with_steps(Tiling shape, WeightForm form, int most_bytes) c
   shape.row_bytes = shape.is_swapped() ? 128 : row_bytes(most_bytes);
   shape.column_bytes = column_bytes_of(product_, form, shape.row_bytes);
   return shape;
-}
-
-bool TiledProduct::may_have_long_runs(const Tiling& tiling) const {
-  return product_.weights && !tiling.is_swapped() && tiling.warp_columns() % 64 == 0 &&
-         widest_store(product_.epilogue) == 1;
 }
 
 std::vector<int> TiledProduct::splits(const Tiling& tiling) const {
@@ -147,8 +147,9 @@ i64 TiledProduct::typical_blocks(const Tiling& tiling) const {
 int TiledProduct::run_width(const Tiling& tiling) const {
   if (!product_.weights) return 2;
   if (tiling.is_swapped()) return tiling.warp_columns() / 8;
-  if (tiling.long_runs) return 16;
-  return tiling.warp_columns() % 32 == 0 && widest_store(product_.epilogue) <= 2 ? 8 : 4;
+  int width = std::max(static_cast<int>(kPieceBytes / widest_store(product_.epilogue)), 4);
+  while (tiling.warp_columns() % (4 * width) != 0) width /= 2;
+  return width;
 }
 
 int TiledProduct::split_bytes(const Tiling& tiling) const {
@@ -157,6 +158,8 @@ int TiledProduct::split_bytes(const Tiling& tiling) const {
   const i64 parcels = round_up(i64{tiling.rows()} * tiling.columns / parcel, i64{tiling.split});
   return static_cast<int>(128 + parcels * parcel * 4);
 }
+
+bool TiledProduct::loads_by_row() const { return LoadedRegisters(product_.epilogue, 8).by_run >= 2; }
 
 i64 TiledProduct::gate_bytes(const Tiling& tiling) const {
   return product_.gate ? typical_steps_per_block(tiling) * tiling.row_bytes : 0;
@@ -224,7 +227,8 @@ Proposal TiledProduct::propose(std::string name, double seconds, const Tiling& t
   const int width = run_width(tiling);
   const ProgramCode& code = epilogue(width);
   const TileLayout layout{tiling.form, tiling.row_bytes, tiling.column_bytes, width};
-  const Coding coding = product_.coding.value_or(Coding{.scaled = false});
+  std::ranges::copy(coding_settings(product_.coding.value_or(Coding{.scaled = false})),
+                    std::back_inserter(settings));
   std::ranges::copy(fetching(tiling), std::back_inserter(settings));
   settings.insert(settings.end(), {{"Element", product_.dtype},
                                    {"RightElement", product_.right_dtype},
@@ -248,9 +252,6 @@ Proposal TiledProduct::propose(std::string name, double seconds, const Tiling& t
                                    {"kNormalized", product_.normalized},
                                    {"kCentered", product_.centered},
                                    {"kSparse", tiling.form == WeightForm::Sparse},
-                                   {"kCodeBits", coding.bits},
-                                   {"kCodeBlocks", blocks_in_step(coding)},
-                                   {"kScaledCodes", coding.scaled},
                                    {"kWholeColumns", proves_multiple(product_.n, tiling.columns)}});
   call.types.insert(call.types.begin(), {cuda::settings(settings), code.text});
   call.arguments.insert(call.arguments.end(),

@@ -17,8 +17,6 @@ struct Tiling {
   /// As in TileLayout.
   int row_bytes = 128, column_bytes = 128;
   int stages = 2;
-  /// Runs of 16 results, where they are stored in a byte each.
-  bool long_runs = false;
   /// The blocks that share the depth of a tile.
   int split = 1;
   /// The sets of warps in a block that stays for many tiles; 0 for a block that takes one.
@@ -51,6 +49,8 @@ TensorMap swizzled_map(DType dtype, const Address& address, const Shape& sizes, 
                        int row_bytes);
 /// A device::StridedMatrices.
 Argument matrices_argument(const Matrices& matrices);
+/// What device::WeightCodes needs to know.
+std::vector<Setting> coding_settings(const Coding& coding);
 
 /// A product, for any tiling of it.
 class TiledProduct {
@@ -65,7 +65,6 @@ class TiledProduct {
   std::vector<WeightForm> forms() const;
   /// `shape` with steps of at most that many bytes, and weights in that form.
   Tiling with_steps(Tiling shape, WeightForm form, int most_bytes = 128) const;
-  bool may_have_long_runs(const Tiling& tiling) const;
   /// The splits that are worth trying, 1 among them.
   std::vector<int> splits(const Tiling& tiling) const;
 
@@ -78,6 +77,8 @@ class TiledProduct {
   int run_width(const Tiling& tiling) const;
   /// The shared memory in which a split tile is added up.
   int split_bytes(const Tiling& tiling) const;
+  /// Whether the epilogue loads something for each result.
+  bool loads_by_row() const;
   i64 gate_bytes(const Tiling& tiling) const;
 
   /// Completes `call`, which has the kernel's own settings and the arguments for its operands.

@@ -130,7 +130,9 @@ void add_persistent(const TiledProduct& tiled, Tiling t, std::vector<Tiling>& ti
   const i64 sm_count = tiled.problem().target.sm_count;
   const i64 blocks = tiled.typical_blocks(t);
   for (t.teams = 1; team_warps(t) <= 12 && blocks > (t.teams - 1) * sm_count; ++t.teams) {
-    const bool is_single_tile = blocks <= sm_count && suits_single_tiles(t) && t.sums_per_thread() <= 128;
+    // Even for one tile, the producer's registers let the epilogue load a residual beforehand.
+    const bool is_single_tile =
+        !tiled.loads_by_row() && blocks <= sm_count && suits_single_tiles(t) && t.sums_per_thread() <= 128;
     if (team_warps(t) > 4 && !is_single_tile) add_if_it_fits(tiled, t, tilings);
   }
 }
@@ -187,10 +189,7 @@ std::vector<Tiling> tilings_for(const TiledProduct& tiled) {
   for (const WeightForm form : tiled.forms()) {
     for (const Tiling& shape :
          form == WeightForm::Dense ? dense_shapes(product, m, n) : swapped_shapes(m, n)) {
-      Tiling t = tiled.with_steps(shape, form);
-      add_forms(tiled, t, tilings);
-      t.long_runs = tiled.may_have_long_runs(t);
-      if (t.long_runs) add_forms(tiled, t, tilings);
+      add_forms(tiled, tiled.with_steps(shape, form), tilings);
     }
   }
   return tilings;
