@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "compiler/fusion.h"
+#include "compiler/padding.h"
 #include "compiler/program_builder.h"
 #include "compiler/second_results.h"
 #include "ir/builder.h"
@@ -152,6 +153,7 @@ Schedule schedule(const Graph& graph, const FusionPolicy& policy) {
   Schedule result{copy_of(graph)};
   StepWriter(*result.graph, policy).write(result);
   store_codes_with_their_source(result);
+  mark_padding_owners(result);
   return result;
 }
 

@@ -75,6 +75,11 @@ const std::vector<Case> kTiledConvs{
      "strides=[1, 1]), %wb)" +
          channels_last("conv(%y, %w1, " + window("f16", "0, 0", "0, 0") + ")"),
      "strip", kPictures, kHalfTolerance},
+    // The picture between two layers is padded from 68 channels to 72, and the second adds it again.
+    {"input %x: f16[n, 8, h, w]  input %w0: f16[68, 8, 3, 3]  input %w1: f16[68, 68, 3, 3]"
+     "  %y = max(conv(%x, %w0, " +
+         window("f16") + "), 0)" + channels_last("add(conv(%y, %w1, " + window("f16") + "), %y)"),
+     "strip", kSmall, kHalfTolerance},
     // A last layer, with a pixel shuffle.
     {"input %x: f16[n, 64, h, w]  input %w: f16[12, 64, 3, 3]  %y = conv(%x, %w, " + window("f16") +
          ")  output reshape(transpose(reshape(%y, shape=[n, 3, 2, 2, h, w]), perm=[0, 1, 4, 2, 5, 3]), "

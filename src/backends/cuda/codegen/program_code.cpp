@@ -8,6 +8,7 @@
 #include "backends/cuda/codegen/scalar_code.h"
 #include "backends/cuda/codegen/vector_plan.h"
 #include "base/dispatch.h"
+#include "compiler/padding.h"
 
 namespace kiln::cuda {
 namespace {
@@ -99,6 +100,9 @@ class ProgramPrinter {
       const std::string form = fmt::format("<{}, {}>", access.elements(), reads_weights(i));
       if (access.conditions.empty()) {
         line("in.v{}[h] = load{}({});", i, form, address);
+      } else if (ends_in_padding(i)) {
+        line("in.v{}[h] = load_masked<{}>({}, [&](int r) {{ return {}; }});", i, access.elements(), address,
+             wanted);
       } else if (access.conditions_vary) {
         line("in.v{}[h] = load_some{}({}, [&](int r) {{ return {}; }});", i, form, address, wanted);
       } else {
@@ -163,6 +167,14 @@ class ProgramPrinter {
   }
 
   bool is_fetched(int i) const { return program_.code[i].kind == Kind::Load && !after_anchor_[i]; }
+
+  /// Whether an access leaves out only lanes past the end of the axis, and may touch their places all the
+  /// same.
+  bool ends_in_padding(int access) const {
+    const Instruction& i = program_.code[access];
+    return plan_.access(access).conditions_vary && i.conditions.empty() &&
+           (i.kind == Kind::Store ? owns_padding(i) : has_whole_pieces(region_.buffers[i.buffer]));
+  }
 
   /// Whether a Store writes an element that exists already in its stored form, which needs no conversion.
   bool only_moves(int store) const {
@@ -272,7 +284,8 @@ class ProgramPrinter {
         fmt::format("{}, out{} + h * {}", expressions_.address(i.buffer, access.offset), store, access.run);
     const std::string wanted = expressions_.conditions(access.conditions);
     if (access.conditions_vary) {
-      line("put_some<{}>({}, [&](int r) {{ return {}; }}{});", access.run, operands, wanted, fault);
+      line("{}<{}>({}, [&](int r) {{ return {}; }}{});", ends_in_padding(store) ? "put_masked" : "put_some",
+           access.run, operands, wanted, fault);
     } else {
       line("if ({}) put<{}>({}{});", wanted, access.run, operands, fault);
     }

@@ -142,6 +142,15 @@ KILN_INLINE void put_some(T* to, const From* values, Predicate wanted, const Fau
   }
 }
 
+/// The same in one access, where the wanted values come first and zeros may take the place of the others.
+template <int N, class T, class From, class Predicate, class... Fault>
+KILN_INLINE void put_masked(T* to, const From* values, Predicate wanted, const Fault&... fault) {
+  From masked[N];
+  KILN_UNROLL
+  for (int i = 0; i < N; ++i) masked[i] = wanted(i) ? values[i] : From{};
+  if (wanted(0)) put<N>(to, masked, fault...);
+}
+
 KILN_INLINE float minus_infinity() { return bit_cast<float>(0xff800000u); }
 
 /// The result of a program of width 1.

@@ -18,6 +18,9 @@ struct alignas(least<int>(sizeof(T) * N, 16)) Vector {
   KILN_INLINE T operator[](int i) const {
     return bit_cast<T>(Bits(words[i / kPerWord] >> (i % kPerWord * 8 * sizeof(T))));
   }
+  KILN_INLINE void clear(int i) {
+    words[i / kPerWord] &= ~(Word(Bits(-1)) << (i % kPerWord * 8 * sizeof(T)));
+  }
   /// The element must still be zero.
   KILN_INLINE void set(int i, T value) {
     words[i / kPerWord] |= Word(bit_cast<Bits>(value)) << (i % kPerWord * 8 * sizeof(T));
@@ -141,6 +144,17 @@ KILN_INLINE Vector<T, N> load_some(const T* from, Predicate wanted) {
   KILN_UNROLL
   for (int i = 0; i < N; ++i) {
     if (wanted(i)) vector.set(i, load<1, kWeights>(from + i)[0]);
+  }
+  return vector;
+}
+
+/// The same in one access, where the wanted elements come first and the others may be read.
+template <int N, class T, class Predicate>
+KILN_INLINE Vector<T, N> load_masked(const T* from, Predicate wanted) {
+  Vector<T, N> vector = load_if<N>(wanted(0), from);
+  KILN_UNROLL
+  for (int i = 1; i < N; ++i) {
+    if (!wanted(i)) vector.clear(i);
   }
   return vector;
 }
