@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "backends/cpu/tactics/byte_products.h"
 #include "backends/cpu/tactics/onednn.h"
 #include "backends/cpu/tactics/separable.h"
-#include "backends/cpu/threads.h"
 #include "backends/cpu/widen.h"
 #include "base/dispatch.h"
 #include "ir/layer_ops.h"
@@ -24,32 +24,7 @@ Replacement mark_for_onednn(Rewriter& rw, const Node& node) {
   if (!is_product || rw.is_constant(node.inputs[0]) || !rw.is_constant(node.inputs[1]) ||
       !is_faster_on_onednn(node))
     return {};
-  const Attrs attrs = node.attrs.with({kOnOnednn, true});
-  const Value weights = node.inputs[1];
-  if (weights.dtype() != DType::I8) return rw.emit(*node.op, node.inputs, attrs).result();
-  // oneDNN rounds large sums of signed bytes to f32. So the kernel takes the left operand's bits as unsigned,
-  // after 128 has been added.
-  const Value sums = rw.emit(*node.op, {rw.bit_xor(node.inputs[0], -128), weights}, attrs).result();
-  return rw.sub(sums, rw.mul(rw.sum(rw.cast(weights, DType::I32), {0}), 128));
-}
-
-/// f32 holds the sum of so many products of signed bytes exactly.
-Replacement multiply_bytes_as_floats(Rewriter& rw, const Node& node) {
-  constexpr i64 kExactDepth = 1024;
-  if (!node.is(ops::kMatmul) || node.inputs[0].dtype() != DType::I8 || node.types[0].dtype != DType::I32)
-    return {};
-  const Dim depth = node.inputs[0].dim(-1);
-  if (!depth.is_static() || node.attrs.has(kOnOnednn)) return {};
-  Value total;
-  for_each_piece({0, depth.value()}, kExactDepth, [&](Range piece) {
-    const auto part = [&](int operand, int axis) {
-      return rw.cast(rw.slice_axis(node.inputs[operand], axis, piece.begin, piece.size()), DType::F32);
-    };
-    const Value sum = rw.cast(
-        rw.emit(ops::kMatmul, {part(0, -1), part(1, -2)}, {{"dtype", DType::F32}}).result(), DType::I32);
-    total = total ? rw.add(total, sum) : sum;
-  });
-  return total;
+  return rw.emit(*node.op, node.inputs, node.attrs.with({kOnOnednn, true})).result();
 }
 
 /// For the kernels that read or write memory themselves, and only in compute types.
@@ -74,7 +49,7 @@ Replacement widen_narrow_operands(Rewriter& rw, const Node& node) {
 }  // namespace
 
 Graph prepare(const Graph& graph, bool emulate_narrow) {
-  Graph result = passes::rewrite_once(graph, {mark_for_onednn, multiply_bytes_as_floats});
+  Graph result = passes::rewrite_once(prepare_byte_products(graph), {mark_for_onednn});
   result = passes::expand(result, [](const Node& node) { return !tactic_for(node); });
   if (!emulate_narrow) result = widen_halves(result);
   result = passes::fold_weights(passes::rewrite_once(result, {widen_narrow_operands}));

@@ -3,18 +3,16 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cpu/tactics/chain.h"
+
 namespace kiln::cpu {
 
 using Kind = Instruction::Kind;
 
 /// Follows a program from its anchor, for as long as it meets the stages of a simd::Output in their order.
-class StagePeeler {
+class StagePeeler : Chain {
  public:
-  StagePeeler(const Program& program, const MatrixAxes& axes)
-      : program_(program),
-        axes_(axes),
-        value_(static_cast<int>(std::ranges::find(program.code, Kind::Anchor, &Instruction::kind) -
-                                program.code.begin())) {}
+  using Chain::Chain;
 
   /// Gives what remains, with the last stage's value as its anchor.
   Program peel(Epilogue& stages) {
@@ -24,48 +22,14 @@ class StagePeeler {
     take_slopes(stages);
     take_limit(ScalarOp::Max, stages.limits_.low);
     take_limit(ScalarOp::Min, stages.limits_.high);
-    Program rest = program_;
-    rest.code[value_] = {.kind = Kind::Anchor, .dtype = program_.code[value_].dtype};
-    return rest.pruned();
+    return rest();
   }
 
-  /// The f32 matrix with contiguous rows that a Load or Store reaches.
   std::optional<Strided> matrix_of(const Instruction& access) const {
-    std::optional<Strided> array = access.buffer >= 0 ? program_.strided(access) : std::nullopt;
-    if (!array || access.dtype != DType::F32) return std::nullopt;
-    if (array->strides[axes_.columns[0]] != 1 && program_.shape[axes_.columns[0]] != 1) return std::nullopt;
-    std::optional<Dim> pitch;
-    Dim rows = 1;
-    for (auto axis = axes_.rows.rbegin(); axis != axes_.rows.rend(); rows *= program_.shape[*axis++]) {
-      if (program_.shape[*axis] == 1) continue;
-      if (!pitch) pitch = array->strides[*axis];
-      if (array->strides[*axis] != *pitch * rows) return std::nullopt;
-    }
-    array->strides = {pitch.value_or(0), 1};
-    return array;
+    return access.dtype == DType::F32 ? rows_of(access) : std::nullopt;
   }
 
  private:
-  std::vector<int> users_of(int value) const {
-    std::vector<int> users;
-    for (int user = 0; user < program_.code.size(); ++user) {
-      if (std::ranges::count(program_.code[user].args, value) > 0) users.push_back(user);
-    }
-    return users;
-  }
-
-  /// If `user` applies `op` to the value, its other operand.
-  const Instruction* partner(int user, ScalarOp op) const {
-    const Instruction& instruction = program_.code[user];
-    if (instruction.op != op) return nullptr;
-    return &program_.code[instruction.args[instruction.args[0] == value_ ? 1 : 0]];
-  }
-
-  static std::optional<f32> number_of(const Instruction* instruction) {
-    if (!instruction || instruction->kind != Kind::Constant) return std::nullopt;
-    return static_cast<f32>(instruction->constant.to_doubles()[0]);
-  }
-
   bool take_addition(Epilogue& stages) {
     const std::vector<int> users = users_of(value_);
     const Instruction* other = users.size() == 1 ? partner(users[0], ScalarOp::Add) : nullptr;
@@ -78,20 +42,10 @@ class StagePeeler {
     return true;
   }
 
-  /// select(less(x, 0), x * slope, x)
   void take_slopes(Epilogue& stages) {
-    const std::vector<int> users = users_of(value_);
-    if (users.size() != 3 || program_.code[users[2]].op != ScalarOp::Select) return;
-    const std::vector<int>& args = program_.code[users[2]].args;
-    const auto feeds_only_select = [&](int value) {
-      return (value == users[0] || value == users[1]) && users_of(value).size() == 1;
-    };
-    if (args[2] != value_ || !feeds_only_select(args[0]) || !feeds_only_select(args[1])) return;
-    const Instruction* slope = partner(args[1], ScalarOp::Mul);
-    if (!slope || number_of(partner(args[0], ScalarOp::Less)) != 0 ||
-        program_.code[args[0]].args[0] != value_)
-      return;
-
+    const std::optional<Slopes> found = slopes();
+    if (!found) return;
+    const Instruction* slope = found->slope;
     if (const std::optional<Strided> matrix = matrix_of(*slope); matrix && matrix->strides[0] == 0) {
       stages.slopes_ = matrix;
     } else if (const std::optional<f32> number = number_of(slope); number && stages.columns_.is_static()) {
@@ -99,7 +53,7 @@ class StagePeeler {
     } else {
       return;
     }
-    value_ = users[2];
+    value_ = found->select;
   }
 
   void take_limit(ScalarOp op, f32& limit) {
@@ -109,10 +63,6 @@ class StagePeeler {
     limit = *number;
     value_ = users[0];
   }
-
-  const Program& program_;
-  const MatrixAxes& axes_;
-  int value_;
 };
 
 Epilogue::Epilogue(const Program& program, const MatrixAxes& axes, const Bindings& typical)

@@ -1,14 +1,17 @@
-// Products on oneDNN. It writes all the sums to the workspace, and the epilogue follows.
+// Products on oneDNN. It writes the sums of a band of rows at a time, and the epilogue follows while they are
+// in cache.
 #include "backends/cpu/tactics/onednn.h"
 
-#include <cstring>
+#include <algorithm>
+#include <numeric>
+#include <map>
 #include <mutex>
 #include <oneapi/dnnl/dnnl.hpp>
 
-#include "backends/cpu/executor/executor.h"
 #include "backends/cpu/processor.h"
 #include "backends/cpu/simd/panel_product.h"
 #include "backends/cpu/tactics/sliding.h"
+#include "backends/cpu/tactics/sum_epilogue.h"
 #include "ir/builder.h"
 
 namespace kiln::cpu {
@@ -54,20 +57,73 @@ Tensor repacked(const Layout& from, void* weights, const Layout& to) {
   return packed;
 }
 
+i64 size_from(const Extents& shape, int axis) {
+  return std::accumulate(shape.begin() + axis, shape.end(), i64{1}, std::multiplies());
+}
+
+/// A part of a product that is a product itself: some images or rows, or some lines of one image.
+struct Band {
+  Extents input, result;  ///< shapes
+  Extents before, after;  ///< padding
+  i64 first_input = 0;    ///< in elements
+  i64 first_row = 0;      ///< of the sums, which have a row for each pixel
+
+  Range rows() const { return Range{0, result[0] * size_from(result, 2)} + first_row; }
+};
+
+/// Calls `visit` for the fewest parts of 0..count-1 that have at most `most` elements, all but the last alike.
+template <class Visit>
+void for_each_even_piece(i64 count, i64 most, const Visit& visit) {
+  for_each_piece({0, count}, ceil_div(count, ceil_div(count, std::max<i64>(most, 1))), visit);
+}
+
+/// `stride` and `reach` are those of the filter along the lines.
+std::vector<Band> bands_of(const Band& whole, i64 stride, i64 reach) {
+  constexpr i64 kSumsPerThread = 1 << 16;
+  constexpr i64 kLeastRows = 256;  // each band reads all the weights
+  const i64 most_rows = std::max(kSumsPerThread * thread_count() / whole.result[1], kLeastRows);
+  const i64 image_rows = size_from(whole.result, 2), image_elements = size_from(whole.input, 1);
+  std::vector<Band> bands;
+  // A band of lines must reach some of the input.
+  const bool by_lines = image_rows > most_rows && whole.before[0] < reach && whole.after[0] < reach;
+  for_each_even_piece(whole.result[0], by_lines ? 1 : most_rows / image_rows, [&](Range images) {
+    Band band = whole;
+    band.input[0] = band.result[0] = images.size();
+    band.first_input = images.begin * image_elements;
+    band.first_row = images.begin * image_rows;
+    if (!by_lines) return bands.push_back(band);
+    const i64 line_rows = size_from(whole.result, 3);
+    for_each_even_piece(whole.result[2], most_rows / line_rows, [&](Range lines) {
+      const Range reached = Range{lines.begin * stride, (lines.end - 1) * stride + reach} + -whole.before[0];
+      const Range read{std::max<i64>(reached.begin, 0), std::min(reached.end, whole.input[2])};
+      Band& part = bands.emplace_back(band);
+      part.input[2] = read.size();
+      part.result[2] = lines.size();
+      part.before[0] = read.begin - reached.begin;
+      part.after[0] = reached.end - read.end;
+      part.first_input += read.begin * (image_elements / whole.input[2]);
+      part.first_row += lines.begin * line_rows;
+    });
+  });
+  return bands;
+}
+
 class OnednnKernel : public HostKernel {
  public:
   OnednnKernel(const Region& region, const Bindings& typical)
-      : operand_type_(region.anchor->inputs[0].dtype()),
-        sum_type_(is_float(operand_type_) ? DType::F32 : DType::I32),
+      : input_type_(region.anchor->inputs[0].dtype()),
+        weights_type_(region.anchor->inputs[1].dtype()),
         input_(array_of(region, 0)),
         weights_(array_of(region, 1)),
         input_shape_(region.operands[0].shape),
         result_shape_(region.epilogue.shape),
         weights_shape_(evaluate(region.operands[1].shape)),
         constant_(region.buffers[weights_.buffer].constant),
-        epilogue_(region.epilogue, {order_of(*region.anchor)}, typical) {
+        epilogue_(region, region.anchor->is(ops::kConv) ? pixels_by_channels(region) : MatrixAxes{{0}, {1}},
+                  typical) {
     if (region.anchor->is(ops::kConv)) {
       window_ = Window::of(*region.anchor);
+      reach_ = window_->reach(0, weights_shape_[2]).value();
       const i64 groups = region.anchor->attrs.integer("groups");
       if (groups > 1) {
         weights_shape_[0] /= groups;
@@ -75,46 +131,81 @@ class OnednnKernel : public HostKernel {
       }
     }
     weights_layout_ =
-        Layout(weights_shape_, type_of(operand_type_), evaluate(dense_strides(to_shape(weights_shape_))));
+        Layout(weights_shape_, type_of(weights_type_), evaluate(dense_strides(to_shape(weights_shape_))));
   }
 
   Task bind(const Bindings& sizes) const override {
-    const BoundProgram epilogue(epilogue_, sizes);
-    if (product(input_shape_).evaluate(sizes) == 0 || epilogue.rows() == 0) {
-      return [epilogue](const Call& call) {
-        std::fill_n(static_cast<u32*>(call.workspace), epilogue.rows(), 0);
-        epilogue.run(call, call.workspace);
+    const SumEpilogue::Bound epilogue = epilogue_.bind(sizes);
+    Band whole{evaluate(input_shape_, sizes), evaluate(result_shape_, sizes)};
+    if (size_from(whole.input, 0) == 0 || whole.rows().size() == 0) {
+      return [epilogue, whole](const Call& call) {
+        std::vector<u32> zeros(size_from(whole.result, 0));
+        epilogue(call, whole.rows(), zeros.data());
       };
     }
-    const dnnl::primitive_desc chosen = choose(sizes);
+    if (window_) {
+      whole.before = evaluate(window_->before, sizes);
+      whole.after = evaluate(window_->after, sizes);
+    }
     const Array weights(weights_, sizes);
-    return [this, epilogue, chosen, primitive = dnnl::primitive(chosen), input = Array(input_, sizes),
-            weights, packed = constant_.data() ? packed_once(weights, chosen.weights_desc()) : Tensor()](
+    // Weights that are not constant are packed for each band, so they have only one.
+    const std::vector<Band> bands =
+        constant_.data() ? bands_of(whole, window_ ? window_->strides[0] : 1, reach_) : std::vector{whole};
+    return [this, epilogue, weights, input = Array(input_, sizes), steps = steps_for(bands, weights)](
                const Call& call) {
-      const Tensor filters = packed.data()
-                                 ? packed
-                                 : repacked(weights_layout_, start(call.buffers[weights.buffer], weights),
-                                            chosen.weights_desc());
-      const Scratch scratch(chosen.scratchpad_desc().get_size());
-      execute(primitive,
-              {{DNNL_ARG_SRC, {chosen.src_desc(), engine(), start(call.buffers[input.buffer], input)}},
-               {DNNL_ARG_WEIGHTS, {chosen.weights_desc(), engine(), filters.data()}},
-               {DNNL_ARG_DST, {chosen.dst_desc(), engine(), call.workspace}},
-               {DNNL_ARG_SCRATCHPAD, {chosen.scratchpad_desc(), engine(), scratch.data()}}});
-      epilogue.run(call, call.workspace);
+      const Scratch sums(steps[0].product->sums.get_size());  // no later band is larger
+      for (const auto& [band, product] : steps) {
+        const Tensor filters =
+            product->packed.data()
+                ? product->packed
+                : repacked(weights_layout_, start(call.buffers[weights.buffer], weights.offset, weights_type_),
+                           product->weights);
+        const Scratch scratch(product->scratch.get_size());
+        void* first = start(call.buffers[input.buffer], input.offset + band.first_input, input_type_);
+        execute(product->primitive, {{DNNL_ARG_SRC, {product->input, engine(), first}},
+                                     {DNNL_ARG_WEIGHTS, {product->weights, engine(), filters.data()}},
+                                     {DNNL_ARG_DST, {product->sums, engine(), sums.data()}},
+                                     {DNNL_ARG_SCRATCHPAD, {product->scratch, engine(), scratch.data()}}});
+        epilogue(call, band.rows(), sums.data());
+      }
     };
   }
 
  private:
-  void* start(void* buffer, const Array& array) const {
-    return static_cast<std::byte*>(buffer) + array.offset * bytes_of(operand_type_);
+  struct Product {
+    dnnl::primitive primitive;
+    Layout input, weights, sums, scratch;
+    Tensor packed;  ///< the weights, if they are constant
+  };
+  struct Step {
+    Band band;
+    std::shared_ptr<const Product> product;
+  };
+
+  static void* start(void* buffer, i64 offset, DType dtype) {
+    return static_cast<std::byte*>(buffer) + offset * bytes_of(dtype);
   }
 
-  dnnl::primitive_desc choose(const Bindings& sizes) const {
-    const Layout input =
-        activations(evaluate(input_shape_, sizes), operand_type_ == DType::I8 ? DType::U8 : operand_type_);
-    const Layout weights(weights_shape_, type_of(operand_type_), Tag::any);
-    const Layout sums = activations(evaluate(result_shape_, sizes), sum_type_);
+  std::vector<Step> steps_for(const std::vector<Band>& bands, const Array& weights) const {
+    std::map<std::vector<Extents>, std::shared_ptr<const Product>> products;
+    std::vector<Step> steps;
+    for (const Band& band : bands) {
+      auto& product = products[{band.input, band.before, band.after}];
+      if (!product) {
+        const dnnl::primitive_desc chosen = choose(band);
+        product = std::make_shared<Product>(
+            dnnl::primitive(chosen), chosen.src_desc(), chosen.weights_desc(), chosen.dst_desc(),
+            chosen.scratchpad_desc(), constant_.data() ? packed_once(weights, chosen.weights_desc()) : Tensor());
+      }
+      steps.push_back({band, product});
+    }
+    return steps;
+  }
+
+  dnnl::primitive_desc choose(const Band& band) const {
+    const Layout input = activations(band.input, input_type_);
+    const Layout weights(weights_shape_, type_of(weights_type_), Tag::any);
+    const Layout sums = activations(band.result, is_float(input_type_) ? DType::F32 : DType::I32);
     dnnl::primitive_attr attributes;
     attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
     attributes.set_deterministic(true);
@@ -124,8 +215,7 @@ class OnednnKernel : public HostKernel {
       for (i64& gap : gaps) --gap;
       return dnnl::convolution_forward::primitive_desc(
           engine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct, input, weights,
-          sums, window_->strides, gaps, evaluate(window_->before, sizes), evaluate(window_->after, sizes),
-          attributes);
+          sums, window_->strides, gaps, band.before, band.after, attributes);
     } catch (const dnnl::error& error) {
       fail("oneDNN cannot multiply shapes {} and {}: {}", input.get_dims(), weights_shape_, error.what());
     }
@@ -137,18 +227,19 @@ class OnednnKernel : public HostKernel {
     for (const auto& [known, packed] : packed_) {
       if (known == layout) return packed;
     }
-    return packed_.emplace_back(layout, repacked(weights_layout_, start(constant_.data(), weights), layout))
+    return packed_.emplace_back(layout, repacked(weights_layout_, start(constant_.data(), weights.offset, weights_type_), layout))
         .second;
   }
 
-  DType operand_type_, sum_type_;
+  DType input_type_, weights_type_;
   Strided input_, weights_;
   Shape input_shape_, result_shape_;
   Extents weights_shape_;
   Layout weights_layout_;
   std::optional<Window> window_;
+  i64 reach_ = 1;
   Tensor constant_;
-  CompiledProgram epilogue_;
+  SumEpilogue epilogue_;
   mutable std::mutex mutex_;
   mutable std::vector<std::pair<Layout, Tensor>> packed_;
 };
@@ -158,11 +249,7 @@ OperandNeed need(const Node& node, int operand) {
   return OperandNeed::dense(value.shape(), operand == 0 ? order_of(node) : axis_range(0, value.rank()));
 }
 
-Choice choose(const Region& region, const Bindings&) {
-  Choice choice = choice_of<OnednnKernel>("onednn");
-  choice.workspace_bytes = product(region.epilogue.shape) * sizeof(f32);
-  return choice;
-}
+Choice choose(const Region&, const Bindings&) { return choice_of<OnednnKernel>("onednn"); }
 
 }  // namespace
 
@@ -172,11 +259,7 @@ bool is_faster_on_onednn(const Node& node) {
   const Value weights = node.inputs[1];
   if (!is_static(weights.shape()) || weights.size() == 0) return false;
   const bool bf16 = weights.dtype() == DType::BF16 && processor().bf16_products && computes_in_f32(node);
-  if (node.is(ops::kMatmul)) {
-    const bool bytes =
-        weights.dtype() == DType::I8 && node.types[0].dtype == DType::I32 && processor().byte_products;
-    return weights.rank() == 2 && weights.dim(0).value() >= kLeastDepth && (bf16 || bytes);
-  }
+  if (node.is(ops::kMatmul)) return bf16 && weights.rank() == 2 && weights.dim(0).value() >= kLeastDepth;
   if (weights.rank() > 5) return false;
   const Extents shape = evaluate(weights.shape());
   const i64 groups = node.attrs.integer("groups");

@@ -22,6 +22,7 @@ const Tactic* tactic_for(const Node& node) {
       {&ops::kMatmul, &kMatmulTactic},
       {&ops::kConv, &kConvTactic},
       {&ops::kPool, &kPoolTactic},
+      {&ops::kPool, &kCodePoolTactic},
       {&ops::kAttention, &kAttentionTactic},
       {&ops::kNms, &kNmsTactic},
       {&ops::kRecurrent, &kRecurrentTactic},
