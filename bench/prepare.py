@@ -21,6 +21,7 @@ def main(name: str, folder: Path) -> None:
         export(workload, folder / "model.onnx")
     model, inputs = workload.make()
     np.savez(folder / "inputs.npz", *(x.numpy() for x in inputs))
+    np.savez(folder / "samples.npz", *(x.numpy() for x in workload.inputs()))
 
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cuda.matmul.allow_tf32 = False

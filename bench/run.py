@@ -46,6 +46,7 @@ def parse_options() -> argparse.Namespace:
     )
     add("--device", default="cuda", help="cuda (the default), or cpu, which implies --fp32")
     add("--fp32", action="store_true", help="fp32 with TF32, not fp16 with fp16 inputs and outputs")
+    add("--precision", default="fp16", help="or int8 or fp8, calibrated on another draw of the inputs")
     add("--no-peer", action="store_true", help="compare with the peer's recorded times only")
     add("--peer-modes", default="eager,frozen,compile", help="PyTorch's modes; max-autotune is another")
     add("--knob", action="append", default=[], metavar="NAME=VALUE", help="passed to kiln")
@@ -66,6 +67,7 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
 
     options.fp32 |= options.device == "cpu"
+    options.quantized = options.precision not in ("fp16", "bf16")
     options.logs = options.logs or options.work
     options.kiln = options.kiln or find_kiln()
     options.names = []
@@ -107,7 +109,7 @@ class Bench:
     def __init__(self, options: argparse.Namespace) -> None:
         self.options = options
         self.log_lock = threading.Lock()
-        self.results = {name: Result(name) for name in options.names}
+        self.results = {name: Result(name, quantized=options.quantized) for name in options.names}
         self.device = options.device
         for name in options.names:
             (options.work / name).mkdir(parents=True, exist_ok=True)
@@ -140,7 +142,7 @@ class Bench:
 
     def prepare(self, name: str) -> None:
         folder = self.options.work / name
-        if not (folder / "want.npy").exists():
+        if not all((folder / file).exists() for file in ("want.npy", "samples.npz")):
             threads = max(1, CORES // len(self.results))
             command = [sys.executable, HERE / "prepare.py", name, folder]
             self.step(name, "export", command, 1800, OMP_NUM_THREADS=str(threads))
@@ -151,7 +153,11 @@ class Bench:
         common = ["--device", options.device, "--json", *(f"--knob={knob}" for knob in options.knob)]
         common += [f"--{key}={value}" for key in ("level", "tactics") if (value := vars(options)[key])]
         common += ["--verbose"] * options.debug
-        precision = [] if options.fp32 else ["--precision", "fp16", "--io-type", "fp16"]
+        precision = [] if options.fp32 else ["--io-type", "fp16"]
+        if options.quantized or not options.fp32:
+            precision += ["--precision", options.precision]
+        if options.quantized:
+            precision += ["--sample-inputs", str(folder / "samples.npz")]
         build = ["build", folder / "model.onnx", "-o", folder / "model.kiln", *precision]
         bench = ["bench", folder / "model.kiln", "-i", folder / "inputs.npz", "-o", folder / "got.npy"]
         bench += ["--profile"] * options.profile
@@ -241,7 +247,8 @@ def main() -> int:
     if options.device != "cpu" and not options.no_peer:
         bench.run_gpu_peers()
     results = list(bench.results.values())
-    print(f"\n{bench.device}, {'fp32' if options.fp32 else 'fp16'}\n\n{table(results)}")
+    precision = "fp32" if options.fp32 and not options.quantized else options.precision
+    print(f"\n{bench.device}, {precision}\n\n{table(results)}")
     return 0 if all(result.passed for result in results) else 1
 
 

@@ -8,11 +8,14 @@ from targets import TARGETS
 
 COLUMNS = {"Workload": 16, "kiln ms": 8, "Peer ms": 8, "Peer": 11, "Ratio": 5, "Goal ms": 7, "Error": 8}
 COLUMNS |= {"Layers": 6, "Build s": 7, "Verdict": 7}
+# On seeded weights this only tells 8-bit rounding from a wrong result. tests/models measures accuracy.
+QUANTIZED_ERROR_LIMIT = 0.25
 
 
 @dataclass
 class Result:
     name: str
+    quantized: bool = False
     failure: str = ""
     ms: float | None = None
     error: float | None = None
@@ -26,7 +29,8 @@ class Result:
 
     @property
     def passed(self) -> bool:
-        return not self.failure and self.error is not None and self.error <= TARGETS[self.name].error_limit
+        limit = QUANTIZED_ERROR_LIMIT if self.quantized else TARGETS[self.name].error_limit
+        return not self.failure and self.error is not None and self.error <= limit
 
     @property
     def ratio(self) -> float | None:

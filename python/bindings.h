@@ -54,5 +54,6 @@ void bind_enum(nb::module_& m, const char* name, Enum last) {
 void bind_direct_calls(nb::module_& m);
 void bind_network(nb::module_& m);
 void bind_plugins(nb::module_& m);
+void bind_quantization(nb::module_& m);
 
 }  // namespace kiln::python

@@ -335,5 +335,6 @@ NB_MODULE(_native, m) {
   kiln::python::bind_plugins(m);
   kiln::python::bind_building(m);
   kiln::python::bind_running(m);
+  kiln::python::bind_quantization(m);
   kiln::python::bind_direct_calls(m);
 }

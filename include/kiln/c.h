@@ -132,6 +132,16 @@ kiln_status kiln_config_set_kernel_cache(kiln_config* config, const void* bytes,
 /* The caller releases `bytes` with free(). */
 kiln_status kiln_config_save_timing_cache(const kiln_config* config, void** bytes, size_t* size);
 kiln_status kiln_config_save_kernel_cache(const kiln_config* config, void** bytes, size_t* size);
+/* "int8", "fp8", "int8-weights" or "int4-weights". It also permits fp16 for the rest. */
+kiln_status kiln_config_set_quantization(kiln_config* config, const char* format);
+/* A host tensor for each input, which is copied. Samples give the ranges, and the error is measured on them. */
+kiln_status kiln_config_add_sample(kiln_config* config, const kiln_tensor* inputs, size_t count);
+/* "minmax", "percentile" or "entropy". */
+kiln_status kiln_config_set_calibration(kiln_config* config, const char* method, double percentile);
+/* Ranges in TensorRT's format, to use instead of the samples'. */
+kiln_status kiln_config_set_calibration_cache(kiln_config* config, const void* bytes, size_t size);
+kiln_status kiln_config_set_max_error(kiln_config* config, double max_error);
+kiln_status kiln_config_set_prune(kiln_config* config, bool prune);
 /* Profiles are numbered from 0, without gaps. */
 kiln_status kiln_config_set_shape_range(kiln_config* config, size_t profile, const char* input, size_t rank,
                                         const int64_t* min, const int64_t* opt, const int64_t* max);
@@ -145,6 +155,9 @@ kiln_status kiln_engine_save(const kiln_engine* engine, const char* path);
 /* The caller releases `bytes` with free(). */
 kiln_status kiln_engine_serialize(const kiln_engine* engine, void** bytes, size_t* size);
 kiln_status kiln_engine_serialize_without_weights(const kiln_engine* engine, void** bytes, size_t* size);
+/* Both fail unless the engine's build found them. The caller releases `bytes` with free(). */
+kiln_status kiln_engine_calibration_cache(const kiln_engine* engine, void** bytes, size_t* size);
+kiln_status kiln_engine_measured_error(const kiln_engine* engine, double* error);
 /* The layers and ports as JSON. The caller releases `json` with free(). */
 kiln_status kiln_engine_inspect(const kiln_engine* engine, char** json);
 /* These give the engine and its contexts the weights of those names, which are in host memory, or those of a

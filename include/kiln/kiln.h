@@ -4,6 +4,7 @@
 #include "kiln/accuracy.h"
 #include "kiln/build.h"
 #include "kiln/cache.h"
+#include "kiln/calibration.h"
 #include "kiln/context.h"
 #include "kiln/device.h"
 #include "kiln/engine.h"

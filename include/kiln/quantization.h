@@ -21,7 +21,6 @@ enum class Quantization : std::uint8_t {
 
 /// How the range of a tensor is chosen from the values that it took.
 enum class RangeMethod : std::uint8_t {
-  LeastError,  ///< the one with the least squared error of rounding and clipping
   MinMax,      ///< the largest magnitude
   Percentile,  ///< the magnitude that `percentile` percent of the values stay within
   Entropy,     ///< the one that loses the least information
@@ -34,7 +33,7 @@ struct QuantizationConfig {
   Quantization format = Quantization::None;
   /// Typical inputs. They give the ranges, and the error is measured on them.
   std::vector<Sample> samples;
-  RangeMethod method = RangeMethod::LeastError;
+  RangeMethod method = RangeMethod::MinMax;
   double percentile = 99.99;
   /// The text of a calibration cache, kiln's or TensorRT's. Its ranges are used instead of the samples'.
   std::string cache;

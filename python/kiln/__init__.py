@@ -14,6 +14,7 @@ from kiln._engine import Context, Engine, Port, Weight
 from kiln._native import Error, KernelCache, Layer, LayerTime, NoDevice, Size, TimingCache
 from kiln._network import Network, SourceLayer, Value
 from kiln._plugins import GpuBuffer, load_plugin_library, plugins, register_plugin, unregister_plugin
+from kiln._quantization import Quantization
 
 __all__ = [
     "Context",
@@ -27,6 +28,7 @@ __all__ = [
     "Network",
     "NoDevice",
     "Port",
+    "Quantization",
     "Size",
     "SourceLayer",
     "TimingCache",

@@ -11,6 +11,7 @@ from kiln import _native
 from kiln._engine import Engine
 from kiln._native import Error, KernelCache, TimingCache
 from kiln._network import ModelProto, Network, Source, read_model
+from kiln._quantization import Samples, copied_samples
 
 Shape = Sequence[int]
 # One shape; (min, max); (min, opt, max); or any of those as the command line writes it.
@@ -30,6 +31,12 @@ def build(
     io_type: str | None = None,
     tf32: bool = True,
     keep_wide: Sequence[str] = (),
+    samples: Samples | None = None,
+    calibration: str = "minmax",
+    percentile: float = 99.99,
+    calibration_cache: Source | None = None,
+    max_error: float | None = None,
+    prune: bool = False,
     layer_precisions: Mapping[str, str] | None = None,
     io_formats: Mapping[str, str] | None = None,
     refittable: bool = False,
@@ -53,6 +60,7 @@ def build(
 
     Args:
         precision: "fp16" or "bf16" permits narrow storage and products; "fp32" keeps the model's types.
+            "int8" and "fp8" need samples or a cache. "int8-weights" and "int4-weights" narrow only weights.
         device: "cpu", "cuda", "cuda:N", or "auto" for a GPU if there is one.
         shapes: By input, the shapes to accept and to tune for. An input without any takes every size.
             A list gives several profiles.
@@ -60,6 +68,13 @@ def build(
         io_type: The type of the float inputs and outputs, if not the model's.
         tf32: Lets large fp32 products round their operands to TF32.
         keep_wide: Wildcard patterns of layers that stay in the model's types whatever the precision.
+        samples: Typical inputs for a build that quantises or prunes: a mapping, or any number of mappings,
+            tuples or single arrays. They give the ranges, and `Engine.quantization` the error on them.
+        calibration: How ranges are chosen: "minmax", "percentile" or "entropy".
+        percentile: For that method.
+        calibration_cache: A file or the bytes of ranges in TensorRT's format, to use instead of the samples'.
+        max_error: The most sensitive layers stay wide, until no output has a greater relative error.
+        prune: Keeps the two largest of each four weights, for sparse tensor cores.
         layer_precisions: By wildcard pattern, the precision of those layers. A later pattern wins.
         io_formats: By input or output, how it lies in memory: "hwc", "chw4" and so on.
         refittable: Keeps the source weights, for `Engine.refit`.
@@ -81,7 +96,7 @@ def build(
     """
     config = _device_config(device, level, knobs, cache, timing_cache, kernel_cache)
     config.tactics = tactics
-    config.precision = _native.parse_precision(precision)
+    _native.set_precision(config, precision)
     if io_type is not None:
         config.io_type = _native.parse_precision(io_type)
     config.tf32 = tf32
@@ -104,7 +119,11 @@ def build(
     config.profiles = [_native.Profile(of_shapes or {}, of_values or {}) for of_shapes, of_values in pairs]
     if isinstance(model, str | os.PathLike):
         config.name = Path(model).stem
-    return Engine(_native.build(read_model(model), config, _monitor(progress)))
+    network = read_model(model)
+    tensors = [] if samples is None else copied_samples(samples, [port.name for port in network.inputs()])
+    ranges = b"" if calibration_cache is None else _cache_text(calibration_cache)
+    _native.set_calibration(config, tensors, calibration, percentile, ranges, max_error, prune)
+    return Engine(_native.build(network, config, _monitor(progress)))
 
 
 def load(
@@ -146,6 +165,16 @@ def _device_config(
     if kernel_cache is not None:
         config.kernel_cache = kernel_cache
     return config
+
+
+def _cache_text(cache: Source) -> bytes:
+    try:
+        text = Path(cache).read_bytes() if isinstance(cache, str | os.PathLike) else bytes(cache)
+    except OSError as problem:
+        raise Error(f"cannot read {cache!s}: {problem.strerror}") from problem
+    if not text:
+        raise Error("the calibration cache is empty")
+    return text
 
 
 def _names(names: Sequence[str]) -> list[str]:

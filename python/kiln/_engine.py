@@ -12,6 +12,7 @@ from kiln import _arrays, _dtypes, _native
 from kiln._arrays import Borrowed, DeviceArray
 from kiln._native import Error, Layer, LayerTime
 from kiln._network import ModelProto, Network, Source, read_model, sizes_of
+from kiln._quantization import Quantization
 
 Arrays = Mapping[str, Any]
 Memory = Literal["on_demand", "static", "per_profile", "callers"]
@@ -78,7 +79,13 @@ class Engine:
     @property
     def settings(self) -> dict[str, str]:
         """How it was built."""
-        return self._engine.settings
+        return {name: value for name, value in self._engine.settings.items() if name != "calibration"}
+
+    @property
+    def quantization(self) -> Quantization | None:
+        """What its build found, if that quantised or pruned it."""
+        report = _native.quantization_report(self._engine)
+        return None if report is None else Quantization(*report)
 
     @property
     def targets(self) -> list[str]:

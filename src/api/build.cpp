@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "builder/build.h"
+#include "builder/calibration.h"
 #include "builder/refit.h"
 #include "builder/settings_record.h"
 #include "kiln/suggest.h"
@@ -84,11 +85,18 @@ Engine build(const Network& network, const BuilderConfig& config) {
                                      .extra_outputs = config.extra_outputs};
   builder::BuildSettings settings{graph, device_settings(config), config.name, config.architectures};
   settings.refittable = config.refittable;
+  settings.quantization = config.quantization;
   for (const auto& [pattern, dtype] : config.layer_precisions)
     settings.layer_types.push_back({pattern, dtype, names_a_layer(pattern, network)});
   for (const auto& [key, value] : config.metadata) settings.notes[std::string(kMetadataPrefix) + key] = value;
   const network::Network formatted = with_formats(network, config.io_formats, settings);
-  return on_usable_device(settings, [&](const auto& each) { return builder::build_engine(formatted, each); });
+  const bool narrows = builder::narrows_layers(config.quantization);
+  if (!narrows && config.quantization.max_error)
+    throw Error("a limit of the error needs a build that quantises or prunes",
+                "choose a precision such as int8");
+  return on_usable_device(settings, [&](const auto& each) {
+    return narrows ? builder::build_narrowed_engine(formatted, each) : builder::build_engine(formatted, each);
+  });
 }
 
 Engine load(const std::filesystem::path& path, const DeviceConfig& config) {
@@ -116,6 +124,7 @@ BuilderConfig config_of(const Engine& engine) {
   config.device = device;
   config.refittable = builder::is_refittable(contents);
   config.metadata = engine.metadata();
+  config.quantization = graph.quantization;
   for (const builder::LayerType& layer : graph.layer_types)
     config.layer_precisions.push_back({layer.pattern, layer.dtype});
   for (const auto* ports : {&engine.inputs(), &engine.outputs()}) {

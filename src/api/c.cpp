@@ -246,6 +246,40 @@ kiln_status kiln_config_set_precision(kiln_config* config, kiln_dtype precision)
   return guarded([&] { present(config)->value.precision = from_c(precision); });
 }
 
+kiln_status kiln_config_set_quantization(kiln_config* config, const char* format) {
+  return guarded([&] { set_precision(present(config)->value, present(format)); });
+}
+
+kiln_status kiln_config_add_sample(kiln_config* config, const kiln_tensor* inputs, size_t count) {
+  return guarded([&] {
+    Sample sample;
+    for (const auto& [name, view] : borrowed(inputs, count)) {
+      const Tensor& copy = sample[name] = Tensor(view.dtype(), view.shape());
+      if (copy.bytes() > 0) std::memcpy(copy.data(), view.data(), copy.bytes());
+    }
+    present(config)->value.quantization.samples.push_back(std::move(sample));
+  });
+}
+
+kiln_status kiln_config_set_calibration(kiln_config* config, const char* method, double percentile) {
+  return guarded([&] {
+    present(config)->value.quantization.method = parse_range_method(present(method));
+    config->value.quantization.percentile = percentile;
+  });
+}
+
+kiln_status kiln_config_set_calibration_cache(kiln_config* config, const void* bytes, size_t size) {
+  return guarded([&] { present(config)->value.quantization.cache = text_of(bytes, size); });
+}
+
+kiln_status kiln_config_set_max_error(kiln_config* config, double max_error) {
+  return guarded([&] { present(config)->value.quantization.max_error = max_error; });
+}
+
+kiln_status kiln_config_set_prune(kiln_config* config, bool prune) {
+  return guarded([&] { present(config)->value.quantization.prune = prune; });
+}
+
 kiln_status kiln_config_set_io_type(kiln_config* config, kiln_dtype io_type) {
   return guarded([&] { present(config)->value.io_type = from_c(io_type); });
 }
@@ -341,6 +375,22 @@ kiln_status kiln_engine_serialize(const kiln_engine* engine, void** bytes, size_
 
 kiln_status kiln_engine_serialize_without_weights(const kiln_engine* engine, void** bytes, size_t* size) {
   return guarded([&] { hand_out(as_text(serialize_without_weights(present(engine)->value)), bytes, size); });
+}
+
+kiln_status kiln_engine_calibration_cache(const kiln_engine* engine, void** bytes, size_t* size) {
+  return guarded([&] {
+    const std::optional<QuantizationReport> report = quantization_report(present(engine)->value);
+    require(report && !report->cache.empty(), "the engine was not calibrated");
+    hand_out(report->cache, bytes, size);
+  });
+}
+
+kiln_status kiln_engine_measured_error(const kiln_engine* engine, double* error) {
+  return guarded([&] {
+    const std::optional<QuantizationReport> report = quantization_report(present(engine)->value);
+    require(report && report->error, "the engine's build had no samples to measure an error on");
+    *present(error) = *report->error;
+  });
 }
 
 kiln_status kiln_engine_inspect(const kiln_engine* engine, char** json) {

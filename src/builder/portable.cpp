@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "builder/calibration.h"
 #include "compiler/dump.h"
 #include "passes/passes.h"
 
@@ -71,13 +72,15 @@ network::LowerOptions lower_options(const GraphSettings& settings) {
 
 GraphPtr make_portable(Graph graph, const GraphSettings& settings, const compiler::Phase& parent) {
   compiler::dump("lowered", graph);
-  compiler::Phase phase(parent, "optimise the graph", 3);
+  compiler::Phase phase(parent, "optimise the graph", narrows_layers(settings.quantization) ? 4 : 3);
   const auto advance = [&](std::string_view stage, Graph next) {
     graph = std::move(next);
     compiler::dump(stage, graph);
     phase.step();
   };
   advance("simplified", passes::simplify(graph));
+  if (narrows_layers(settings.quantization))
+    advance("quantized", passes::narrow_layers(graph, narrowing_of(settings)));
   advance("typed", passes::assign_precision(graph, precision_options(settings, graph)));
   advance("folded", passes::fold_weights(graph));
   return std::make_shared<Graph>(std::move(graph));

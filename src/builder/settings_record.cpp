@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "builder/calibration.h"
 #include "kiln/version.h"
 
 namespace kiln::builder {
@@ -51,6 +52,10 @@ runtime::EngineContents record_settings(const BuildSettings& settings) {
   if (settings.io_type) record["io_type"] = name_of(*settings.io_type);
   if (const auto limit = settings.tuning.workspace_limit) record["workspace_limit"] = std::to_string(*limit);
   if (settings.refittable) record["refittable"] = "on";
+  const QuantizationConfig& quantization = settings.quantization;
+  if (quantization.format != Quantization::None) record["quantization"] = name_of(quantization.format);
+  if (quantization.prune) record["prune"] = "on";
+  if (narrows_layers(quantization) && !quantization.cache.empty()) record["calibration"] = quantization.cache;
   record.insert(settings.notes.begin(), settings.notes.end());
   std::vector<std::string> layer_types;
   for (const auto& [pattern, dtype, may_vanish] : settings.layer_types)
@@ -72,7 +77,11 @@ GraphSettings recorded_graph_settings(const runtime::EngineContents& contents) {
           .keep_wide = recorded_list(record, "keep_wide"),
           .profiles = contents.profiles,
           .extra_outputs = recorded_list(record, "extra_output"),
-          .layer_types = recorded_layer_types(record)};
+          .layer_types = recorded_layer_types(record),
+          .quantization = {
+              .format = quantization_named(recorded(record, "quantization")).value_or(Quantization::None),
+              .cache = recorded(record, "calibration"),
+              .prune = record.contains("prune")}};
 }
 
 DeviceSettings completed_by(const runtime::EngineContents& contents, DeviceSettings settings) {

@@ -14,12 +14,13 @@ std::string with_vnni(std::string otherwise) {
 /// The scales are powers of two, so every sum is exact and every tie rounds alike.
 std::string scaled(std::string_view op, std::string_view x, std::string_view shape, double scale,
                    std::string_view zero) {
-  return fmt::format("{0}({1}, broadcast(f32[1,1,1,1]{{{3}}}, shape=[{2}]), broadcast({4}, shape=[{2}]){5})", op, x,
-                     shape, scale, zero, op == "quantize" ? ", saturate=1" : "");
+  return fmt::format("{0}({1}, broadcast(f32[1,1,1,1]{{{3}}}, shape=[{2}]), broadcast({4}, shape=[{2}]){5})",
+                     op, x, shape, scale, zero, op == "quantize" ? ", saturate=1" : "");
 }
 
 TEST(CpuQuantized, SumsOfBytes) {
-  const auto conv = [](std::string_view x, std::string_view w, std::string_view attrs, std::string_view op = "conv") {
+  const auto conv = [](std::string_view x, std::string_view w, std::string_view attrs,
+                       std::string_view op = "conv") {
     return fmt::format("input %x: {} input %w: {} output {}(%x, %w, dtype=i32, {})", x, w, op, attrs);
   };
   const std::string strided = conv("i8[n,5,h,w]", "i8[19,5,3,2]",
@@ -29,8 +30,8 @@ TEST(CpuQuantized, SumsOfBytes) {
   const std::string padded = conv("u8[n,2,h,w]", "i8[17,2,1,1]",
                                   "groups=1, strides=[1,1], dilations=[1,1], before=[70,0], after=[0,0]");
   const std::string transposed =
-      conv("u8[n,3,h,w]", "i8[3,4,4,4]", "groups=1, strides=[2,2], dilations=[1,1], before=[1,1], after=[1,1]",
-           "conv_transpose");
+      conv("u8[n,3,h,w]", "i8[3,4,4,4]",
+           "groups=1, strides=[2,2], dilations=[1,1], before=[1,1], after=[1,1]", "conv_transpose");
   const std::string kernel = with_vnni("reduce");
   expect_agreement({
       {strided, kernel, kImages},
@@ -59,10 +60,13 @@ TEST(CpuQuantized, Epilogues) {
     return scaled("dequantize", x, kShape, scale, zero);
   };
   const std::string layer = fmt::format(
-      "input %x: u8[{0}] input %r: i8[{0}] input %w: i8[20,20,1,1] input %wb: i8[20,1,1] input %ws: i8[20,1,1]"
-      " %y = add(conv({1}, {2}, groups=1, dtype=f32, strides=[1,1], dilations=[1,1], before=[0,0], after=[0,0]),"
+      "input %x: u8[{0}] input %r: i8[{0}] input %w: i8[20,20,1,1] input %wb: i8[20,1,1] input %ws: "
+      "i8[20,1,1]"
+      " %y = add(conv({1}, {2}, groups=1, dtype=f32, strides=[1,1], dilations=[1,1], before=[0,0], "
+      "after=[0,0]),"
       " cast(%wb, dtype=f32)) output ",
-      kShape, real("%x", 0.5, "u8[1,1,1,1]{3}"), scaled("dequantize", "%w", "20,20,1,1", 0.25, "i8[1,1,1,1]{0}"));
+      kShape, real("%x", 0.5, "u8[1,1,1,1]{3}"),
+      scaled("dequantize", "%w", "20,20,1,1", 0.25, "i8[1,1,1,1]{0}"));
   const std::string residual = real("%r", 2, "i8[1,1,1,1]{1}");
   const std::string rounded = real(codes("%y", 0.125, "u8[1,1,1,1]{100}"), 0.125, "u8[1,1,1,1]{100}");
   const std::vector<std::string> outputs{

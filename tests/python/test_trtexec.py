@@ -504,7 +504,7 @@ def test_command_lines_in_use_for_text(trtexec):
         ("--best --stronglyTyped", "exclude each other"),
         ("--inputIOFormats=fp16:dla_hwc4", "use the layout chw"),
         ("--inputIOFormats=fp16:hwc7", "hwc7"),
-        ("--int8 --fp16 --calib=c", "does not quantise"),
+        ("--int8 --fp8", "exclude each other"),
         ("--fp16 --useDLACore=0 --allowGPUFallback", "no DLA"),
         ("--safe", "not certified"),
         ("--loadRefOutputs=total:x.raw --accuracyThreshold=1", "needs --loadInputs"),

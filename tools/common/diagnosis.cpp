@@ -36,6 +36,8 @@ BuilderConfig strict(BuilderConfig config) {
   config.tf32 = false;
   config.io_type.reset();
   config.keep_wide.clear();
+  config.layer_precisions.clear();
+  config.quantization = {};
   return for_a_trial(config);
 }
 

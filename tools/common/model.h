@@ -22,6 +22,8 @@ class Model {
   std::vector<PortInfo> inputs() const;
   std::vector<PortInfo> outputs() const;
 
+  void calibrate_on(std::vector<Sample> samples) { config_.quantization.samples = std::move(samples); }
+
   /// An ONNX model is built now, for the shapes of `inputs` where the config gives no range.
   Engine engine(const Inputs& inputs = {}) const;
 

@@ -157,7 +157,7 @@ Tensor picture_to_tensor(const Picture<float>& original, const PortInfo& input,
     }
   }
   const bool drops_alpha = picture.channels % 2 == 0 && layout->channels != 4;
-  tell(LogLevel::Info,
+  tell(options.quiet ? LogLevel::Debug : LogLevel::Info,
        fmt::format("the picture enters '{}' as {}{}", input.name, meaning(*layout, input.dtype, options),
                    drops_alpha ? ", without its alpha channel" : ""));
   // The engine narrows the type, and refuses values that do not fit.

@@ -19,6 +19,7 @@ struct PictureOptions {
   std::vector<double> mean, deviation;
   bool bgr = false;
   Fit fit = Fit::Exact;
+  bool quiet = false;  ///< the user has been told what the values mean
 };
 
 /// `input` has a shape such as NCHW, NHWC, CHW, HWC or HW. Tells the user what the values mean.

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/messages.h"
+#include "kiln/calibration.h"
 
 namespace kiln::tools {
 namespace {
@@ -69,6 +70,21 @@ Json layer_json(const LayerInfo& layer) {
           {"flops", layer.flops}, {"bytes", layer.bytes}};
 }
 
+/// Without the ranges, which would fill pages.
+std::map<std::string, std::string> short_settings(const Engine& engine) {
+  std::map<std::string, std::string> settings = engine.settings();
+  settings.erase("calibration");
+  return settings;
+}
+
+Json quantization_json(const Engine& engine) {
+  const std::optional<QuantizationReport> report = quantization_report(engine);
+  if (!report) return nullptr;
+  return {{"layers", report->layers},
+          {"quantized_layers", report->quantized_layers},
+          {"error", report->error ? Json(*report->error) : Json()}};
+}
+
 }  // namespace
 
 std::string json_text(const Json& json) {
@@ -108,9 +124,14 @@ std::string table_text(const Rows& rows, std::string_view alignment) {
 
 std::string engine_text(const Engine& engine) {
   std::vector<std::string> settings;
-  for (const auto& [name, value] : engine.settings()) settings.push_back(fmt::format("{}={}", name, value));
+  for (const auto& [name, value] : short_settings(engine)) settings.push_back(fmt::format("{}={}", name, value));
   Rows rows = {{"device", device_text(engine.device())},
                {"settings", fmt::format("{}", fmt::join(settings, " "))}};
+  if (const std::optional<QuantizationReport> report = quantization_report(engine)) {
+    rows.push_back({"quantised", fmt::format("{} of {} products", report->quantized_layers, report->layers)});
+    rows.push_back({"error", report->error ? fmt::format("{:.3g} on the samples, relative", *report->error)
+                                           : "not measured, since there were no samples"});
+  }
   for (const std::string& target : engine.targets()) rows.push_back({"target", target});
   for (const PortInfo& port : engine.inputs()) rows.push_back({"input", port.name + ": " + type_text(port)});
   for (const PortInfo& port : engine.outputs())
@@ -144,7 +165,8 @@ Json engine_json(const Engine& engine) {
   return {{"name", engine.name()},
           {"device", engine.device().name()},
           {"device_description", engine.device().description()},
-          {"settings", engine.settings()},
+          {"settings", short_settings(engine)},
+ {"quantization", quantization_json(engine)},
           {"targets", engine.targets()},
           {"inputs", ports_json(engine.inputs())},
           {"outputs", ports_json(engine.outputs())},

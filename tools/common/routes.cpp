@@ -5,6 +5,7 @@
 #include <ranges>
 
 #include "common/messages.h"
+#include "kiln/calibration.h"
 #include "kiln/suggest.h"
 
 namespace kiln::tools {
@@ -65,7 +66,7 @@ std::vector<Term> parse_terms(const std::string& expression) {
 
 const std::vector<Knob>& all_knobs() {
   static const std::vector<Knob> kKnobs = {
-      {"-precision", {"fp32", "fp16", "bf16"}, "fp32", "The narrowest type for storage and products"},
+      {"-precision", {"fp32", "fp16", "bf16", "int8", "fp8", "int8-weights", "int4-weights"}, "fp32", "The narrowest type for storage and products"},
       {"-tf32", {"on", "off"}, "on", "Large fp32 products may round their operands to TF32"},
       {"-level", {"0", "1", "2", "3", "4", "5"}, "3", "The effort of choosing kernels"},
       {"-tactics", {}, "", "Only matching kernels compete; !PATTERN rules some out"},
@@ -92,7 +93,7 @@ void apply_route(const std::string& route, BuilderConfig& config) {
   for (const auto& [knob, values, searched, value] : parse_terms(route)) {
     if (searched) fail("a single route gives {} one value, without brackets", knob);
     if (knob == "-precision") {
-      config.precision = parse_precision(value);
+      set_precision(config, value);
     } else if (knob == "-tf32") {
       config.tf32 = value == "on";
     } else if (knob == "-level") {

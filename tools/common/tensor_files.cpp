@@ -168,6 +168,12 @@ std::vector<TensorFile> parse_requests(const std::vector<std::string>& requests,
   return files;
 }
 
+bool is_tensor_file(const fs::path& path) { return format_named(path) != Format::Unknown; }
+
+bool is_picture_file(const fs::path& path) {
+  return format_named(path) == Format::Png || format_named(path) == Format::Jpeg;
+}
+
 std::vector<NamedTensor> read_tensors(const std::vector<TensorFile>& files,
                                       const std::vector<PortInfo>& ports, const PictureOptions& pictures) {
   std::vector<NamedTensor> tensors;

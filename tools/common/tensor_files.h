@@ -20,6 +20,10 @@ struct TensorFile {
 std::vector<TensorFile> parse_requests(const std::vector<std::string>& requests,
                                        const std::vector<PortInfo>& ports, std::string_view role);
 
+/// By the name's extension.
+bool is_tensor_file(const std::filesystem::path& path);
+bool is_picture_file(const std::filesystem::path& path);
+
 /// Reads .npy, .npz, ONNX .pb, PNG, JPEG and raw files. A raw file needs its port's shape to be known.
 std::vector<NamedTensor> read_tensors(const std::vector<TensorFile>& files,
                                       const std::vector<PortInfo>& ports, const PictureOptions& pictures);

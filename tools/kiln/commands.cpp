@@ -13,6 +13,7 @@
 #include "job.h"
 #include "kiln/cache.h"
 #include "kiln/file.h"
+#include "sample_inputs.h"
 
 namespace kiln::command {
 
@@ -28,11 +29,15 @@ Engine profile_to_page(const Options& options) {
 
 Engine build_as_told(const Options& options, const std::filesystem::path& destination) {
   const BuilderConfig config = options.builder_config();
+  if (options.repair && !calibrates(config)) return build_within_limit(options, destination);
   const auto host =
       options.remote.empty() ? std::nullopt : std::optional(tools::RemoteHost::parse(options.remote));
-  const tools::Model model(options.model, host ? tools::for_the_near_end(config) : config);
+  const tools::Model model =
+      open_model(options, host ? tools::for_the_near_end(config) : config, {destination});
   tools::require_writable({destination}, model.files());
-  return host ? tools::tune_on(*host, model.engine(), config) : model.engine();
+  const Engine engine = model.engine();
+  keep_calibration(options, engine);
+  return host ? tools::tune_on(*host, engine, config) : engine;
 }
 
 }  // namespace
@@ -41,7 +46,7 @@ int build(const Options& options) {
   const tools::Stopwatch stopwatch;
   const std::filesystem::path path = options.engine_destination();
   tools::require_writable({path}, {options.model});
-  const Engine engine = options.repair ? build_within_limit(options, path) : build_as_told(options, path);
+  const Engine engine = build_as_told(options, path);
   engine.save(path);
   const double seconds = stopwatch.seconds();
 
@@ -121,9 +126,8 @@ int bench(const Options& options) {
 }
 
 int inspect(const Options& options) {
-  const Engine engine = options.page_file.empty()
-                            ? tools::Model(options.model, options.builder_config()).engine()
-                            : profile_to_page(options);
+  const Engine engine = options.page_file.empty() ? open_model(options, options.builder_config(), {}).engine()
+                                                  : profile_to_page(options);
   if (options.json) {
     fmt::print("{}", tools::json_text(tools::engine_json(engine)));
   } else {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/messages.h"
+#include "sample_inputs.h"
 
 namespace kiln::command {
 namespace {
@@ -21,14 +22,15 @@ void require_all_given(const Inputs& inputs, const std::vector<PortInfo>& ports)
 Job Job::prepare(const Options& options, MissingInputs missing,
                  std::vector<std::filesystem::path> also_written) {
   const tools::RandomOptions random = options.random_options();
-  const tools::Model model(options.model, options.builder_config());
-  const auto input_files = tools::parse_requests(options.inputs, model.inputs(), "input");
+  std::erase(also_written, std::filesystem::path());
+  const tools::Model model = open_model(options, options.builder_config(), also_written);
+  const auto input_files =
+      tools::parse_requests(options.repair ? options.samples : options.inputs, model.inputs(), "input");
   const auto output_files = tools::parse_requests(options.outputs, model.outputs(), "output");
 
   std::vector<std::filesystem::path> read = model.files();
   read.push_back(options.onnx_file);
   for (const tools::TensorFile& file : input_files) read.push_back(file.path);
-  std::erase(also_written, std::filesystem::path());
   for (const tools::TensorFile& file : output_files) also_written.push_back(file.path);
   tools::require_writable(also_written, read);
   tools::require_known_formats(output_files, model.outputs());
@@ -41,6 +43,7 @@ Job Job::prepare(const Options& options, MissingInputs missing,
   // An engine that is kept must not be limited to the shapes of the samples.
   const bool kept = options.repair || !options.trial.route.empty();
   const Engine engine = model.engine(kept ? Inputs{} : inputs);
+  keep_calibration(options, engine);
   for (const auto& [name, shape] : random.shapes) engine.input(name);  // throws for an unknown name
   const std::size_t given = inputs.size();
   if (missing == MissingInputs::MakeUp) tools::add_random_inputs(inputs, engine, random);

@@ -22,6 +22,18 @@ CLI::Option* add_repeated(CLI::App& app, const std::string& name, std::vector<st
   return app.add_option(name, values, help)->type_name(form)->allow_extra_args(false);
 }
 
+void add_calibration_options(CLI::App& app, Options& o) {
+  add_repeated(app, "--sample-inputs", o.samples, "[NAME=]PATH",
+               "Typical inputs, for int8, fp8 and --max-error: a file, or a folder of them");
+  app.add_option("--calibration", o.range_method, "How ranges are chosen: minmax, percentile or entropy")
+      ->type_name("METHOD");
+  app.add_option("--percentile", o.config.quantization.percentile, "For that method")->capture_default_str();
+  app.add_option("--calibration-cache", o.calibration_cache,
+                 "Ranges in TensorRT's format: read if the file exists, and else written")
+      ->type_name("FILE");
+  app.add_flag("--prune", o.config.quantization.prune, "Keep the two largest of each four weights");
+}
+
 void add_model_options(CLI::App& app, Options& o) {
   app.add_option("MODEL", o.model, "An ONNX file or a saved engine")->type_name("")->required();
   add_repeated(app, "--shape", o.shapes, "NAME=SHAPE",
@@ -30,8 +42,8 @@ void add_model_options(CLI::App& app, Options& o) {
 
   app.option_defaults()->group(kBuildGroup);
   app.add_option("--precision", o.precision,
-                 "Permit narrow storage and products; fp32 keeps the model's types")
-      ->type_name("fp32|fp16|bf16");
+                 "fp32 keeps the model's types; or fp16, bf16, int8, fp8, int8-weights, int4-weights")
+      ->type_name("NAME");
   app.add_option("--io-type", o.io_type, "The type of float inputs and outputs, if not the model's")
       ->type_name("fp32|fp16|bf16");
   app.add_flag_callback("--no-tf32", [&o] { o.config.tf32 = false; }, "Keep all fp32 products exact to fp32");
@@ -44,6 +56,8 @@ void add_model_options(CLI::App& app, Options& o) {
   add_repeated(app, "--arch", o.config.architectures, "sm_XY",
                "Include code for these GPUs, which need not be present")
       ->delimiter(',');
+
+  add_calibration_options(app, o);
 
   app.option_defaults()->group("Device and tuning");
   app.add_option("--device", o.config.device, "By default a GPU if there is one, and else the CPU")
@@ -59,10 +73,9 @@ void add_model_options(CLI::App& app, Options& o) {
       "--no-cache", [&o] { o.config.use_cache = false; }, "Neither read nor fill the cache");
 }
 
-void add_input_options(CLI::App& app, Options& o, const std::string& option = "-i,--input") {
+void add_picture_options(CLI::App& app, Options& o) {
   using Fit = tools::PictureOptions::Fit;
   app.option_defaults()->group("Inputs and outputs");
-  add_repeated(app, option, o.inputs, "[NAME=]FILE", "A .npy, .npz, .pb, .png, .jpg or .raw file");
   app.add_option("--range", o.picture_range, "A picture's values for black and white; by default 0:1")
       ->type_name("LOW:HIGH");
   const auto add_numbers = [&](const std::string& name, std::vector<double>& values,
@@ -78,6 +91,12 @@ void add_input_options(CLI::App& app, Options& o, const std::string& option = "-
   app.add_option_function<std::string>("--resize", set_fit, "Fit a picture to the input's size")
       ->check(CLI::IsMember({"stretch", "letterbox"}).description(""))
       ->type_name("stretch|letterbox");
+}
+
+void add_input_options(CLI::App& app, Options& o) {
+  app.option_defaults()->group("Inputs and outputs");
+  add_repeated(app, "-i,--input", o.inputs, "[NAME=]FILE", "A .npy, .npz, .pb, .png, .jpg or .raw file");
+  add_picture_options(app, o);
 }
 
 void add_random_option(CLI::App& app, Options& o) {
@@ -102,13 +121,12 @@ void add_build_options(CLI::App& app, Options& o) {
   add_model_options(app, o);
   CLI::Option* remote = app.add_option("--remote", o.remote, "Tune on another machine, for its --device")
                             ->type_name("ssh://USER@HOST");
-  add_input_options(app, o, "--sample-inputs");
+  add_picture_options(app, o);
   CLI::Option* limit = add_limit_options(app, o, "Keep as few layers wide as meet this limit on the samples");
   limit->each([&o](const std::string& /*value*/) { o.repair = true; })
       ->needs("--sample-inputs")
       ->excludes(remote);
-  for (const char* name : {"--sample-inputs", "--measure", "--atol", "--rtol"})
-    app.get_option(name)->needs(limit);
+  for (const char* name : {"--measure", "--atol", "--rtol"}) app.get_option(name)->needs(limit);
 }
 
 void add_run_options(CLI::App& app, Options& o) {
@@ -231,7 +249,8 @@ class CommandLine {
   kiln build up.onnx --shape input=1x3x16x16:1x3x720x1280:1x3x1080x1920
   kiln build model.onnx --device cpu --arch sm_89,sm_90a
   kiln build model.onnx --remote 'ssh://me@gpu-box?remote_exec_path=/opt/kiln/bin/kiln'
-  kiln build model.onnx --precision fp16 --sample-inputs samples.npz --max-error 0.002)"),
+  kiln build model.onnx --precision fp16 --sample-inputs samples.npz --max-error 0.002
+  kiln build model.onnx --precision int8 --sample-inputs pictures --resize stretch)"),
                       options_);
 
     add_run_options(add(command::run, "run", "Run a model once on inputs from files", R"(

@@ -3,6 +3,8 @@
 #include "common/messages.h"
 #include "common/model.h"
 #include "common/routes.h"
+#include "kiln/calibration.h"
+#include "sample_inputs.h"
 
 namespace kiln::command {
 namespace {
@@ -35,7 +37,9 @@ BuilderConfig Options::builder_config() const {
                 "build again from the ONNX file");
   }
   BuilderConfig result = config;
-  result.precision = parse_precision(precision);
+  set_precision(result, precision);
+  result.quantization.method = parse_range_method(range_method);
+  if (repair && calibrates(result)) result.quantization.max_error = max_error;
   if (!io_type.empty()) result.io_type = parse_precision(io_type);
   result.knobs = parse_pairs("--knob", knobs, [](std::string value) { return value; });
   if (!shapes.empty() || !values.empty()) {

@@ -30,6 +30,11 @@ struct Options {
   /// The address of the machine that tunes, if not this one.
   std::string remote;
 
+  // Calibrating.
+  std::vector<std::string> samples;
+  std::string range_method = "minmax";
+  std::filesystem::path calibration_cache;
+
   // Running.
   std::vector<std::string> inputs, outputs, random;
   tools::PictureOptions pictures;

@@ -13,6 +13,7 @@
 #include "kiln/sparsity.h"
 #include "layers.h"
 #include "log.h"
+#include "quantization.h"
 #include "shapes.h"
 
 namespace kiln::trtexec {
@@ -111,6 +112,7 @@ Engine build_network(const Settings& settings, BuilderConfig config) {
   if (settings.prune) warn("Pruned {} weight tensors to 2 in 4; the outputs change", prune_2_of_4(network));
   config.name = settings.onnx.stem().string();
   config.precision = choose_precision(settings);
+  config.quantization = choose_quantization(settings, network);
   tools::apply_route(settings.route, config);
   config.profiles = build_profiles(settings, network.inputs());
   if (settings.cpu_only && !settings.remote)

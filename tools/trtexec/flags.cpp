@@ -107,8 +107,6 @@ void set_compatibility(S& s, Text value) {
 
 void set_sparsity(S& s, Text value) {
   s.prune = parse_choice(value, {"disable", "enable", "force"}) == "force";
-  if (value != "disable")
-    s.notes.emplace_back("--sparsity has no effect on speed: kiln has no sparse kernels");
 }
 
 void set_stripping(S& s, Text /*value*/) { s.strip_weights = s.config.refittable = true; }
@@ -150,7 +148,11 @@ Flags build_flags() {
        [](S& s, Text v) { s.output_formats = parse_formats(v); }},
       {"fp16", "", "Permit fp16", set(&S::fp16)},
       {"bf16", "", "Permit bf16, unless fp16 is permitted", set(&S::bf16)},
-      {"best", "", "Permit fp16", set(&S::best)},
+      {"int8", "", "Permit int8, where the model or --calib has scales", set(&S::int8)},
+      {"fp8", "", "The same for FP8", set(&S::fp8)},
+      {"int4", "", "Store the weights of matrix products in 4 bits", set(&S::int4)},
+      {"best", "", "Permit fp16 and int8", set(&S::best)},
+      {"calib", "FILE", "A calibration cache", [](S& s, Text v) { s.calibration_cache = path_of(v); }},
       {"noTF32", "", "Keep fp32 products exact to fp32", [](S& s, Text) { s.config.tf32 = false; }},
       {"stronglyTyped", "", "Keep the model's types, whatever is permitted", set(&S::strongly_typed)},
       {"precisionConstraints", "none|prefer|obey", "Whether the next two apply",
@@ -298,7 +300,7 @@ Flags ignored_flags() {
       ignored("minTiming decomposableAttentions tempdir tempfileControls persistentCacheRatio", "VALUE",
               needless),
       ignored("minShapesCalib optShapesCalib maxShapesCalib calibProfile", "VALUE",
-              "kiln does not calibrate"),
+              "the ranges come from --calib"),
       ignored("allowWeightStreaming", "", "weights stay on the device"),
       ignored("weightStreamingBudget", "SIZE", "weights stay on the device"),
       ignored("preview", "SWITCHES", needless, [](S&, Text v) { parse_switches(v); }),
@@ -323,7 +325,6 @@ Flags refused_flags() {
   return {
       refused("uff uffInput uffNHWC deploy model output", "convert the model to ONNX"),
       refused("maxBatch batch", "give the batch size in --shapes"),
-      refused("int8 fp8 int4 calib", "kiln does not quantise; a model's own quantisation needs no flag"),
       refused("setPluginsToSerialize", "engines hold no host code"),
       refused("distributiveIndependence", "kiln does not guarantee it"),
       refused("buildDLAStandalone reportCapabilityDLA uint8AsymmetricQuantizationDLA",

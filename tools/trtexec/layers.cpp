@@ -24,6 +24,7 @@ std::optional<DType> float_type(const std::optional<std::string>& types, const S
   std::optional<DType> widest;
   for (const std::string& type : split(types.value_or(""), '+')) {
     if (parse_choice(type, {"fp32", "fp16", "bf16", "int32", "int8"}) == "int32") continue;
+    if (type == "int8" && (settings.int8 || settings.best)) continue;  // any layer with scales is
     const bool flagged =
         (type == "fp16" && (settings.fp16 || settings.best)) || (type == "bf16" && settings.bf16);
     if (type == "fp32" || (flagged && !settings.strongly_typed)) {

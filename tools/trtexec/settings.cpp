@@ -100,6 +100,7 @@ void check_together(const Settings& s, const Names& given) {
   if (s.onnx.empty() == s.load_engine.empty()) fail("give exactly one of --onnx and --loadEngine");
   for (const auto& [one, other] : {std::pair("loadEngine", "saveEngine"),
                                    {"best", "stronglyTyped"},
+                                   {"int8", "fp8"},
                                    {"includeDataTransfers", "noDataTransfers"},
                                    {"tuneBuildRoutes", "tuneBuildRouteFile"},
                                    {"useCudaGraph", "noCudaGraph"},
@@ -122,10 +123,27 @@ void check_together(const Settings& s, const Names& given) {
 
 void note_build_flags_without_a_build(Settings& s, const Names& given) {
   if (s.load_engine.empty()) return;
-  for (const char* name : {"fp16", "bf16", "best", "noTF32", "stronglyTyped", "inputIOFormats",
-                           "outputIOFormats", "layerPrecisions", "layerOutputTypes", "markDebug", "sparsity",
-                           "refit", "stripWeights", "hardwareCompatibilityLevel", "enablePluginOverride",
-                           "markUnfusedTensorsAsDebugTensors", "dumpKernelText"}) {
+  for (const char* name : {"fp16",
+                           "bf16",
+                           "int8",
+                           "fp8",
+                           "int4",
+                           "calib",
+                           "best",
+                           "noTF32",
+                           "stronglyTyped",
+                           "inputIOFormats",
+                           "outputIOFormats",
+                           "layerPrecisions",
+                           "layerOutputTypes",
+                           "markDebug",
+                           "sparsity",
+                           "refit",
+                           "stripWeights",
+                           "hardwareCompatibilityLevel",
+                           "enablePluginOverride",
+                           "markUnfusedTensorsAsDebugTensors",
+                           "dumpKernelText"}) {
     if (given.contains(name))
       s.notes.push_back(fmt::format("--{} has no effect: the engine is already built", name));
   }
@@ -134,7 +152,7 @@ void note_build_flags_without_a_build(Settings& s, const Names& given) {
 }  // namespace
 
 std::vector<Settings::Path> Settings::files_read() const {
-  std::vector<Path> paths = {onnx, load_engine, refit_from, route_file};
+  std::vector<Path> paths = {onnx, load_engine, refit_from, route_file, calibration_cache};
   paths.insert(paths.end(), plugins.begin(), plugins.end());
   for (const Sample& sample : samples) {
     for (const Pairs& files : {sample.inputs, sample.references}) {

@@ -31,6 +31,8 @@ struct Settings {
   std::vector<ProfileShapes> profiles;
   std::vector<Format> input_formats, output_formats;
   bool fp16 = false, bf16 = false, best = false, strongly_typed = false;
+  bool int8 = false, fp8 = false, int4 = false;
+  Path calibration_cache;
   std::string precision_constraints = "none";
   Pairs layer_precisions, layer_output_types;
   bool error_on_cache_miss = false, prune = false;

@@ -25,9 +25,15 @@ from tensorrt._basics import (
 )
 from tensorrt._builder import Builder, IStreamWriter
 from tensorrt._caches import IRuntimeCache, ITimingCache, TimingCacheKey, TimingCacheValue
+from tensorrt._calibration import (
+    IInt8Calibrator,
+    IInt8EntropyCalibrator,
+    IInt8EntropyCalibrator2,
+    IInt8LegacyCalibrator,
+    IInt8MinMaxCalibrator,
+)
 from tensorrt._config import (
     IBuilderConfig,
-    IInt8Calibrator,
     IOptimizationProfile,
     IProgressMonitor,
 )
@@ -189,6 +195,3 @@ __version__ = "10.16.0.0"
 bool = DataType.BOOL
 ResizeMode = InterpolationMode
 IEngineInspector = EngineInspector
-IInt8EntropyCalibrator = IInt8EntropyCalibrator2 = IInt8MinMaxCalibrator = IInt8LegacyCalibrator = (
-    IInt8Calibrator
-)

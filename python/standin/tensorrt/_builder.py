@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from kiln import Error, _native
 from tensorrt._basics import IHostMemory, to_kiln
+from tensorrt._calibration import Batch, calibrate
 from tensorrt._config import IBuilderConfig, IOptimizationProfile, IProgressMonitor
 from tensorrt._device import current_device
 from tensorrt._engine import ICudaEngine
@@ -21,8 +22,7 @@ class IStreamWriter:
 
 
 class Builder(Logged):
-    platform_has_tf32 = platform_has_fast_fp16 = property(lambda _: True)
-    platform_has_fast_int8 = property(lambda _: False)
+    platform_has_tf32 = platform_has_fast_fp16 = platform_has_fast_int8 = property(lambda _: True)
     num_DLA_cores = max_DLA_batch_size = property(lambda _: 0)
     max_threads = ThreadCount(1, "a build uses every core")
     gpu_allocator = Refused(None, "give a context its memory with set_device_memory")
@@ -75,6 +75,7 @@ class Builder(Logged):
 
     def _build(self, network: INetworkDefinition, config: IBuilderConfig) -> _native.Engine:
         model, settings = self._translate(network, config)
+        measures_ranges = self._quantize(model, settings, network, config)
         cache = config.get_timing_cache()
         known = len(cache._cache) if cache else 0
         with library_log(self.logger):
@@ -83,7 +84,35 @@ class Builder(Logged):
             raise Error("the model's inputs decide its ranks or axes\n  fix: run it with kiln.build instead")
         if cache and config._has("ERROR_ON_TIMING_CACHE_MISS") and len(cache._cache) > known:
             raise Error(f"the timing cache lacks {len(cache._cache) - known} of the layers")
+        report = _native.quantization_report(engine)
+        if measures_ranges and report and report[-1] and config.int8_calibrator:
+            config.int8_calibrator.write_calibration_cache(memoryview(report[-1]))
         return engine
+
+    def _quantize(
+        self,
+        model: _native.Network,
+        settings: _native.BuilderConfig,
+        network: INetworkDefinition,
+        config: IBuilderConfig,
+    ) -> bool:
+        """Says whether the build will find new ranges."""
+        calibrator, eight_bits = config.int8_calibrator, config._has("INT8", "FP8")
+        if _native.is_quantized(model) or not (eight_bits or config._has("INT4")):
+            if calibrator:
+                self._hint("the calibrator", "it serves INT8 and FP8, in a model without scales of its own")
+            return False
+        rest = settings.precision
+        if eight_bits and calibrator:
+            _native.set_precision(settings, "int8" if config._has("INT8") else "fp8")
+            settings.precision = rest
+            return calibrate(settings, calibrator, _calibration_batch(network, config))
+        if eight_bits:
+            self._hint("INT8 or FP8", "the model has no Q/DQ layers, and the config no calibrator")
+        if config._has("INT4"):
+            _native.set_precision(settings, "int4-weights")
+            settings.precision = rest
+        return False
 
     def _translate(
         self, network: INetworkDefinition, config: IBuilderConfig
@@ -133,6 +162,8 @@ class Builder(Logged):
         for name, dtype in wanted.items():
             if dtype.name in ("FLOAT", "HALF", "BF16"):
                 precisions.append(_native.LayerPrecision(name, to_kiln(dtype)))
+            elif dtype.name in ("INT8", "FP8") and config._has(dtype.name) and config.int8_calibrator:
+                continue  # every layer that can have it gets it
             elif dtype.name in ("INT32", "INT64", "BOOL") or not config._has("OBEY_PRECISION_CONSTRAINTS"):
                 self._hint(f"precision {dtype.name} of '{name}'", "only float types are chosen")
             else:
@@ -146,6 +177,15 @@ def _require_ranges(network: INetworkDefinition, config: IBuilderConfig) -> None
             config._profiles and all(each.get_shape(tensor.name) for each in config._profiles)
         ):
             raise Error(f"input '{tensor.name}' is dynamic, so every optimisation profile needs its shapes")
+
+
+def _calibration_batch(network: INetworkDefinition, config: IBuilderConfig) -> Batch:
+    profiles = [each for each in (config._calibration_profile, *config._profiles) if each is not None]
+    batch = {}
+    for tensor in network._inputs:
+        usual = (limits[1] for each in profiles if (limits := each.get_shape(tensor.name)))
+        batch[tensor.name] = to_kiln(tensor.dtype), list(next(usual) if -1 in tensor.shape else tensor.shape)
+    return batch
 
 
 def _format_of(port: ITensor) -> _native.IoFormat:

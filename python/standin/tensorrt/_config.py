@@ -6,6 +6,7 @@ from typing import Any
 from kiln import Error, _native
 from tensorrt._basics import Dims, Flags
 from tensorrt._caches import ITimingCache
+from tensorrt._calibration import IInt8Calibrator
 from tensorrt._enums import (
     BuilderFlag,
     ComputeCapability,
@@ -27,21 +28,20 @@ _AMPERE_PLUS = ["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"]
 _NO_DLA = "kiln does not run on DLA"
 _ALL_SOURCES = (1 << len(TacticSource)) - 1
 _OWN_SOURCES = 1 << int(TacticSource.EDGE_MASK_CONVOLUTIONS) | 1 << int(TacticSource.JIT_CONVOLUTIONS)
-_OWN_SCALES = "quantised types are used where the model has Q/DQ layers"
 
 _REFUSED_FLAGS = {
     "SAFETY_SCOPE": "kiln has no safety certification",
     "STRICT_NANS": "kiln's rewrites do not promise to keep every NaN",
     "DISTRIBUTIVE_INDEPENDENCE": "kiln does not promise it",
 }
-_HINT_FLAGS = dict.fromkeys(["INT8", "FP8", "INT4", "FP4"], _OWN_SCALES) | {
+_HINT_FLAGS = {
     "DEBUG": "set debug_sync on a context instead",
     "DIRECT_IO": "inputs and outputs always have the format that is asked for",
     "EXCLUDE_LEAN_RUNTIME": "an engine never holds a runtime",
+    "FP4": "that type is used where the model has Q/DQ layers",
     "GPU_FALLBACK": _NO_DLA,
     "MONITOR_MEMORY": "the build keeps no such record",
     "REJECT_EMPTY_ALGORITHMS": "every layer has a kernel",
-    "SPARSE_WEIGHTS": "sparse weights run on dense kernels",
     "VERSION_COMPATIBLE": "later releases read every engine",
     "WEIGHT_STREAMING": "all weights stay on the device",
 }
@@ -52,10 +52,6 @@ class IProgressMonitor:
     def phase_finish(self, phase_name: str) -> None: ...
     def step_complete(self, phase_name: str, step: int) -> bool:
         return True
-
-
-class IInt8Calibrator:
-    """For programs that subclass it. kiln does not calibrate, so a build with one fails."""
 
 
 class IOptimizationProfile(Logged):
@@ -108,6 +104,7 @@ class IBuilderConfig(Logged, Flags):
     DLA_core = -1
     progress_monitor: IProgressMonitor | None = None
     int8_calibrator: IInt8Calibrator | None = None
+    _calibration_profile: IOptimizationProfile | None = None
     tiling_optimization_level = TilingOptimizationLevel.NONE
     l2_limit_for_tiling = -1
     profile_stream = Hint(0, "kernels are timed on a stream of their own")
@@ -137,11 +134,11 @@ class IBuilderConfig(Logged, Flags):
         return len(self._profiles)
 
     def set_calibration_profile(self, profile: IOptimizationProfile) -> bool:
-        self._hint("a calibration profile", _OWN_SCALES)
-        return False
+        self._calibration_profile = profile
+        return True
 
-    def get_calibration_profile(self) -> None:
-        return None
+    def get_calibration_profile(self) -> IOptimizationProfile | None:
+        return self._calibration_profile
 
     @reports(None)
     def set_memory_pool_limit(self, pool: Any, pool_size: int) -> None:
@@ -234,8 +231,6 @@ class IBuilderConfig(Logged, Flags):
             )
         if self.runtime_platform != RuntimePlatform.SAME_AS_BUILD:
             raise Error("kiln runs only on Linux")
-        if self.int8_calibrator is not None and self._has("INT8"):
-            raise Error("kiln does not calibrate\n  fix: quantise the model to Q/DQ layers, or use FP16")
         if ComputeCapability.NONE in self._capabilities:
             raise Error("a slot for a compute capability is not set")
         if self.builder_optimization_level < 0 or self.avg_timing_iterations < 1:
@@ -243,8 +238,6 @@ class IBuilderConfig(Logged, Flags):
         for name, why in _HINT_FLAGS.items():
             if self._has(name):
                 self._hint(name, why)
-        if self.int8_calibrator is not None:
-            self._hint("a calibrator", _OWN_SCALES)
         if self.hardware_compatibility_level == HardwareCompatibilityLevel.SAME_COMPUTE_CAPABILITY:
             self._hint("SAME_COMPUTE_CAPABILITY", "every engine runs on any device")
 

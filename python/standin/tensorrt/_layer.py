@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 class ITensor(Logged):
     allowed_formats = 1 << int(TensorFormat.LINEAR)
-    dynamic_range = Refused(None, "quantised types are used only where the model has Q/DQ layers")
+    dynamic_range = Refused(None, "ranges come from Q/DQ layers, or from a calibrator and its cache")
 
     def __init__(self, network: "INetworkDefinition", key: str, name: str, producer: "ILayer | None") -> None:
         self._descend_from(network)

@@ -1,12 +1,10 @@
 // Moving between real numbers and codes. Scales and zero points broadcast, and a null zero point is 0.
 #pragma once
 
+#include "ir/spread_blocks.h"
 #include "network/operators/common.h"
 
 namespace kiln::network {
-
-/// Repeats each element along an axis `block` times, up to a size.
-Value spread_blocks(Builder& b, Value x, int axis, i64 block, const Dim& size);
 
 /// The result has the type of `zero`, which must be given.
 Value quantize(Builder& b, Value x, Value scale, Value zero, bool saturate = true);

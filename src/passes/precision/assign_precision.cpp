@@ -1,10 +1,9 @@
 // Rebuilds a graph with the types that Needs and Ranges allow. Casts go where a reader wants another type.
-#include <fnmatch.h>
-
 #include <algorithm>
 
 #include "passes/match.h"
 #include "passes/passes.h"
+#include "passes/patterns.h"
 #include "passes/precision/needs.h"
 #include "passes/precision/ranges.h"
 #include "passes/rewriter.h"
@@ -16,13 +15,6 @@ constexpr double kLeastTf32Flops = 1e7;
 
 bool is_half(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
 bool is_chosen_by_kiln(DType dtype) { return dtype == DType::F32 || is_half(dtype); }
-
-bool matches(std::string_view pattern, const Origin& origin) {
-  std::string escaped;  // layer names are full of brackets
-  for (const char c : pattern) escaped += c == '[' || c == '\\' ? std::string{'\\', c} : std::string{c};
-  return std::ranges::any_of(
-      origin, [&](const std::string& name) { return fnmatch(escaped.c_str(), name.c_str(), 0) == 0; });
-}
 
 using Overrides = std::unordered_map<const Node*, DType>;
 

@@ -104,8 +104,14 @@ i64 common_block(const Tensor& matrix, i64 block) {
 }  // namespace
 
 Coded operands_of(const Node& node) {
-  const auto small = [](Value parameter) {
-    while (parameter.made_by(ops::kBroadcast)) parameter = parameter.node->inputs[0];
+  // A size that may or may not be 1 has to be broadcast when running.
+  const auto only_repeats = [](Value x) {
+    return x.made_by(ops::kBroadcast) &&
+           std::ranges::equal(unbroadcast(x).shape(), x.shape(),
+                              [](const Dim& from, const Dim& to) { return from == 1 || from == to; });
+  };
+  const auto small = [&](Value parameter) {
+    while (only_repeats(parameter)) parameter = parameter.node->inputs[0];
     return parameter;
   };
   return {node.inputs[0], small(node.inputs[1]), small(node.inputs[2])};
@@ -129,15 +135,27 @@ std::optional<double> uniform_value(Rewriter& rw, Value value) {
 
 bool varies_only_along(Value parameter, int axis) { return parameter.size() == parameter.dim(axis); }
 
+bool picks_elements(const Node& node) {
+  if (node.is(ops::kPool)) return node.attrs.text("kind") == "max";
+  if (node.is(ops::kResize)) return node.inputs.size() == 1 && node.attrs.text("mode") == "nearest";
+  return node.op->op_class == OpClass::View;
+}
+
+std::optional<int> axis_after_reshape(const Shape& from, int axis, const Shape& to) {
+  const Dim after = product(std::span(from).subspan(axis + 1));
+  for (int place = 0; place < to.size(); ++place) {
+    if (to[place] == from[axis] && product(std::span(to).subspan(place + 1)) == after) return place;
+  }
+  return std::nullopt;
+}
+
 Value reshaped_parameter(Builder& b, Value parameter, const Shape& from, const Shape& to) {
   Shape shape(to.size(), 1);
   if (parameter.size() == 1) return b.reshape(parameter, shape);
-  const auto axis = std::ranges::find(parameter.shape(), parameter.size()) - parameter.shape().begin();
-  if (axis == parameter.rank()) return {};
-  const Dim after = product(std::span(from).subspan(axis + 1));
-  for (std::size_t place = 0; place < to.size(); ++place) {
-    if (to[place] != parameter.size() || product(std::span(to).subspan(place + 1)) != after) continue;
-    shape[place] = to[place];
+  for (int axis = 0; axis < parameter.rank(); ++axis) {
+    const auto place = varies_only_along(parameter, axis) ? axis_after_reshape(from, axis, to) : std::nullopt;
+    if (!place) continue;
+    shape[*place] = from[axis];
     return b.reshape(parameter, shape);
   }
   return {};

@@ -28,6 +28,12 @@ std::optional<double> uniform_value(Rewriter& rw, Value value);
 /// Whether `parameter` has size 1 on every other axis.
 bool varies_only_along(Value parameter, int axis);
 
+/// Whether the node only moves or chooses elements, so that it can as well work on their codes.
+bool picks_elements(const Node& node);
+
+/// What an axis becomes in a reshape that neither splits it nor merges it with another.
+std::optional<int> axis_after_reshape(const Shape& from, int axis, const Shape& to);
+
 /// A scale or zero point of a value of shape `from`, for that value reshaped. Null if it would then have to
 /// be spelled out for more elements.
 Value reshaped_parameter(Builder& b, Value parameter, const Shape& from, const Shape& to);

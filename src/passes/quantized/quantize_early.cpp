@@ -54,12 +54,6 @@ Replacement keep_codes(Rewriter& rw, const Node& node) {
                                                                                              : Value();
 }
 
-bool picks_elements(const Node& node) {
-  if (node.is(ops::kPool)) return node.attrs.text("kind") == "max";
-  if (node.is(ops::kResize)) return node.inputs.size() == 1 && node.attrs.text("mode") == "nearest";
-  return node.op->op_class == OpClass::View;
-}
-
 /// `parameter` belongs to the result of a node that picks elements of one operand. Gives the operand's, or
 /// null.
 Value parameter_before(Rewriter& rw, const Node& node, Value parameter) {

@@ -43,7 +43,8 @@ HWY_INLINE void with_element(const TypedMatrix& matrix, i64 row, i64 column, con
 }
 
 template <int kRows, class Lanes>
-HWY_INLINE void requantize_block(const Requantization& work, i64 first_row, i64 row, i64 column, Lanes lanes) {
+HWY_INLINE void requantize_block(const Requantization& work, i64 first_row, i64 row, i64 column,
+                                 Lanes lanes) {
   Floats values[kRows];
   const auto for_each_row = [&](const auto& visit) HWY_ATTR KILN_ALWAYS_INLINE {
 #pragma GCC unroll 8
@@ -72,11 +73,12 @@ HWY_INLINE void requantize_block(const Requantization& work, i64 first_row, i64 
         apply([&](Floats x) HWY_ATTR { return hn::IfThenZeroElse(hn::IsNaN(x), hn::Clamp(x, a, b)); });
         break;
       case SumStage::Kind::AddArray:
-        with_element(stage.array, first_row + row, column, [&](const auto* first) HWY_ATTR KILN_ALWAYS_INLINE {
-          for_each_row([&, pitch = stage.array.pitch](Floats& x, int r) HWY_ATTR KILN_ALWAYS_INLINE {
-            x = hn::Add(x, hn::MulAdd(load_as_floats(first + r * pitch, lanes), a, b));
-          });
-        });
+        with_element(
+            stage.array, first_row + row, column, [&](const auto* first) HWY_ATTR KILN_ALWAYS_INLINE {
+              for_each_row([&, pitch = stage.array.pitch](Floats& x, int r) HWY_ATTR KILN_ALWAYS_INLINE {
+                x = hn::Add(x, hn::MulAdd(load_as_floats(first + r * pitch, lanes), a, b));
+              });
+            });
         break;
     }
   }
@@ -99,7 +101,8 @@ void greatest(T* out, std::span<const u8* const> sources, i64 count) {
   const hn::ScalableTag<T> tag;
   for_each_vector<T>(count, [&](i64 i, auto lanes) HWY_ATTR {
     auto best = hn::Set(tag, std::numeric_limits<T>::min());
-    for (const u8* source : sources) best = hn::Max(best, lanes.load(tag, reinterpret_cast<const T*>(source) + i));
+    for (const u8* source : sources)
+      best = hn::Max(best, lanes.load(tag, reinterpret_cast<const T*>(source) + i));
     lanes.store(tag, out + i, best);
   });
 }
@@ -108,7 +111,8 @@ void greatest(T* out, std::span<const u8* const> sources, i64 count) {
 
 void requantize(const Requantization& work, i64 first_row, i64 rows) {
   i64 row = 0;
-  for (; row + kRowsTogether <= rows; row += kRowsTogether) requantize_rows<kRowsTogether>(work, first_row, row);
+  for (; row + kRowsTogether <= rows; row += kRowsTogether)
+    requantize_rows<kRowsTogether>(work, first_row, row);
   for (; row < rows; ++row) requantize_rows<1>(work, first_row, row);
 }
 

@@ -15,15 +15,15 @@ using passes::Replacement;
 using passes::Rewriter;
 
 bool multiplies_bytes(const Node& node) {
-  return passes::is_product(node) && node.types[0].dtype == DType::I32 && bits_of(node.inputs[0].dtype()) == 8;
+  return passes::is_product(node) && node.types[0].dtype == DType::I32 &&
+         bits_of(node.inputs[0].dtype()) == 8;
 }
 
 bool suits_onednn(const Node& product) {
   constexpr int kMostRank = 5;
   if (!processor().byte_products || !multiplies_bytes(product)) return false;
   const Value weights = product.inputs[1];
-  return weights.dtype() == DType::I8 &&
-         is_static(weights.shape()) && weights.size() != 0 &&
+  return weights.dtype() == DType::I8 && is_static(weights.shape()) && weights.size() != 0 &&
          (product.is(ops::kMatmul) ? weights.rank() == 2 : weights.rank() <= kMostRank);
 }
 
@@ -54,8 +54,8 @@ Replacement multiply_as_floats(Rewriter& rw, const Node& node) {
     const auto part = [&](Value operand, int axis) {
       return rw.cast(rw.slice_axis(operand, axis, piece.begin, piece.size()), DType::F32);
     };
-    const Value sum =
-        rw.cast(rw.emit(ops::kMatmul, {part(x, -1), part(w, -2)}, {{"dtype", DType::F32}}).result(), DType::I32);
+    const Value sum = rw.cast(
+        rw.emit(ops::kMatmul, {part(x, -1), part(w, -2)}, {{"dtype", DType::F32}}).result(), DType::I32);
     total = total ? rw.add(total, sum) : sum;
   });
   return total;

@@ -1,8 +1,8 @@
 // Max pooling of 8-bit codes.
 #include "backends/cpu/executor/executor.h"
 #include "backends/cpu/simd/requantize.h"
-#include "backends/cpu/tactics/tactic.h"
 #include "backends/cpu/tactics/sliding.h"
+#include "backends/cpu/tactics/tactic.h"
 
 namespace kiln::cpu {
 namespace {
@@ -16,7 +16,8 @@ class CodePoolKernel : public HostKernel {
 
   Task bind(const Bindings& sizes) const override {
     return [this, sliding = shape_.bind(sizes), epilogue = BoundProgram(epilogue_, sizes)](const Call& call) {
-      const double cycles = static_cast<double>(sliding.pixels() * sliding.taps() * (2 + sliding.channels / 32));
+      const double cycles =
+          static_cast<double>(sliding.pixels() * sliding.taps() * (2 + sliding.channels / 32));
       parallel_for(sliding.pixels(), cycles + epilogue.cycles(), [&](Range pixels) {
         Executor executor(epilogue, call);
         const Scratch tile(sliding.axes.back().positions * sliding.channels);

@@ -3,9 +3,9 @@
 #include "backends/cpu/tactics/onednn.h"
 
 #include <algorithm>
-#include <numeric>
 #include <map>
 #include <mutex>
+#include <numeric>
 #include <oneapi/dnnl/dnnl.hpp>
 
 #include "backends/cpu/processor.h"
@@ -71,7 +71,8 @@ struct Band {
   Range rows() const { return Range{0, result[0] * size_from(result, 2)} + first_row; }
 };
 
-/// Calls `visit` for the fewest parts of 0..count-1 that have at most `most` elements, all but the last alike.
+/// Calls `visit` for the fewest parts of 0..count-1 that have at most `most` elements, all but the last
+/// alike.
 template <class Visit>
 void for_each_even_piece(i64 count, i64 most, const Visit& visit) {
   for_each_piece({0, count}, ceil_div(count, ceil_div(count, std::max<i64>(most, 1))), visit);
@@ -151,14 +152,15 @@ class OnednnKernel : public HostKernel {
     // Weights that are not constant are packed for each band, so they have only one.
     const std::vector<Band> bands =
         constant_.data() ? bands_of(whole, window_ ? window_->strides[0] : 1, reach_) : std::vector{whole};
-    return [this, epilogue, weights, input = Array(input_, sizes), steps = steps_for(bands, weights)](
-               const Call& call) {
+    return [this, epilogue, weights, input = Array(input_, sizes),
+            steps = steps_for(bands, weights)](const Call& call) {
       const Scratch sums(steps[0].product->sums.get_size());  // no later band is larger
       for (const auto& [band, product] : steps) {
         const Tensor filters =
             product->packed.data()
                 ? product->packed
-                : repacked(weights_layout_, start(call.buffers[weights.buffer], weights.offset, weights_type_),
+                : repacked(weights_layout_,
+                           start(call.buffers[weights.buffer], weights.offset, weights_type_),
                            product->weights);
         const Scratch scratch(product->scratch.get_size());
         void* first = start(call.buffers[input.buffer], input.offset + band.first_input, input_type_);
@@ -195,7 +197,8 @@ class OnednnKernel : public HostKernel {
         const dnnl::primitive_desc chosen = choose(band);
         product = std::make_shared<Product>(
             dnnl::primitive(chosen), chosen.src_desc(), chosen.weights_desc(), chosen.dst_desc(),
-            chosen.scratchpad_desc(), constant_.data() ? packed_once(weights, chosen.weights_desc()) : Tensor());
+            chosen.scratchpad_desc(),
+            constant_.data() ? packed_once(weights, chosen.weights_desc()) : Tensor());
       }
       steps.push_back({band, product});
     }
@@ -227,7 +230,9 @@ class OnednnKernel : public HostKernel {
     for (const auto& [known, packed] : packed_) {
       if (known == layout) return packed;
     }
-    return packed_.emplace_back(layout, repacked(weights_layout_, start(constant_.data(), weights.offset, weights_type_), layout))
+    return packed_
+        .emplace_back(
+            layout, repacked(weights_layout_, start(constant_.data(), weights.offset, weights_type_), layout))
         .second;
   }
 

@@ -33,7 +33,8 @@ struct Tactic {
 };
 
 extern const Tactic kMapTactic, kWidenTactic, kReduceTactic, kScanTactic, kArgsortTactic, kScatterTactic,
-    kSoftmaxTactic, kNormalizeTactic, kMatmulTactic, kConvTactic, kPoolTactic, kCodePoolTactic, kAttentionTactic, kNmsTactic, kRecurrentTactic;
+    kSoftmaxTactic, kNormalizeTactic, kMatmulTactic, kConvTactic, kPoolTactic, kCodePoolTactic,
+    kAttentionTactic, kNmsTactic, kRecurrentTactic;
 
 /// The tactic that takes an anchor, or null.
 const Tactic* tactic_for(const Node& node);
