@@ -190,9 +190,11 @@ Reach reach_of(const Network& network, const Extents& probe) {
     const std::optional<Field> field = after(layer, shapes, probe, widest);
     const bool local = field && !depends_on_position(layer, shapes, fields, ones);
     if (!local && reach.global_op.empty()) reach.global_op = layer.op_type;
-    for (const std::string& name : layer.outputs) fields[name] = field.value_or(widest);
-    reach.alignment =
-        std::lcm(reach.alignment, std::max<std::int64_t>(std::llround(field.value_or(widest).step), 1));
+    Field result = field.value_or(widest);
+    // A finer layer that looks just into a coarse cell depends on all of it.
+    if (result.step < widest.step) result.radius = std::ceil(result.radius / widest.step) * widest.step;
+    for (const std::string& name : layer.outputs) fields[name] = result;
+    reach.alignment = std::lcm(reach.alignment, std::max<std::int64_t>(std::llround(result.step), 1));
   }
   reach.radius = std::llround(std::ceil(fields[network.outputs()[0].name].radius));
   return reach;

@@ -7,7 +7,7 @@
 namespace kiln::video {
 
 struct Reach {
-  /// No output depends on an input further away than this, in input pixels.
+  /// In input pixels. Rounded up to the alignment, it is an overlap that leaves no seams.
   std::int64_t radius = 0;
   /// Sizes and tile origins must be multiples of this, for the network's strides.
   std::int64_t alignment = 1;

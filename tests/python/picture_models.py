@@ -89,6 +89,51 @@ def dpir(path, channels=4):
     return net.save(net.conv(net.op("Add", x, skips[0]), 8, 3), path)
 
 
+def random_local(path, seed):
+    """A few windows, halvings and doublings. All weights are positive, so the furthest pixel counts too."""
+    net, random = Net(3), np.random.default_rng(seed)
+
+    def window(x, kind, before, after, kernel, **attributes):
+        filters = random.random((after, before, kernel, kernel)) + 0.5
+        filters /= filters.sum((1, 2, 3), keepdims=True)
+        if kind == "ConvTranspose":
+            filters = 4 * filters.swapaxes(0, 1)
+        return net.op(kind, x, net.constant(filters), **attributes)
+
+    def reflected(x):
+        padded = net.op("Pad", x, net.constant([0, 0, 1, 1] * 2, np.int64), mode="reflect")
+        return window(padded, "Conv", 3, 3, 3)
+
+    same = [
+        reflected,
+        lambda x: window(x, "Conv", 3, 3, 3, dilations=[2, 2], pads=[2] * 4),
+        lambda x: window(x, "Conv", 3, 3, 3, pads=[2, 0, 0, 2]),
+        lambda x: window(x, "Conv", 3, 3, 4, auto_pad="SAME_UPPER"),
+        lambda x: net.op("MaxPool", x, kernel_shape=[3, 3], pads=[1] * 4),
+    ]
+    halvings = [
+        lambda x: window(x, "Conv", 3, 3, 3, strides=[2, 2], pads=[1] * 4),
+        lambda x: window(x, "Conv", 3, 3, 3, strides=[2, 2], auto_pad="SAME_UPPER"),
+        lambda x: window(x, "Conv", 3, 3, 5, strides=[2, 2], pads=[2] * 4),
+        lambda x: window(net.op("SpaceToDepth", x, blocksize=2), "Conv", 12, 3, 1),
+        lambda x: net.op("AveragePool", x, kernel_shape=[2, 2], strides=[2, 2]),
+        lambda x: net.resize(x, 0.5, "cubic"),
+    ]
+    doublings = [
+        lambda x: window(x, "ConvTranspose", 3, 3, 4, strides=[2, 2], pads=[1] * 4),
+        lambda x: window(x, "ConvTranspose", 3, 3, 3, strides=[2, 2], pads=[1] * 4, output_padding=[1, 1]),
+        lambda x: net.op("DepthToSpace", window(x, "Conv", 3, 12, 3, pads=[1] * 4), blocksize=2),
+        lambda x: net.resize(x, 2, "linear"),
+        lambda x: net.resize(x, 2, "cubic"),
+    ]
+    down = random.integers(3)
+    steps = [same] * random.integers(1, 3) + [halvings] * down + [doublings] * (down + random.integers(2))
+    x = "input"
+    for index in random.permutation(len(steps)):
+        x = random.choice(steps[index])(x)
+    return net.save(x, path)
+
+
 def cugan(path):
     """2x, with reflected borders, a crop, and channel gates from a global mean."""
     net = Net(3)

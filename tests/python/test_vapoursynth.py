@@ -1,11 +1,14 @@
 """core.kiln and the trt drop-in, installed as a user would and compared with ONNX Runtime."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import picture_models as models
 import pytest
+
+import kiln
 
 vs = pytest.importorskip("vapoursynth")
 core = vs.core
@@ -205,6 +208,19 @@ def test_an_engine_says_what_it_cannot_take(program, plugins, compact):
     Path(engine).write_bytes(bytes(2000))
     with pytest.raises(vs.Error, match=r"(?s)deserialization failed.*delete"):
         core.trt.Model(clip_of(noise(3, 16, 16)), engine)
+
+
+def test_any_profile_that_covers_the_shape_serves(compact, device, tmp_path):
+    small, large = (
+        {"input": [(1, 3, side, side) for side in sides]} for sides in [(8, 16, 16), (24, 32, 4096)]
+    )
+    kiln.build(compact, device=device, shapes=[small, large], level=0).save(tmp_path / "two.kiln")
+    model = functools.partial(core.kiln.Model, engine_path=str(tmp_path / "two.kiln"), device=device)
+    for side in (12, 40):
+        picture = noise(3, side, side)
+        assert relative_error(planes_of(model(clip_of(picture))), expected(compact, picture)) < 1e-3
+    with pytest.raises(vs.Error, match=r"no valid optimization profile.* or "):
+        model(clip_of(noise(3, 20, 20)))
 
 
 def test_half_clips_build_a_half_engine(compact, device):

@@ -227,6 +227,17 @@ def test_tiles_give_the_same_frames(video, device, model, options, report):
     assert np.abs(samples("tiled.y4m") - samples("whole.y4m")).max() <= 1
 
 
+@pytest.mark.parametrize("seed", range(80, 80 + int(os.environ.get("KILN_RANDOM_COUNT", "8"))))
+def test_the_derived_overlap_leaves_no_seams(video, seed):
+    models.random_local("random.onnx", seed)
+    source = np.random.default_rng(seed).integers(26000, 40000, (1, 3 * 120 * 128), np.uint16)
+    write_y4m("in.y4m", source, (128, 120), "444p16")
+    common = "in.y4m -m random.onnx --device cpu"
+    video(f"{common} -o whole.y4m")
+    assert "tiles of" in video(f"{common} -o tiled.y4m --tile 96").stderr
+    assert np.abs(samples("tiled.y4m", np.uint16) - samples("whole.y4m", np.uint16)).max() <= 1
+
+
 def test_a_global_mean_is_tiled_only_on_request(video):
     models.cugan("gated.onnx")
     noise_y4m("in.y4m", 1, (320, 240))
