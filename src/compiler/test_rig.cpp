@@ -89,20 +89,21 @@ LaunchTimer TestRig::timer_for(const Kernel& kernel, double expected_seconds) {
 Launch TestRig::launch_of(const Kernel& kernel) {
   for (int buffer = 0; buffer < filled_.size(); ++buffer) {
     if (filled_[buffer] || (region_->buffers[buffer].is_constant() && !kernel.reads(buffer))) continue;
-    fill(addresses_[buffer], region_->buffers[buffer], sizes_, buffer);
+    fill(addresses_[buffer], region_->buffers[buffer], sizes_, buffer,
+         looks_up_by(region_->epilogue, buffer));
     filled_[buffer] = true;
   }
   queue_->wait();  // a kernel may read weights before what precedes it has finished
   return {.kernel = &kernel, .buffers = addresses_, .workspace = workspace_};
 }
 
-void TestRig::fill(void* address, const RegionBuffer& buffer, const Bindings& sizes, int number) {
+void TestRig::fill(void* address, const RegionBuffer& buffer, const Bindings& sizes, int seed, bool smooth) {
   const i64 bytes = bytes_for(buffer.dtype, buffer.size.evaluate(sizes));
   if (bytes == 0) return;
   if (buffer.is_constant()) return queue_->copy(address, buffer.constant.data(), buffer.constant.bytes());
 
   void* block = unwritten_block_.data();
-  if (is_float(buffer.dtype) && looks_up_by(region_->epilogue, number)) {
+  if (is_float(buffer.dtype) && smooth) {
     // Real sampling grids are smooth, and a scattered one would favour other kernels.
     Tensor& ramp = ramp_blocks_[buffer.dtype];
     if (!ramp.data()) {
@@ -114,7 +115,7 @@ void TestRig::fill(void* address, const RegionBuffer& buffer, const Bindings& si
   } else if (buffer.read) {
     Tensor& random = random_blocks_[buffer.dtype];
     if (!random.data()) random = random_block(buffer.dtype);
-    block = offset_by(random.data(), bytes_for(buffer.dtype, i64{1021} * number % kBlockShifts));
+    block = offset_by(random.data(), bytes_for(buffer.dtype, i64{1021} * seed % kBlockShifts));
   }
   i64 done = std::min(bytes, bytes_for(buffer.dtype, kBlockElements));
   queue_->copy(address, block, done);

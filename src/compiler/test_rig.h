@@ -22,8 +22,8 @@ class TestRig {
 
   Queue& queue() { return *queue_; }
   /// Gives a buffer its weights, or random values that differ with `seed`, or if it is not read,
-  /// kUnwrittenByte.
-  void fill(void* address, const RegionBuffer& buffer, const Bindings& sizes, int number);
+  /// kUnwrittenByte. `smooth` values rise slowly instead.
+  void fill(void* address, const RegionBuffer& buffer, const Bindings& sizes, int seed, bool smooth = false);
 
  private:
   Launch launch_of(const Kernel& kernel);
