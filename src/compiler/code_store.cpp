@@ -1,44 +1,56 @@
 #include "compiler/code_store.h"
 
 #include <algorithm>
-#include <set>
 
+#include "base/cancellation.h"
 #include "base/parallel.h"
+#include "compiler/progress.h"
 
 namespace kiln::compiler {
 
-void CodeStore::compile(const std::vector<const Candidate*>& candidates, const Phase& parent) {
-  const auto cache_key = [](const CodeSource& source) { return "code " + source.key; };
-  std::vector<const CodeSource*> missing;
-  std::set<std::string_view> seen;
+CodeStore::Compilation::Compilation(CodeStore& store, const std::vector<const Candidate*>& candidates)
+    : store_(store) {
   for (const Candidate* candidate : candidates) {
     for (const CodeSource& source : candidate->sources) {
-      if (binaries_.contains(source.key) || failures_.contains(source.key) || !seen.insert(source.key).second)
+      if (store.binaries_.contains(source.key) || store.failures_.contains(source.key) ||
+          results_.contains(source.key))
         continue;
-      if (std::optional<std::string> cached = cache_.find(cache_key(source))) {
-        binaries_.emplace(source.key, std::move(*cached));
-      } else {
-        missing.push_back(&source);
+      const std::string cache_key = "code " + source.key;
+      if (std::optional<std::string> cached = store.cache_.find(cache_key)) {
+        store.binaries_.emplace(source.key, std::move(*cached));
+        continue;
+      }
+      tasks_.emplace_back([&source, cache_key, &cache = store.cache_] {
+        std::string binary = source.compile();
+        cache.insert(cache_key, binary);
+        return binary;
+      });
+      results_.emplace(source.key, tasks_.back().get_future());
+    }
+  }
+  if (tasks_.empty()) return;
+  workers_ = std::async(std::launch::async, [this] {
+    const Phase logged(ProgressMonitor(), "compile kernels", std::ssize(tasks_));
+    parallel_jobs(std::ssize(tasks_), [&](i64 task) {
+      if (!abandoned_) tasks_[task]();
+    });
+  });
+}
+
+void CodeStore::Compilation::finish(const std::vector<const Candidate*>& candidates) {
+  for (const Candidate* candidate : candidates) {
+    for (const CodeSource& source : candidate->sources) {
+      const auto result = results_.extract(source.key);
+      if (!result) continue;
+      while (result.mapped().wait_for(kCancellationPeriod) == std::future_status::timeout)
+        stop_if_cancelled();
+      try {
+        store_.binaries_.emplace(source.key, result.mapped().get());
+      } catch (const Error& error) {
+        store_.failures_.emplace(source.key, error);
       }
     }
   }
-  if (missing.empty()) return;
-
-  Phase phase(parent, "compile kernels", std::ssize(missing));
-  std::mutex mutex;
-  parallel_jobs(std::ssize(missing), [&](i64 job) {
-    const CodeSource& source = *missing[job];
-    try {
-      std::string binary = source.compile();
-      cache_.insert(cache_key(source), binary);
-      const std::scoped_lock lock(mutex);
-      binaries_.emplace(source.key, std::move(binary));
-    } catch (const Error& error) {
-      const std::scoped_lock lock(mutex);
-      failures_.emplace(source.key, error);
-    }
-    phase.step();
-  });
 }
 
 bool CodeStore::has(const Candidate& candidate) const {

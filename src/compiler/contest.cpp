@@ -113,8 +113,7 @@ std::vector<const Candidate*> Contest::shortlist() const {
   for (const Candidate* candidate : ranking_) {
     const bool hopeless = candidate->plain && !best.empty() &&
                           candidate->estimated_seconds > kHopelessEstimate * best.front()->estimated_seconds;
-    if (!hopeless && best.size() < std::max(effort_.candidates, 1) && candidate->installed())
-      best.push_back(candidate);
+    if (!hopeless && best.size() < std::max(effort_.candidates, 1)) best.push_back(candidate);
   }
   return best;
 }
@@ -131,7 +130,14 @@ std::vector<const Candidate*> Contest::entrants() const {
 
 void Contest::decide(const CodeStore& code, bool can_load, TestRig* rig) {
   std::vector<Entrant> entrants;
-  for (const Candidate* candidate : shortlist()) entrants.push_back({candidate});
+  const bool measuring = needs_device();
+  for (const Candidate* candidate : shortlist()) {
+    if (candidate->installed()) {
+      entrants.push_back({candidate});
+    } else {
+      std::erase(ranking_, candidate);
+    }
+  }
   parallel_jobs(std::ssize(entrants), [&](i64 i) { load(entrants[i], code, can_load); });
 
   const auto warn_and_drop_failed = [&] {
@@ -143,8 +149,7 @@ void Contest::decide(const CodeStore& code, bool can_load, TestRig* rig) {
       return true;
     });
   };
-  const bool measuring = needs_device();
-  if (measuring) {
+  if (measuring && !entrants.empty()) {
     try {
       check(entrants, code, *rig);
       warn_and_drop_failed();

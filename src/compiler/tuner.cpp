@@ -221,7 +221,6 @@ class Tuner {
 
   /// One round for each contest that has no winner. False if there was none.
   bool decide_contests(const Phase& parent) {
-    std::vector<const Candidate*> entrants;
     std::vector<std::pair<Group*, Contest*>> measured;
     std::vector<Contest*> unmeasured;
     for (Group& group : groups_) {
@@ -235,7 +234,6 @@ class Tuner {
       }
       for (const std::unique_ptr<Contest>& contest : group.contests) {
         if (!contest || contest->winner()) continue;
-        std::ranges::copy(contest->entrants(), std::back_inserter(entrants));
         if (contest->needs_device()) {
           measured.emplace_back(&group, contest.get());
         } else {
@@ -243,18 +241,26 @@ class Tuner {
         }
       }
     }
-    if (entrants.empty()) return false;
+    if (measured.empty() && unmeasured.empty()) return false;
 
-    code_.compile(entrants, parent);
-    Phase phase(parent, "choose kernels", std::ssize(measured) + std::ssize(unmeasured));
-    parallel_jobs(std::ssize(unmeasured), [&](i64 i) {
-      unmeasured[i]->decide(code_, backend_.info().can_run, nullptr);
-      phase.step();
-    });
+    std::vector<const Candidate*> entrants;
+    for (const auto& [group, contest] : measured)
+      std::ranges::copy(contest->entrants(), std::back_inserter(entrants));
+    for (const Contest* contest : unmeasured)
+      std::ranges::copy(contest->entrants(), std::back_inserter(entrants));
+    CodeStore::Compilation compilation(code_, entrants);
+    Phase phase(parent, "compile and choose kernels", std::ssize(measured) + std::ssize(unmeasured));
     for (const auto& [group, contest] : measured) {
+      compilation.finish(contest->entrants());
       measure(*group, *contest);
       phase.step();
     }
+    for (const Contest* contest : unmeasured) {
+      compilation.finish(contest->entrants());
+      phase.step();
+    }
+    parallel_jobs(std::ssize(unmeasured),
+                  [&](i64 i) { unmeasured[i]->decide(code_, backend_.info().can_run, nullptr); });
     return true;
   }
 
