@@ -25,6 +25,11 @@ struct Route {
   std::vector<std::pair<int, int>> next;  ///< an operand number, and the route that goes on to it
 };
 
+bool is_converted_weight(const Node& node) {
+  return node.is(ops::kConstant) ||
+         (is_converted_source(node) && !node.inputs.empty() && is_converted_weight(*node.inputs[0].node));
+}
+
 class Fuser {
  public:
   Fuser(const Boundaries& boundaries, const FusionPolicy& policy, Placement& placement)
@@ -66,7 +71,29 @@ class Fuser {
         boundaries_.in_place_concats.contains(base.node)) {
       return false;
     }
-    return is_converted_source(*base.node) || (cost.users == 1 && cost.operations <= kMostOperations);
+    return is_converted_source(*base.node) ||
+           (cost.users == 1 && cost.operations <= kMostOperations && !is_second_result(*base.node));
+  }
+
+  /// Whether it takes only weights and elementwise work to make it from what one epilogue stores. That
+  /// epilogue can then store both; see second_results.h.
+  bool is_second_result(const Node& node) const {
+    std::unordered_set<const Node*> seen;
+    std::vector<const Node*> pending{&node};
+    int sources = 0;
+    while (!pending.empty()) {
+      const Node* next = pending.back();
+      pending.pop_back();
+      if (!seen.insert(next).second || is_converted_weight(*next)) continue;
+      if (costs_[next->id].ends_epilogue) {
+        ++sources;
+      } else if (next->op->op_class == OpClass::Elementwise) {
+        for (const Value input : next->inputs) pending.push_back(input.node);
+      } else {
+        return false;
+      }
+    }
+    return sources == 1;
   }
 
   void visit_anchor(const Node& anchor) {

@@ -152,7 +152,7 @@ class StepWriter {
 Schedule schedule(const Graph& graph, const FusionPolicy& policy) {
   Schedule result{copy_of(graph)};
   StepWriter(*result.graph, policy).write(result);
-  store_codes_with_their_source(result);
+  merge_maps_into_their_sources(result);
   mark_padding_owners(result);
   return result;
 }

@@ -10,10 +10,14 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-/// The position of its one load of what is not a weight, if the region is a map from floats to 8-bit codes.
-std::optional<int> source_of_codes(const Region& region) {
+/// Epilogues that grow past this cost their kernels more than a pass over memory does.
+constexpr std::size_t kMostInstructions = 64;
+
+/// The position of its one load of what is not a weight, if the region is a map of floats with one result.
+std::optional<int> only_source(const Region& region) {
   const std::vector<Instruction>& code = region.epilogue.code;
-  if (region.anchor || code.empty() || bits_of(code.back().dtype) != 8 || code.back().dtype == DType::Bool)
+  if (region.anchor || std::ranges::count(code, Kind::Store, &Instruction::kind) != 1 ||
+      code.back().dtype == DType::Bool)
     return std::nullopt;
   std::optional<int> source;
   for (int i = 0; i < code.size(); ++i) {
@@ -38,6 +42,12 @@ std::optional<Extents> dense_order(const Region& region, const Instruction& acce
     span *= program.shape[axis];
   }
   return product(program.shape) == region.buffers[access.buffer].size ? std::optional(order) : std::nullopt;
+}
+
+/// Otherwise the map transposes, which a kernel of its own does better.
+bool stores_along(const Program& map, const Extents& order) {
+  const std::optional<Strided> array = map.strided(map.code.back());
+  return array && (order.empty() || array->strides[order.back()] == 1);
 }
 
 bool writes(const Step& step, int buffer) {
@@ -109,16 +119,17 @@ void append_map(Step& writer, const Step& map, int source, const Extents& order)
 
 }  // namespace
 
-void store_codes_with_their_source(Schedule& schedule) {
+void merge_maps_into_their_sources(Schedule& schedule) {
   std::vector<Step>& steps = schedule.steps;
   for (std::size_t i = 0; i < steps.size();) {
     const Region& region = steps[i].region;
-    const std::optional<int> source = steps[i].control ? std::nullopt : source_of_codes(region);
+    const std::optional<int> source = steps[i].control ? std::nullopt : only_source(region);
     const std::optional<Extents> order =
         source ? dense_order(region, region.epilogue.code[*source]) : std::nullopt;
-    Step* writer =
-        order ? only_writer(steps, i, steps[i].buffers[region.epilogue.code[*source].buffer]) : nullptr;
-    if (writer) {
+    Step* writer = order && stores_along(region.epilogue, *order)
+                       ? only_writer(steps, i, steps[i].buffers[region.epilogue.code[*source].buffer])
+                       : nullptr;
+    if (writer && writer->region.epilogue.code.size() + region.epilogue.code.size() <= kMostInstructions) {
       append_map(*writer, steps[i], *source, *order);
       steps.erase(steps.begin() + static_cast<i64>(i));
     } else {

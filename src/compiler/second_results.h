@@ -1,12 +1,12 @@
-// A quantised network often needs a value twice: as floats for a residual sum, and as codes for a product.
+// A value is often needed twice: as it is for a residual sum, and activated or quantised for the next layer.
 #pragma once
 
 #include "compiler/schedule.h"
 
 namespace kiln {
 
-/// Where a map only turns what one kernel stored into 8-bit codes, that kernel stores the codes too, and the
+/// Where a short map only works on what one kernel stored, that kernel stores the map's result too, and the
 /// map goes.
-void store_codes_with_their_source(Schedule& schedule);
+void merge_maps_into_their_sources(Schedule& schedule);
 
 }  // namespace kiln

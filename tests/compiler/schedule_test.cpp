@@ -72,6 +72,11 @@ TEST(Schedule, Fuses) {
                   before=[1, 1], after=[1, 1])
         output add(cast(%z, dtype=f32), %y))",
        "map conv conv"},
+      {"so is an activation that a residual sum goes round", R"(
+        input %x: f32[2, 4, h, w]  input %w: f32[4, 4, 3, 3]  input %ws: f32[4, 1, 1]
+        %y = conv(%x, %w, CONV)
+        output add(conv(max(mul(%y, %ws), 0), %w, CONV), %y))",
+       "map conv conv"},
       {"but not those of a part", R"(
         input %x: f32[9, 8]  input %w: f32[8, 8]  %y = matmul(%x, %w, dtype=f32)
         output %y  output cast(slice(%y, starts=[1, 0], steps=[1, 1], shape=[8, 8]), dtype=i8))",
@@ -112,8 +117,8 @@ TEST(Schedule, Fuses) {
       {"a dense block writes into one buffer", kDenseBlock, "map conv conv conv conv"},
       {"an anchor without an epilogue still writes an output",
        "input %x: f32[n, 8]  output scan(%x, axis=0, combine=add)", "scan"},
-      {"every output has its own buffer", "input %x: f32[n]  %y = exp(%x)  output %y  output %y  output %x",
-       "map map map"},
+      {"every output has its own buffer, and one kernel may write several",
+       "input %x: f32[n]  %y = exp(%x)  output %y  output %y  output %x", "map map"},
       {"nothing is run for an empty output", "input %x: f32[0, 3]  output exp(%x)", ""},
   };
   for (const auto& [name, graph, kernels] : cases)
