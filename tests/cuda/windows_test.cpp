@@ -21,6 +21,11 @@ const std::vector<Case> kWindows{
      kImages},
     {"input %x: f32[1, 12, 9, 9] output neg(pool(%x, kind=mean, taps=[2, 2], " + window(2, 1, 0) + "))",
      "pool"},
+    // The second pool computes its operand, which must not change the padding.
+    {"input %x: f16[1, 16, h, w] input %w: f16[16, 1, 1] %y = pool(%x, kind=max, taps=[1, 1], " +
+         window(1, 1, 0) + ") output %y output pool(max(add(%y, %w), 0), kind=mean, taps=[3, 3], " +
+         window(2, 1, 1) + ")",
+     "pool", kImages, kHalfTolerance},
     {"input %x: i8[1, 3, h, w] output pool(%x, kind=max, taps=[3, 3], " + window(1, 2, 2) + ")", "pool",
      kImages},
     {"input %x: f32[1, 9, 13, 13] output pool(%x, kind=max, taps=[9, 9], " + window(1, 1, 4) + ")", "pool"},
@@ -68,11 +73,14 @@ std::string depthwise(std::string_view type, int channels, int taps, int stride)
 const std::vector<Sizes> kTiles{{{"h", 1}, {"w", 1}}, {{"h", 35}, {"w", 6}}, {{"h", 9}, {"w", 34}}};
 const std::vector<Case> kDepthwiseOnTensorCores{
     {depthwise("f16", 40, 5, 1) + " output mul(%y, sigmoid(%y))", "depthwise-mma", kTiles, kHalfTolerance},
+    // Each block takes several tiles.
+    {depthwise("f16", 2112, 3, 1) + " output %y", "depthwise-mma", {{{"h", 130}, {"w", 2}}}, kHalfTolerance},
     {depthwise("f16", 48, 5, 2) + " output %y", "depthwise-mma", kTiles, kHalfTolerance},
     {depthwise("f16", 16, 7, 1) + " output add(%y, %x)", "depthwise-mma", kTiles, kHalfTolerance},
     {depthwise("bf16", 8, 3, 2) + " output %y", "depthwise-mma", kTiles, {1e-4, 0, 2e-2}},
 };
-KILN_CUDA_TABLE(CudaDepthwise, kDepthwiseOnTensorCores)
+TEST(CudaDepthwise, Compiles) { expect_compiles(kDepthwiseOnTensorCores); }
+TEST(CudaDepthwise, Runs) { expect_agreement(kDepthwiseOnTensorCores); }
 
 const std::vector<Case> kPlainProducts{
     {"input %a: f32[m, k] input %b: f32[k, n] output matmul(%a, %b, dtype=f32)", "plain", kProducts, kSum},

@@ -1,6 +1,7 @@
 #include "backends/cuda/families/depthwise_mma.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "backends/cuda/families/call_builder.h"
@@ -46,15 +47,12 @@ class DepthwiseMma {
     return window_.dilations == Extents{1, 1} && window_.strides[0] == stride_ && stride_ <= 2 &&
            taps_y_ > 1 && taps_x_ > 1 && tap_registers() <= kMostTapRegisters &&
            channels_ % kVectorChannels == 0 && x &&
-           has_aligned_lines(*x, input_.shape(), 1, input_.dtype()) && w &&
+           has_aligned_lines(*x, input_.shape(), 1, input_.dtype()) && !repeats(*x) && w &&
            problem_.region.buffers[w->buffer].is_constant() && proves_multiple(w->offset, kVectorChannels);
   }
 
   std::vector<Form> forms() const {
-    const i64 vectors = channels_ / kVectorChannels;
-    const int in_block = vectors % 4 == 0   ? 4
-                         : vectors % 6 == 0 ? 6
-                                            : static_cast<int>(std::min<i64>(vectors, 4));
+    const int in_block = channels_ > 2 * kVectorChannels ? 4 : 2;
     std::vector<Form> forms;
     for (const int bands : {2, 4, 8}) {
       for (int rows = 1; rows * stride_ <= 4; rows *= 2) {
@@ -72,7 +70,11 @@ class DepthwiseMma {
     builder.proposal = {
         fmt::format("depthwise-mma {}x{}x{}", form.height(), form.width(), form.vectors * kVectorChannels),
         estimate(form)};
-    builder.assume(is_less(region.buffers[x.buffer].size, kMaxNarrowIndex));
+    builder.assume(is_less(0, input_.size()));
+    TensorMap tiles_of_input = swizzled_map(
+        input_.dtype(), Address::of(region, x), {channels_, input_.dim(3), input_.dim(2), input_.dim(0)},
+        {x.strides[3], x.strides[2], x.strides[0]}, form.vectors * kPieceBytes);
+    tiles_of_input.box = {form.vectors * kVectorChannels, input_pitch(form), input_rows(form), 1};
     KernelCall& call = builder.add_call("depthwise_mma.cuh", "depthwise_mma",
                                         {{"Element", input_.dtype()},
                                          {"kTapsY", taps_y_},
@@ -83,17 +85,16 @@ class DepthwiseMma {
                                          {"kBandRows", form.band_rows},
                                          {"kInputPitch", input_pitch(form)},
                                          {"kSumPitch", sum_pitch(form)},
-                                         {"kPlane", plane(form)},
+                                         {"kSumPlane", sum_plane(form)},
                                          {"kBlocksPerSm", blocks_per_sm(form)}},
                                         {builder.print(epilogue_, -1, kVectorChannels)});
+    call.arguments.push_back(arg::tensor_map(std::move(tiles_of_input)));
     call.arguments.push_back(arg::structure(
-        {arg::pointer(Address::of(region, x)),
-         arg::pointer(Address::of(region, region.operands[1].as_array().value())), arg::int32(x.strides[0]),
-         arg::int32(x.strides[2]), arg::int32(x.strides[3]), arg::int32(input_.dim(2)),
-         arg::int32(input_.dim(3)), arg::int32(channels_), arg::int32(window_.before[0]),
-         arg::int32(window_.before[1]), arg::int32(epilogue_.shape[1]), arg::int32(epilogue_.shape[2]),
-         arg::divisor(slabs(form)), arg::divisor(tiles_across(form)), arg::divisor(tiles_down(form))}));
-    call.grid[0] = blocks(form);
+        {arg::pointer(Address::of(region, region.operands[1].as_array().value())), arg::int32(channels_),
+         arg::int32(window_.before[0]), arg::int32(window_.before[1]), arg::int32(epilogue_.shape[1]),
+         arg::int32(epilogue_.shape[2]), arg::int32(tiles(form)), arg::divisor(slabs(form)),
+         arg::divisor(tiles_across(form)), arg::divisor(tiles_down(form))}));
+    call.grid[0] = slabs(form) * ceil_div(tiles(form), rounds(form));
     call.threads = 32 * form.vectors;
     call.shared_bytes = shared_bytes(form);
   }
@@ -107,37 +108,50 @@ class DepthwiseMma {
   static i64 sum_pitch(Form form) { return pitch_for(form.width(), form.band_rows); }
 
   /// In vectors. Planes are staggered, so that eight threads in the order of memory meet no bank twice.
-  i64 plane(Form form) const {
-    const i64 needed = std::max(input_rows(form) * input_pitch(form), 2 * sum_pitch(form) * form.height());
-    return round_up(needed, i64{8}) + (8 % form.vectors == 0 ? 8 / form.vectors : 1);
+  static i64 sum_plane(Form form) {
+    return round_up(2 * sum_pitch(form) * form.height(), i64{8}) + 8 / form.vectors;
   }
-  i64 shared_bytes(Form form) const { return form.vectors * plane(form) * kPieceBytes; }
+  /// The last piece is for the barrier.
+  i64 shared_bytes(Form form) const {
+    return (form.vectors * (input_rows(form) * input_pitch(form) + sum_plane(form)) + 1) * kPieceBytes;
+  }
+
+  /// TMA cannot repeat an element.
+  bool repeats(const Strided& x) const {
+    return std::ranges::any_of(std::array{0, 2, 3},
+                               [&](int axis) { return x.strides[axis] == 0 && input_.dim(axis) != 1; });
+  }
 
   i64 slabs(Form form) const { return ceil_div(channels_, form.vectors * kVectorChannels); }
   Dim tiles_down(Form form) const { return ceil_div(epilogue_.shape[1], form.height()); }
   Dim tiles_across(Form form) const { return ceil_div(epilogue_.shape[2], form.width()); }
-  Dim blocks(Form form) const { return input_.dim(0) * tiles_down(form) * tiles_across(form) * slabs(form); }
+  Dim tiles(Form form) const { return input_.dim(0) * tiles_down(form) * tiles_across(form); }
+  /// The most tiles that a block takes.
+  Dim rounds(Form form) const {
+    return ceil_div(tiles(form),
+                    std::max<i64>(problem_.target.sm_count * blocks_per_sm(form) / slabs(form), 1));
+  }
 
   int blocks_per_sm(Form form) const {
-    const i64 registers = tap_registers() + i64{16} * form.band_rows + 4 * (units() + stride_) + 12;
+    const i64 registers = tap_registers() + i64{16} * form.band_rows + 4 * (units() + stride_) + 36;
     int count = 32 / form.vectors;
-    while (count > 0 && (std::max<i64>(registers, 64) > registers_per_thread(count * form.vectors) ||
+    while (count > 0 && (registers > registers_per_thread(count * form.vectors) ||
                          shared_bytes(form) > shared_bytes_for(count, problem_.target))) {
       --count;
     }
     return count;
   }
 
-  /// A block's phases follow one another, so it takes several blocks to keep a multiprocessor busy.
+  /// In cycles, a warp works on a tile for so long, and waits for about as long again.
   double estimate(Form form) const {
-    const auto copied = static_cast<double>(input_rows(form) * input_columns(form));
+    const auto copied = static_cast<double>(input_rows(form) * input_pitch(form));
     const auto products = static_cast<double>(form.band_rows * tap_registers()) / 2;
-    const double cycles = 150 + 0.5 * copied + 6 * products + 200.0 * form.band_rows;  // of one warp
+    const double working = 100 + 0.6 * copied + 5 * products + 220.0 * form.band_rows;
     const auto turns =
-        static_cast<double>(ceil_div(problem_.typical_value(blocks(form)), i64{problem_.target.sm_count}));
-    const double alone = std::ceil(turns / blocks_per_sm(form)) * (1000 + cycles);
-    return std::hypot(problem_.estimate(1.2),
-                      std::max(alone, turns * form.vectors / 4 * cycles) / kCyclesPerSecond);
+        static_cast<double>(problem_.typical_value(tiles(form)) * slabs(form)) / problem_.target.sm_count;
+    const double alone = static_cast<double>(problem_.typical_value(rounds(form))) * (900 + 1.5 * working);
+    return 0.5e-6 + std::hypot(problem_.estimate(1),
+                               std::max(alone, turns * form.vectors / 4 * working) / kCyclesPerSecond);
   }
 
   const Problem& problem_;
@@ -152,7 +166,7 @@ class DepthwiseMma {
 std::vector<Proposal> depthwise_mma(const Problem& problem) {
   const Node& node = problem.anchor();
   const Value x = node.inputs[0];
-  if (x.rank() != 4 || bits_of(x.dtype()) != 16 || !runs_on_tensor_cores(node, problem.target) ||
+  if (!problem.target.has_tma() || x.rank() != 4 || bits_of(x.dtype()) != 16 || !is_float(x.dtype()) ||
       node.inputs[1].dim(1) != 1 || node.result().dim(1) != x.dim(1)) {
     return {};
   }

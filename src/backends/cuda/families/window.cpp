@@ -8,6 +8,7 @@
 #include "backends/cuda/libraries/library_tactic.h"
 #include "base/dispatch.h"
 #include "compiler/index_map.h"
+#include "compiler/node_costs.h"
 #include "ir/builder.h"
 
 namespace kiln::cuda {
@@ -47,6 +48,19 @@ bool takes_conv(const Node& node, const Target& /*target*/) {
          (node.attrs.integer("groups") > 1 || node.result().dim(1) == 1);
 }
 
+/// Then elementwise work before the window costs little more inside it than as a kernel of its own.
+bool reads_each_about_once(const Node& node) {
+  constexpr i64 kMostReads = 3;
+  return product(taps_of(node)).value() <= kMostReads * product(to_shape(Window::of(node).strides)).value();
+}
+
+/// The caller's pictures are planar, and a transposing map reads those far better than a window does.
+bool reads_only_sources(Value value, int budget = 8) {
+  return budget > 0 && !is_anchor(*value.node) && std::ranges::all_of(value.node->inputs, [&](Value input) {
+           return reads_only_sources(input, budget - 1);
+         });
+}
+
 OperandNeed need(const Node& node, int operand, const Target& /*target*/) {
   const int rank = node.result().rank();
   Extents order = axis_range(2, rank);
@@ -58,7 +72,10 @@ OperandNeed need(const Node& node, int operand, const Target& /*target*/) {
   order.insert(order.begin(), 0);
   order.push_back(1);
   const bool few = node.inputs[0].dim(1).bounds().high < kLeastChannelsLast;
-  return {true, [few](const Strided& array) { return few || array.strides[1] == 1; }, order};
+  return {.in_memory = true,
+          .accepts = [few](const Strided& array) { return few || array.strides[1] == 1; },
+          .order = order,
+          .may_compute = reads_each_about_once(node) && !reads_only_sources(node.inputs[0])};
 }
 
 /// The region as kernels/window.cuh sees it. One spatial axis becomes the second of two.
@@ -158,7 +175,7 @@ double estimate(const Problem& problem, const Geometry& geometry, Tile tile) {
                               8.0 * tile.pixels * tile.width;
   const auto threads = static_cast<double>(problem.typical_value(thread_count(geometry, tile)));
   const double moving = problem.estimate(0.95);
-  const double issuing = instructions * threads / (0.33 * problem.target.f32_flops);
+  const double issuing = instructions * threads / (0.42 * problem.target.f32_flops);
   const auto round_trips = static_cast<double>(fetches_all(problem, geometry, tile) ? 0 : geometry.taps[0]);
   return std::hypot(moving, issuing) + 0.3e-9 * instructions + 0.25e-6 * round_trips;
 }
