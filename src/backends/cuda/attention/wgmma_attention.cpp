@@ -54,7 +54,9 @@ class WgmmaAttention : public Attention {
         problem.typical_value(ceil_div(keys, Dim(form.keys)) * form.keys - form.keys + last_keys(form)));
     const double tiles = std::ceil(length / form.keys);
     // Of one warpgroup, in cycles.
-    const double multiplying = length * static_cast<double>(depth + value_width) / 32;
+    // Each tile reads the queries from shared memory again, and waits for its two products.
+    const double multiplying =
+        length * static_cast<double>(depth + value_width) / 32 + tiles * static_cast<double>(depth);
     const double issuing =
         length * (has_bias() ? 4.5 : 4) + tiles * (60 + 0.5 * static_cast<double>(value_width)) + 250;
     const auto turns =

@@ -40,11 +40,23 @@ struct AttentionBlock : Config {
   KILN_INLINE u32 keys() const { return memory + 2 * kQueryBytes + key_ring.stage * kStageBytes; }
   KILN_INLINE u32 values() const { return keys() + kKeyPanels * kPanelBytes; }
 
+  /// Under a causal mask later rows take longer. So with spans the tasks of a few heads at a time are listed
+  /// last rows first, and dealt out back and forth.
+  KILN_INLINE int task_in(int round) const {
+    return round * gridDim.x + (Config::kHasSpans && round % 2 != 0 ? last_block_first() : blockIdx.x);
+  }
+
   KILN_INLINE QueryPlace first_row(int task) const {
-    const int head = task / tasks.row_tiles;
+    int head = task / tasks.row_tiles;
     int tile = task % tasks.row_tiles;
-    // Under a causal mask later rows take longer, so each block gets early and late ones by turns.
-    if (Config::kHasSpans && u32(task - tile) / gridDim.x % 2 == 0) tile = tasks.row_tiles.value - 1 - tile;
+    if constexpr (Config::kHasSpans) {
+      constexpr int kHeadsAtOnce = 32;
+      const int first_head = head / kHeadsAtOnce * kHeadsAtOnce;
+      const u32 heads = least(kHeadsAtOnce, tasks.count / tasks.row_tiles - first_head);
+      const u32 place = task - first_head * tasks.row_tiles.value;
+      head = first_head + place % heads;
+      tile = tasks.row_tiles.value - 1 - place / heads;
+    }
     return {head / tasks.heads, head % tasks.heads, tile * kRows};
   }
 
@@ -92,8 +104,8 @@ template <class B>
 KILN_INLINE void feed_attention(B& block, const TensorMap& q, const TensorMap& k, const TensorMap& v) {
   const bool feeds = is_elected_lane();
   if (!B::kHasSpans && !feeds) return;
-  for (int task = blockIdx.x; task < block.tasks.count; task += gridDim.x) {
-    const QueryPlace first = block.first_row(task);
+  for (int round = 0; block.task_in(round) < block.tasks.count; ++round) {
+    const QueryPlace first = block.first_row(block.task_in(round));
     const KeySpan span = block.span_of(first);
     if (feeds) feed_task(block, q, k, v, first, span);
   }
@@ -247,8 +259,8 @@ __global__ void __launch_bounds__((Config::kGroups + 1) * kWarpgroupSize, Config
   } else {
     raise_registers_to<Config::kRegisters>();
 #pragma unroll 1
-    for (int task = blockIdx.x; task < tasks.count; task += gridDim.x) {
-      AttentionWarp<Block, Bias, Epilogue>(block, warp, task).run(bias_args, args);
+    for (int round = 0; block.task_in(round) < tasks.count; ++round) {
+      AttentionWarp<Block, Bias, Epilogue>(block, warp, block.task_in(round)).run(bias_args, args);
     }
   }
 }
