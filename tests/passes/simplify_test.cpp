@@ -159,6 +159,8 @@ TEST(Simplify, Products) {
              "output sub(mul(add(matmul(%x, %a, dtype=f32), f32[2]{1, 2}), f32[2]{2, 3}), 1)",
              "output add(matmul(%x, f32[2, 2]{2, 6, 6, 12}, dtype=f32), f32[2]{1, 5})"},
             {"not of a shared result", "%y = matmul(%x, %a, dtype=f32) output mul(%y, 3) output %y"},
+            {"nothing to add up", "output matmul(reshape(%image, shape=[n, 1]), f32[1, 2]{1, 2}, dtype=f32)",
+             "output mul(reshape(%image, shape=[n, 1]), f32[1, 2]{1, 2})"},
             {"not by an extreme", "output mul(matmul(%x, %a, dtype=f32), 1e-6)"},
             {"past a reshape",
              "output mul(reshape(matmul(reshape(%t, shape=[6, 2]), %a, dtype=f32), shape=[2, 3, 2]), "

@@ -125,6 +125,14 @@ Replacement pad_inside_conv(Rewriter& rw, const Node& node) {
   return rw.emit(ops::kConv, {pad->inputs[0], node.inputs[1]}, attrs).result();
 }
 
+// With nothing to add up, as in the angles of a rotary embedding, it fuses with its neighbours.
+Replacement outer_product_as_mul(Rewriter& rw, const Node& node) {
+  if (!node.is(ops::kMatmul) || node.inputs[0].dim(-1) != 1) return {};
+  const DType dtype = node.types[0].dtype;
+  if (!is_float(dtype) || node.inputs[0].dtype() != dtype) return {};
+  return rw.mul(node.inputs[0], node.inputs[1]);
+}
+
 // A window over the whole input is a reduction, which many threads can share.
 Replacement whole_pool_as_reduction(Rewriter& rw, const Node& node) {
   if (!node.is(ops::kPool)) return {};
@@ -141,7 +149,8 @@ Replacement whole_pool_as_reduction(Rewriter& rw, const Node& node) {
 }  // namespace
 
 Rules product_rules() {
-  return {bias_before_reshape, merge_biases, scale_weights, pad_inside_conv, whole_pool_as_reduction};
+  return {bias_before_reshape, merge_biases,         scale_weights,
+          pad_inside_conv,     outer_product_as_mul, whole_pool_as_reduction};
 }
 
 }  // namespace kiln::passes
