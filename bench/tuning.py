@@ -9,6 +9,7 @@ calls    the host's time for Context.enqueue, and the time to load the engine
 
 import argparse
 import statistics
+import tempfile
 import time
 from collections.abc import Callable
 from importlib import import_module
@@ -26,7 +27,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     add = parser.add_argument
     add("what", choices=MEASUREMENTS)
-    add("model", type=Path)
+    add("model", type=Path, help="an ONNX file, or the name of a workload to export")
     add("--device", default="cuda")
     add("--fp32", action="store_true", help="not fp16 with fp16 inputs and outputs")
     add("--levels", type=int, nargs="+", help="for levels and tiling; by default all")
@@ -35,6 +36,17 @@ def parse_options() -> argparse.Namespace:
     add("--at", nargs="+", default=["8x128", "1x17", "7x100", "32x512"], help="for shapes: where to compare")
     add("--arrays", default="torch", choices=["torch", "cupy"], help="for calls: whose arrays to pass")
     return parser.parse_args()
+
+
+def exported(name: str, folder: Path, dynamic: bool) -> Path:
+    """With `dynamic`, the first two axes of every input take any size."""
+    torch = import_module("torch")
+    model, inputs = import_module("catalog").WORKLOADS[name].make()
+    axes = [{0: "batch", 1: "length"}] * len(inputs) if dynamic else None
+    torch.onnx.export(
+        model, inputs, folder / "model.onnx", opset_version=18, dynamic_shapes=axes, verbose=False
+    )
+    return folder / "model.onnx"
 
 
 def build(options: argparse.Namespace, **settings: Any) -> kiln.Engine:
@@ -138,4 +150,7 @@ MEASUREMENTS: dict[str, Callable[[argparse.Namespace], None]] = {
 
 if __name__ == "__main__":
     chosen = parse_options()
-    MEASUREMENTS[chosen.what](chosen)
+    with tempfile.TemporaryDirectory() as scratch:
+        if chosen.model.suffix != ".onnx":
+            chosen.model = exported(str(chosen.model), Path(scratch), chosen.what == "shapes")
+        MEASUREMENTS[chosen.what](chosen)

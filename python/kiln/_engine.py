@@ -274,13 +274,20 @@ class Context:
 
     def time(self, inputs: Arrays, count: int = 100) -> list[float]:
         """The device's seconds for each of `count` back-to-back runs, with the inputs already on it."""
-        self._start(inputs, {}, None)
+        self._warm_up(inputs)
         return self._context.time(count)
 
     def profile(self, inputs: Arrays, repeats: int = 5) -> list[LayerTime]:
         """Times each layer alone."""
-        self._start(inputs, {}, None)
+        self._warm_up(inputs)
         return self._context.profile(repeats)
+
+    def _warm_up(self, inputs: Arrays) -> None:
+        """Runs once, and keeps the outputs' memory so that allocating it is not timed."""
+        self._start(inputs, {}, None)
+        for port in self._outputs:
+            if not port.data_dependent:
+                self._context.set_output(port.name, self._context.output(port.name))
 
     @property
     def _outputs(self) -> list[_native.PortInfo]:
