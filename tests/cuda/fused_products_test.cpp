@@ -22,12 +22,27 @@ const std::string kSummedConvs =
 
 const std::vector<Case> kFused{
     {kSummedConvs, "wgmma", kOnce, kHalfTolerance},
+    // The first convolution stores its result as it is, and activated.
+    {"input %x: f16[2, 16, 9, 20] input %w: f16[16, 16, 3, 3] input %wp: f16[16, 16, 1, 1] input %ws: "
+     "f16[16, 1, 1]"
+     " %y = conv(%x, %w, groups=1, dtype=f16, strides=[1, 1], dilations=[1, 1], before=[1, 1], after=[1, 1])"
+     " output add(" +
+         pointwise("max(mul(%y, %ws), 0)", "%wp") + ", %y)",
+     "strip", kOnce, kHalfTolerance},
     // The rows' mean is well away from zero.
     {"symbol m: 1..200 input %x: f16[m, 200] input %w: f16[200, 70] input %wg: f16[200] input %wb: f16[200]"
      " %y = add(mul(normalize(add(%x, 1), axes=[1], epsilon=0.1, center=1), %wg), %wb) output matmul(%y, %w, "
      "dtype=f16)",
      "plain normalized",
      {{{"m", 130}}, {{"m", 3}}},
+     kHalfTolerance},
+    // With no limit on the rows, a kernel of its own measures them.
+    {"input %u: f16[m, 8] input %w0: f16[8, 200] %x = matmul(%u, %w0, dtype=f16) input %w: f16[200, 72] "
+     "input %wg: f16[200] input %wb: f16[200] input %wc: f16[72]"
+     " %y = add(mul(normalize(add(%x, 1), axes=[1], epsilon=0.1, center=1), %wg), %wb)"
+     " output add(matmul(%y, %w, dtype=f16), %wc)",
+     "moments",
+     {{{"m", 1}}, {{"m", 130}}},
      kHalfTolerance},
     {"input %x: f32[150, 44] input %w: f32[44, 32] %y = normalize(%x, axes=[1], epsilon=0.00001, center=0)"
      " output matmul(%y, %w, dtype=f32, tf32=1)",

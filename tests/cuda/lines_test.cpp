@@ -41,9 +41,15 @@ const std::vector<Case> kRescalings{
     {"input %x: f32[m, n] output softmax(mul(%x, 30), axis=1)", "rescale", kMatrices},
     {"input %x: f32[m, n] output log(softmax(%x, axis=0))", "rescale", kMatrices},
     {"input %x: f16[5, 197] output softmax(mul(%x, 8), axis=1)", "rescale", {{}}, kHalfTolerance},
+    // The same with channels last, far from zero, and in groups that straddle vectors.
+    {"input %x: f32[2, m, 9, 40] %y = transpose(add(%x, 30), perm=[0, 3, 1, 2])"
+     " output normalize(reshape(%y, shape=[2, 4, 90*m]), axes=[2], epsilon=1e-5, center=1)",
+     "moments of groups",
+     {{{"m", 1}}, {{"m", 70}}},
+     {2e-5, 1e-4}},
     {"input %x: f16[2, 12, m, 5] output normalize(reshape(%x, shape=[2, 3, 20*m]), axes=[2], epsilon=1e-5, "
      "center=1)",
-     "reduce",
+     "moments of groups",
      {{{"m", 1}}, {{"m", 40}}},
      kHalfTolerance},
     {"input %x: f64[2, 3, 50] output softmax(%x, axis=1)", "rescale", {{}}, {0, 1e-13}},

@@ -148,7 +148,12 @@ std::optional<int> saturated_source(const Program& program, int instruction) {
 std::vector<Accuracy> needed_accuracy(const Program& program) {
   std::vector<Accuracy> needed(program.code.size(), Accuracy::Loose);
   const auto of_type = [](DType dtype) { return is_half(dtype) ? Accuracy::Loose : Accuracy::Normal; };
-  if (program.result >= 0) needed[program.result] = of_type(program.code[program.result].dtype);
+  if (program.result >= 0) {
+    // An operand that is only widened for a sum might as well have been stored narrow.
+    const Instruction& result = program.code[program.result];
+    const bool widens = result.op == ScalarOp::Cast && result.dtype == DType::F32;
+    needed[program.result] = of_type(widens ? program.code[result.args[0]].dtype : result.dtype);
+  }
   for (std::size_t position = program.code.size(); position-- > 0;) {
     const Instruction& i = program.code[position];
     const Accuracy passed = i.kind == Kind::Scalar  ? accuracy_of_arguments(program, i, needed[position])

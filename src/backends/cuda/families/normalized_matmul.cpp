@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cuda/families/call_builder.h"
+#include "backends/cuda/families/moments.h"
 #include "backends/cuda/products/fused_ops.h"
 #include "backends/cuda/products/product.h"
 #include "backends/cuda/products/tactics.h"
@@ -84,13 +85,37 @@ AffineNorm as_affine_norm(passes::Rewriter& rw, Value value) {
   return found;
 }
 
+/// What `matmul` gives for these operands, with each row of its sums multiplied by a factor.
+Value scaled_product(Builder& b, const Node& matmul, Value rows, Value weights, Value factors) {
+  const Value sums = b.emit(ops::kMatmul, {rows, weights}, matmul.attrs.with({"dtype", DType::F32})).result();
+  return b.cast(b.mul(sums, factors), matmul.types[0].dtype);
+}
+
+/// Whether the epilogue of an earlier product is likely to store the value, so that it takes no kernel to.
+bool follows_product(Value value, int budget = 8) {
+  const Node& node = *value.node;
+  if (node.is(ops::kMatmul) || node.is(ops::kConv)) return true;
+  const bool passes_on =
+      node.op->op_class == OpClass::Elementwise || node.is(ops::kReshape) || node.is(ops::kTranspose);
+  // In a sum of several, the epilogue is that of the last.
+  const auto latest = std::ranges::max_element(node.inputs, {}, [](Value input) {
+    return passes::viewed(passes::uncast(input)).made_by(ops::kConstant) ? -1 : input.node->id;
+  });
+  return budget > 0 && passes_on && follows_product(*latest, budget - 1);
+}
+
+/// Whether take_in_norm made it.
+bool has_folded_norm(Value value) {
+  const Node* scaled = passes::uncast(value).made_by(ops::kMul);
+  return value.made_by(kNormalizedMatmul) || (scaled && scaled->inputs[0].made_by(ops::kMatmul));
+}
+
 }  // namespace
 
 const OpDef kNormalizedMatmul{"normalized_matmul", OpClass::Named, infer, define};
 
 std::optional<Value> take_in_norm(passes::Rewriter& rw, const Node& matmul, const Target& target) {
-  // Each column of tiles measures the rows again. On a full device that costs as much as the launch that it
-  // saves.
+  // Each column of tiles measures the rows again. On a full device, a kernel that does only that is cheaper.
   constexpr i64 kMostRows = 1024;
   const Value a = matmul.inputs[0];
   const Value w = matmul.inputs[1];
@@ -98,7 +123,9 @@ std::optional<Value> take_in_norm(passes::Rewriter& rw, const Node& matmul, cons
       !is_plain_weights(w))
     return std::nullopt;
   const AffineNorm affine = as_affine_norm(rw, a);
-  if (!affine.norm || affine.is_shared || a.dim(0).bounds().high > kMostRows) return std::nullopt;
+  if (!affine.norm || affine.is_shared) return std::nullopt;
+  const bool few_rows = a.dim(0).bounds().high <= kMostRows;
+  if (!few_rows && !follows_product(affine.norm->inputs[0])) return std::nullopt;
 
   // Rounded to TF32 before it is centred, a row far from zero would lose digits that it still has.
   if (a.dtype() == DType::F32 && affine.norm->attrs.flag("center")) return std::nullopt;
@@ -108,17 +135,17 @@ std::optional<Value> take_in_norm(passes::Rewriter& rw, const Node& matmul, cons
   if (affine.norm->attrs.flag("center")) folded = rw.sub(folded, rw.mean(folded, {0}));
   const Attrs attrs = matmul.attrs.with({"epsilon", affine.norm->attrs.real("epsilon")})
                           .with({"center", affine.norm->attrs.flag("center")});
-  const Value result =
-      rw.emit(kNormalizedMatmul, {rw.reshape(affine.norm->inputs[0], a.shape()), rw.cast(folded, w.dtype())},
-              attrs)
-          .result();
+  const Value rows = rw.reshape(affine.norm->inputs[0], a.shape());
+  const Value weights = rw.cast(folded, w.dtype());
+  const Value result = few_rows
+                           ? rw.emit(kNormalizedMatmul, {rows, weights}, attrs).result()
+                           : scaled_product(rw, matmul, rows, weights, row_factors(rw, rows, *affine.norm));
   return affine.shift ? add_bias(rw, result, rw.sum(rw.mul(wide, affine.shift), {0})) : result;
 }
 
 std::optional<Value> merge_shifts(passes::Rewriter& rw, const Node& node) {
   const Node* first = node.is(ops::kAdd) ? node.inputs[0].made_by(ops::kAdd) : nullptr;
-  if (!first || !first->inputs[0].made_by(kNormalizedMatmul) || rw.uses(first->result()) != 1)
-    return std::nullopt;
+  if (!first || !has_folded_norm(first->inputs[0]) || rw.uses(first->result()) != 1) return std::nullopt;
   const Value shift = passes::unbroadcast(passes::uncast(first->inputs[1]));
   const Value bias = passes::unbroadcast(passes::uncast(node.inputs[1]));
   if (!rw.is_constant(shift) || !rw.is_constant(bias) || shift.shape() != bias.shape()) return std::nullopt;

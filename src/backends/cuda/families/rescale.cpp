@@ -3,8 +3,8 @@
 
 #include "backends/cuda/codegen/scalar_code.h"
 #include "backends/cuda/families/lines.h"
+#include "backends/cuda/families/moments.h"
 #include "base/dispatch.h"
-#include "ir/builder.h"
 #include "ir/ops.h"
 
 namespace kiln::cuda {
@@ -89,37 +89,6 @@ std::vector<Proposal> rescale(const Problem& problem) {
                                                         arg::int32(joined ? 1 : 0), epsilon_of(node)});
          }));
   return proposals;
-}
-
-/// A group norm is spelled as a norm of a picture reshaped to [image, group, rest]. Among convolutions the
-/// picture has channels last, so a group lies scattered over it. Sums for each channel read it in order
-/// instead.
-std::optional<Value> group_norm_by_channels(Builder& b, const Node& norm, const Target& /*target*/) {
-  const Node* grouping = norm.inputs[0].made_by(ops::kReshape);
-  if (!grouping || grouping->inputs[0].rank() < 4 || norm.result().rank() != 3 ||
-      norm.attrs.integers("axes") != Extents{2}) {
-    return std::nullopt;
-  }
-  const Value picture = grouping->inputs[0];
-  const Shape& grouped = norm.types[0].shape;
-  if (picture.dim(0) != grouped[0] || !is_static({picture.dim(1), grouped[1]}) || grouped[1].value() < 2 ||
-      !proves_multiple(picture.dim(1), grouped[1])) {
-    return std::nullopt;
-  }
-
-  const Shape by_group{grouped[0], grouped[1], picture.dim(1) / grouped[1]};
-  const auto group_mean = [&](Value x) {
-    return b.div(b.sum(b.reshape(b.sum(x, axis_range(2, x.rank())), by_group), {2}), grouped[2]);
-  };
-  Shape by_channel{picture.dim(0), picture.dim(1)};
-  by_channel.resize(picture.rank(), 1);
-  const auto for_each_channel = [&](Value statistic) {
-    return b.reshape(b.broadcast_to(statistic, by_group), by_channel);
-  };
-  Value x = b.cast(picture, compute_type(picture.dtype()));
-  if (norm.attrs.flag("center")) x = b.sub(x, for_each_channel(group_mean(x)));
-  const Value scale = for_each_channel(b.rsqrt(b.add(group_mean(b.mul(x, x)), norm.attrs.real("epsilon"))));
-  return b.reshape(b.cast(b.mul(x, scale), picture.dtype()), grouped);
 }
 
 const FamilyRegistration kSoftmaxes({.op = &ops::kSoftmax, .tactics = {rescale}});

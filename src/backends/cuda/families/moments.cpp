@@ -1,0 +1,102 @@
+#include "backends/cuda/families/moments.h"
+
+#include "backends/cuda/families/lines.h"
+#include "base/dispatch.h"
+
+namespace kiln::cuda {
+namespace {
+
+constexpr i64 kLargestGroup = 1 << 16;
+
+std::vector<Type> infer(const Node& node) {
+  return {{DType::F32, {node.attrs.flag("with_mean") ? 2 : 1, node.inputs[0].dim(0)}}};
+}
+
+std::vector<Value> define(Builder& b, const Node& node) {
+  const Value x = b.cast(node.inputs[0], DType::F32);
+  const i64 group = node.attrs.integer("group");
+  const Value grouped = b.reshape(x, {x.dim(0) / group, group, x.dim(1)});
+  const Value mean = b.mul(b.mean(grouped, {1, 2}), node.attrs.flag("center") ? 1 : 0);
+  const Value centred = b.sub(grouped, mean);
+  const Value factor = b.rsqrt(b.add(b.mean(b.mul(centred, centred), {1, 2}), node.attrs.real("epsilon")));
+  const auto by_line = [&](Value statistic) {
+    return b.reshape(b.broadcast_to(statistic, {grouped.dim(0), group, 1}), {1, x.dim(0)});
+  };
+  return {node.attrs.flag("with_mean") ? b.concat({by_line(factor), by_line(mean)}, 0) : by_line(factor)};
+}
+
+/// (x[lines, length]) {group, center, epsilon, with_mean}: for each line, the factor of a norm over its
+/// `group` of neighbouring lines; and as a second row, if asked for, their mean.
+const OpDef kMoments{"moments", OpClass::Named, infer, define};
+
+Value moments_of(Builder& b, Value x, i64 group, const Node& norm, bool with_mean) {
+  const Attrs attrs{{"group", group},
+                    {"center", norm.attrs.flag("center")},
+                    {"epsilon", norm.attrs.real("epsilon")},
+                    {"with_mean", with_mean}};
+  return b.emit(kMoments, {x}, attrs).result();
+}
+
+std::vector<Proposal> measure(const Problem& problem) {
+  using enum Statistic::Rescaling;
+  const Node& node = problem.anchor();
+  const Lines lines(problem, problem.region.operands[0], {1});
+  const i64 group = node.attrs.integer("group");
+  const Statistic statistic =
+      Statistic::rescaling(node.attrs.flag("center") ? CenterAndNormalize : Normalize, false);
+  const bool split = group > 1;
+
+  return propose_variants(problem, true, [&](CallBuilder& builder) {
+    LineCalls calls(builder, problem, lines, statistic, Teams::streaming(builder, problem, lines, split),
+                    split);
+    builder.proposal = {split ? "moments of groups" : "moments", calls.estimate(1)};
+    const ProgramCode epilogue = builder.print(problem.region.epilogue, -1, 1);
+    if (split) calls.add_gather_parts();
+    KernelCall& call = split ? calls.add("moments.cuh", "moments_of_groups", {epilogue})
+                             : calls.add("moments.cuh", "moments", {calls.print(lines.operand), epilogue});
+    if (split) {
+      call.grid = {lines.count() / group, 1, 1};
+      call.arguments.insert(call.arguments.end(), {arg::pointer(Address::workspace()), arg::int32(group)});
+    }
+    call.arguments.insert(call.arguments.end(), {arg::float32(static_cast<float>(node.attrs.real("epsilon"))),
+                                                 arg::int32(node.attrs.flag("with_mean") ? 1 : 0)});
+  });
+}
+
+const FamilyRegistration kFamily({.op = &kMoments,
+                                  .result_order = [](const Node&) { return Extents{0, 1}; },
+                                  .tactics = {measure}});
+
+}  // namespace
+
+Value row_factors(Builder& b, Value x, const Node& norm) {
+  return b.reshape(moments_of(b, x, 1, norm, false), {x.dim(0), 1});
+}
+
+std::optional<Value> group_norm_by_channels(Builder& b, const Node& norm, const Target& /*target*/) {
+  const Node* grouping = norm.inputs[0].made_by(ops::kReshape);
+  if (!grouping || grouping->inputs[0].rank() < 4 || norm.result().rank() != 3 ||
+      norm.attrs.integers("axes") != Extents{2}) {
+    return std::nullopt;
+  }
+  const Value picture = grouping->inputs[0];
+  const Shape& grouped = norm.types[0].shape;
+  if (picture.dim(0) != grouped[0] || !is_static({picture.dim(1), grouped[1]}) || grouped[1].value() < 2 ||
+      !proves_multiple(picture.dim(1), grouped[1]) || compute_type(picture.dtype()) != DType::F32) {
+    return std::nullopt;
+  }
+  const i64 group = picture.dim(1).value() / grouped[1].value();
+  if (group < 1 || group > kLargestGroup) return std::nullopt;
+
+  Shape by_channel{picture.dim(0), picture.dim(1)};
+  const Dim lines = product(by_channel);
+  by_channel.resize(picture.rank(), 1);
+  const bool center = norm.attrs.flag("center");
+  const Value moments = moments_of(
+      b, b.reshape(picture, {lines, product(std::span(picture.shape()).subspan(2))}), group, norm, center);
+  const auto row = [&](int which) { return b.reshape(b.slice_axis(moments, 0, which, 1), by_channel); };
+  const Value x = b.cast(picture, DType::F32);
+  return b.reshape(b.cast(b.mul(center ? b.sub(x, row(1)) : x, row(0)), picture.dtype()), grouped);
+}
+
+}  // namespace kiln::cuda
