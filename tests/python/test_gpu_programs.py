@@ -121,14 +121,26 @@ def test_a_callers_graph_holds_a_run_and_sees_a_refit(torch, precision):
     assert error(bystander.run({"x": x})["y"].numpy(), second) < 3e-3
 
 
-def test_a_refit_that_cannot_overwrite_says_so(capfd):
+def test_weights_that_were_equal_can_part():
     first, second = np.random.default_rng(0).standard_normal((2, 128, 128), np.float32)
     engine = kiln.build(perceptron(first, first), device="cuda", refittable=True, precision="fp16", level=0)
     context, x = engine.context(), {"x": np.ones((64, 128), np.float32)}
     context.run(x)
-    engine.refit({"second": second})  # the two shared their memory
-    assert "captured again" in capfd.readouterr().err
+    engine.refit({"second": second})
     assert kiln.loss(context.run(x)["y"], np.maximum(x["x"] @ first, 0) @ second) < 3e-3
+
+
+def test_only_a_refit_that_cannot_overwrite_warns(capfd):
+    model = """g (float[4, 3] x) => (float[4, 3] y) <float a = {1}, float[3] b = {1, 2, 3}> {
+        scaled = Mul(x, a)
+        y = Max(scaled, b)
+    }"""
+    engine = kiln.build(parse(model), device="cuda", refittable=True, level=0)
+    context, floor = engine.context(), np.float32([9, 5, 7])
+    for change, factor in [({"b": floor}, 1), ({"a": np.float32(2)}, 2)]:
+        engine.refit(change)
+        assert ("captured again" in capfd.readouterr().err) == ("a" in change)
+        assert_array_equal(context.run({"x": X})["y"], np.maximum(X * factor, floor))
 
 
 def test_a_run_that_needs_the_host_cannot_be_captured(torch):

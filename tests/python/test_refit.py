@@ -1,6 +1,8 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
-from small_models import parse
+from small_models import AFFINE, parse
 
 import kiln
 
@@ -48,6 +50,18 @@ def test_one_folded_weight_changes_in_every_context_and_in_no_other_engine(engin
     assert agree(refitted, weights(0) | change)
     assert agree(copy_of(refitted), weights(0) | change)
     assert agree(engine, weights(0))
+
+
+def test_a_refit_beside_running_threads_does_no_harm():
+    engine = kiln.build(parse(AFFINE), device="cpu", refittable=True)
+
+    def work(step):
+        if step % 8 == 0:
+            engine.refit({"scale": np.full(3, step, np.float32)})
+        return engine.run({"input": np.ones((1, 3), np.float32)})["output"][0].tolist()
+
+    with ThreadPoolExecutor(4) as pool:
+        assert all(row == [1, 2, 3] or row == [row[0]] * 3 for row in pool.map(work, range(64)))
 
 
 def test_the_stored_kernels_suit_any_weights(engine):

@@ -346,6 +346,14 @@ def test_an_output_for_shapes_goes_to_the_host(program):
     assert sizes.tolist() == [2, 4]
 
 
+def test_a_port_of_four_bits_is_refused():
+    program = Program()
+    x = program.network.add_input("x", trt.int4, (8,))
+    program.network.mark_output(program.network.add_cast(x, trt.float32).get_output(0))
+    assert program.engine() is None
+    assert "4-bit" in program.log.take()
+
+
 def test_formats_and_types_of_ports():
     program = Program()
     program.parse("(float[1, 3, 2, 5] x) => (float[1, 3, 2, 5] y) { y = Neg(x) }")

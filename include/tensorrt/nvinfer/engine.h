@@ -199,8 +199,11 @@ class ICudaEngine : public detail::Logged {
     std::ranges::copy_if(engine_.outputs(), std::back_inserter(ports_), [&](const kiln::PortInfo& output) {
       return note("hidden", output.name) == nullptr;
     });
-    for (const kiln::PortInfo& each : ports_)
+    for (const kiln::PortInfo& each : ports_) {
+      if (kiln::bits_of(each.dtype) == 4)
+        throw kiln::Error("'" + each.name + "' has a 4-bit type, which kiln does not pack", "add a cast");
       format_descriptions_[each.name] = engine_.format(each.name).description();
+    }
   }
 
   /// What the builder recorded of a tensor; null for nothing.

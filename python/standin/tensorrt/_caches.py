@@ -48,12 +48,14 @@ class ITimingCache(Scoped):
 
     def query(self, key: str) -> TimingCacheValue | None:
         entry = self._cache.find(key)
-        return None if entry is None else TimingCacheValue(int.from_bytes(entry.partition(" ")[2].encode()))
+        if entry is None:
+            return None
+        return TimingCacheValue(int.from_bytes(entry.partition(" ")[2].encode(), "big"))
 
     def update(self, key: str, value: TimingCacheValue) -> bool:
         """A build that finds no such kernel for the layer times it again."""
         entry = self._cache.find(key)
-        name = value.tacticHash.to_bytes((value.tacticHash.bit_length() + 7) // 8).decode("ascii", "replace")
+        name = value.tacticHash.to_bytes(-(-value.tacticHash.bit_length() // 8), "big").decode("latin-1")
         if entry is None or not (name and name.isascii() and name.isprintable()):
             return False
         self._cache.insert(key, f"{entry.partition(' ')[0]} {name}")

@@ -1,5 +1,6 @@
 """The kiln network that a TensorRT network stands for, written as far as it has been needed."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,8 @@ from tensorrt._layer import ILayer, ITensor
 if TYPE_CHECKING:
     from tensorrt._network import INetworkDefinition
 
+_MOST_LAYERS_ALONE = 32
+
 
 @dataclass
 class Writer:
@@ -24,10 +27,18 @@ class Writer:
     nodes: list[_native.SourceLayer] = field(default_factory=list)
     arrays: dict[str, Any] = field(default_factory=dict)
     roles: dict[str, str] = field(default_factory=dict)
+    weights: dict[str, _native.Tensor] = field(default_factory=dict)  # copies of the arrays
 
     def __getitem__(self, index: int) -> str:
         tensor = self.layer.get_input(index)
         return "" if tensor is None else tensor._key
+
+    def add_to(self, model: _native.Network, known_weights: set[str]) -> None:
+        for name in [name for name in self.weights if name not in known_weights]:
+            model.add_weight(name, self.weights[name])
+        known_weights.update(self.weights)
+        for node in self.nodes:
+            model.add_layer(node)
 
     def inputs(self) -> list[str]:
         return [self[index] for index in range(self.layer.num_inputs)]
@@ -103,17 +114,28 @@ class Draft:
         self.reset()
 
     def reset(self) -> None:
-        self._model: _native.Network | None = None
         self.written: dict[ILayer, Writer] = {}
-        self._before_last: _native.Network | None = None
         self._ports: dict[str, _native.PortInfo] = {}
-        self._arrays: dict[str, Any] = {}
+        self._owners: dict[str, Writer] = {}  # by weight, the first that has it
         self._is_rewired = False
+        self._forget_model()
+
+    def _forget_model(self) -> None:
+        self._model: _native.Network | None = None
+        self._model_weights: set[str] = set()
+        self._pending = list(self.written.values())  # not in the model yet
 
     @property
     def model(self) -> _native.Network:
         if self._model is None:
             self._model = self.network._base.copy()
+        try:
+            for writer in self._pending:
+                writer.add_to(self._model, self._model_weights)
+        except Error:
+            self._forget_model()
+            raise
+        self._pending = []
         return self._model
 
     def new_key(self) -> str:
@@ -124,18 +146,24 @@ class Draft:
         """After an edit. The usual one, of the newest layer, costs only that layer."""
         if layer not in self.written:
             return
-        if self._before_last is None or layer is not next(reversed(self.written)) or self.network._rewired:
+        if layer is not next(reversed(self.written)) or self.network._rewired:
             self.reset()
             return
-        self._model, self._before_last = self._before_last, None
-        self.written.popitem()
-        self._arrays = {name: array for each in self.written.values() for name, array in each.arrays.items()}
+        _, writer = self.written.popitem()
+        for name in writer.weights:
+            if self._owners[name] is writer:
+                del self._owners[name]
+        if self._pending:
+            self._pending.pop()
+        else:
+            self._forget_model()
         for output in layer._outputs:
             self._ports.pop(output._key, None)
 
     def describe(self, tensor: ITensor) -> _native.PortInfo:
         if tensor._key not in self._ports:
             self.write(tensor._producer)
+        if tensor._key not in self._ports:
             self.describe_all([tensor._key])
         return self._ports[tensor._key]
 
@@ -177,7 +205,6 @@ class Draft:
         if self._has(layer):
             return
         writer = Writer(self, layer)
-        model = self.model.copy()
         try:
             results = layer._write(writer)
             for value, output in zip(
@@ -185,12 +212,46 @@ class Draft:
             ):
                 writer.nodes.append(writer.alias(value, output._key))
             for name, array in writer.arrays.items():
-                if name not in self._arrays or self._arrays[name].ctypes.data != array.ctypes.data:
-                    model.add_weight(name, _arrays.to_tensor(array.copy(), f"weight '{name}'"))
+                owner = self._owners.get(name, writer)
+                if owner.arrays[name].ctypes.data != array.ctypes.data:
+                    raise Error(f"the network has a weight named '{name}' already")
+                writer.weights[name] = owner.weights.get(name) or _arrays.to_tensor(
+                    array.copy(), f"weight '{name}'"
+                )
         except Error as error:
             raise Error(f"layer '{layer.name}': {error}") from None
-        for node in writer.nodes:
-            model.add_layer(node)
-        self._before_last, self._model = self.model, model
-        self._arrays |= writer.arrays
+        for name in writer.weights:
+            self._owners.setdefault(name, writer)
         self.written[layer] = writer
+        self._pending.append(writer)
+        with suppress(Error):  # the whole model then tells what is wrong
+            self._describe_alone(layer)
+
+    def _describe_alone(self, layer: ILayer) -> None:
+        """Infers its outputs from the shapes of the floats before it, where that is sure to give the same.
+
+        Inferring them in the whole model would make a network take time quadratic in its layers.
+        """
+        model, weights = _native.Network(), set[str]()
+        floats: dict[str, _native.PortInfo] = {}
+        layers = [layer]
+        for each in layers:
+            if not each._STANDS_ALONE:
+                return
+            self.written[each].add_to(model, weights)
+            for tensor in filter(None, each._inputs):
+                port = self.describe(tensor)
+                if port.dtype.name.startswith(("f", "bf")):
+                    floats[tensor._key] = port
+                elif tensor._producer is None or len(layers) == _MOST_LAYERS_ALONE:
+                    return
+                elif tensor._producer not in layers:  # integers may hold sizes, so their values matter
+                    layers.append(tensor._producer)
+        for key, port in floats.items():
+            model.add_input(key, port.dtype, port.shape)
+        keys = [output._key for output in layer._outputs]
+        ports = model.describe(keys)
+        is_fixed = not any(-1 in port.shape for port in ports)
+        follows_inputs = len(layers) == 1 and any(-1 in port.shape for port in floats.values())
+        if is_fixed or (follows_inputs and not layer._RELATES_SIZES):
+            self._ports.update(zip(keys, ports, strict=True))

@@ -121,6 +121,9 @@ class ICudaEngine(Logged):
         self._descend_from(parent)
         self._record = Record.from_metadata(engine.metadata)
         self._adopt(engine)
+        for port in self._ports.values():
+            if port.dtype.name in ("i4", "u4", "f4e2m1"):
+                raise Error(f"'{port.name}' has a 4-bit type, which kiln does not pack\n  fix: add a cast")
 
     def _adopt(self, engine: _native.Engine) -> None:
         self._engine = engine

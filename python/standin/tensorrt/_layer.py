@@ -122,6 +122,10 @@ class ILayer(Logged):
     _OUTPUTS: ClassVar[int] = 1
     # Those from the constructor's on stand in for settings.
     _MOST_INPUTS: ClassVar[int] = 0
+    # Whether what it writes reads nothing but its inputs.
+    _STANDS_ALONE: ClassVar[bool] = True
+    # Whether a size of its result may be fixed only because two dynamic ones are related.
+    _RELATES_SIZES: ClassVar[bool] = False
 
     metadata = ""
 

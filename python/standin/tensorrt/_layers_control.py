@@ -21,6 +21,7 @@ Part = TypeVar("Part", bound="_Boundary")
 
 
 class _Boundary(ILayer):
+    _STANDS_ALONE = False
     _construct: "_Construct"
 
     def _write(self, w: Writer) -> str | list[str]:
@@ -43,6 +44,8 @@ class _Exit(_Boundary):
 
 class _Construct(ILayer):
     """Written as a layer of its own, though the network does not list it."""
+
+    _STANDS_ALONE = False
 
     def __init__(self, network: "INetworkDefinition") -> None:
         super().__init__(network, [])

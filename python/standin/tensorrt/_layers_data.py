@@ -115,6 +115,7 @@ class IAssertionLayer(ILayer):
 
 class IShuffleLayer(ILayer):
     _TYPE = LayerType.SHUFFLE
+    _RELATES_SIZES = True
     _MOST_INPUTS = 2
     first_transpose = Setting()
     reshape_dims = Setting()

@@ -41,7 +41,7 @@ class INetworkDefinition(Logged):
         self._debugged: list[ITensor] = []
         self._layers: list[ILayer] = []
         self._weight_names: dict[int, str] = {}  # by address
-        self._draft = Draft(self)
+        self._draft: Draft = Draft(self)
 
     builder = property(lambda self: self._builder)
     flags = property(lambda self: self._flags)

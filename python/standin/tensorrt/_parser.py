@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
@@ -21,14 +22,30 @@ from tensorrt._parsed import parsed_layer
 _NODE_PROBLEM = re.compile(r"^\s*(node '(.*?)' \((.*?)\): (.*))$", re.MULTILINE)
 
 
+@dataclass(frozen=True, repr=False)
 class ParserError:
     """Of one node, or with an index of -1 of the whole model. It has no place in kiln's source."""
 
-    def __init__(
-        self, code: Any, description: str, node: int = -1, name: str = "", operator: str = ""
-    ) -> None:
-        self.code, self.desc, self.node = lambda: code, lambda: description, lambda: node
-        self.node_name, self.node_operator = lambda: name, lambda: operator
+    _code: Any
+    _description: str
+    _node: int = -1
+    _name: str = ""
+    _operator: str = ""
+
+    def code(self) -> Any:
+        return self._code
+
+    def desc(self) -> str:
+        return self._description
+
+    def node(self) -> int:
+        return self._node
+
+    def node_name(self) -> str:
+        return self._name
+
+    def node_operator(self) -> str:
+        return self._operator
 
     def file(self) -> str:
         return ""

@@ -26,7 +26,7 @@ class Record:
     aliases: dict[str, str] = field(default_factory=dict)  # the input that an output updates
 
     def to_metadata(self) -> dict[str, str]:
-        metadata = {}
+        metadata: dict[str, str] = {}
         for name, value in vars(self).items():
             if isinstance(value, dict):
                 metadata |= {f"{_PREFIX}{name}.{tensor}": text for tensor, text in value.items()}
