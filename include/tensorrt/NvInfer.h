@@ -21,7 +21,7 @@ class IBuilder : public detail::Logged {
 
   bool platformHasTf32() const noexcept { return true; }
   bool platformHasFastFp16() const noexcept { return true; }
-  bool platformHasFastInt8() const noexcept { return false; }
+  bool platformHasFastInt8() const noexcept { return true; }
   std::int32_t getNbDLACores() const noexcept { return 0; }
   std::int32_t getMaxThreads() const noexcept { return threads_; }
   bool setMaxThreads(std::int32_t count) noexcept { return set_thread_count(threads_, count); }
@@ -79,7 +79,8 @@ class IBuilder : public detail::Logged {
   }
 
   kiln::Engine build(const INetworkDefinition& network, const IBuilderConfig& settings) const {
-    const kiln::BuilderConfig config = translate(network, settings);
+    kiln::BuilderConfig config = translate(network, settings);
+    settings.add_quantization(network.model_->network, config);
     const auto timed = [&] { return config.timing_cache ? config.timing_cache->size() : 0; };
     const std::size_t known = timed();
     const detail::LibraryLog log(*getLogger());
@@ -88,6 +89,8 @@ class IBuilder : public detail::Logged {
       throw kiln::Error("the model's inputs decide its ranks or axes", "run it through kiln's own interface");
     detail::require(timed() == known || !settings.getFlag(BuilderFlag::kERROR_ON_TIMING_CACHE_MISS),
                     "the timing cache lacks " + std::to_string(timed() - known) + " of the layers");
+    if (const auto report = kiln::quantization_report(engine); report && !config.quantization.samples.empty())
+      settings.getInt8Calibrator()->writeCalibrationCache(report->cache.data(), report->cache.size());
     return engine;
   }
 

@@ -11,7 +11,7 @@ using namespace nvinfer1;
 using testing::ElementsAre;
 using testing::HasSubstr;
 
-constexpr int kWidth = 20;
+constexpr int kWidth = 32;
 
 // Protobuf's wire format, for fields of under 16,384 bytes and numbers under 128.
 std::string field(int number, const std::string& bytes) {
@@ -20,15 +20,16 @@ std::string field(int number, const std::string& bytes) {
 }
 std::string field(int number, int value) { return {char(number << 3), char(value)}; }
 
-/// y = x * w, where x is [n, kWidth] and all of w is `factor`.
-std::string scaling_model(float factor) {
-  const std::vector<float> w(kWidth, factor);
+/// y = op(x, w), where x is [n, kWidth] and all of w is `factor`. For a MatMul, w is square.
+std::string scaling_model(float factor, const std::string& op = "Mul") {
+  const bool is_square = op == "MatMul";
+  const std::vector<float> w(is_square ? kWidth * kWidth : kWidth, factor);
   const std::string shape = field(1, field(2, "n")) + field(1, field(1, kWidth));
   const std::string type = field(2, field(1, field(1, 1) + field(2, shape)));
   const std::string weight =
-      field(1, kWidth) + field(2, 1) + field(8, "w") +
-      field(9, std::string(reinterpret_cast<const char*>(w.data()), sizeof(float) * kWidth));
-  const std::string node = field(1, "x") + field(1, "w") + field(2, "y") + field(4, "Mul");
+      field(1, kWidth) + (is_square ? field(1, kWidth) : "") + field(2, 1) + field(8, "w") +
+      field(9, std::string(reinterpret_cast<const char*>(w.data()), sizeof(float) * w.size()));
+  const std::string node = field(1, "x") + field(1, "w") + field(2, "y") + field(4, op);
   const std::string graph =
       field(1, node) + field(5, weight) + field(11, field(1, "x") + type) + field(12, field(1, "y") + type);
   return field(1, 8) + field(7, graph) + field(8, field(2, 17));
@@ -153,6 +154,40 @@ TEST_F(NvInferBuilder, AStrippedEngineIsRefittedAndItsContextFollows) {
   EXPECT_EQ(factor_of(*context), 5);
 }
 
+TEST_F(NvInferBuilder, ACalibratorGivesTheRangesOnceAndThenItsCache) {
+  struct Halves : IInt8MinMaxCalibrator {
+    std::int32_t getBatchSize() const noexcept override { return 1; }
+    bool getBatch(void** bindings, const char**, std::int32_t) noexcept override {
+      *bindings = batch.data;
+      return ++calls == 1;
+    }
+    const void* readCalibrationCache(std::size_t& length) noexcept override {
+      length = cache.size();
+      return cache.data();
+    }
+    void writeCalibrationCache(const void* bytes, std::size_t length) noexcept override {
+      cache.assign(static_cast<const char*>(bytes), length);
+    }
+
+    DeviceTensor batch =
+        Device().upload(Tensor::of(DType::F32, {2, kWidth}, std::vector<double>(2 * kWidth, 0.5)));
+    std::string cache;
+    int calls = 0;
+  } calibrator;
+  INetworkDefinition product(builder, 0);
+  const std::string model = scaling_model(1, "MatMul");
+  ASSERT_TRUE(nvonnxparser::IParser(product, log).parse(model.data(), model.size()));
+  config.setFlag(BuilderFlag::kINT8);
+  config.setInt8Calibrator(&calibrator);
+  for (int build = 0; build < 2; ++build) {
+    const std::unique_ptr<ICudaEngine> built(builder.buildEngineWithConfig(product, config));
+    ASSERT_NE(built, nullptr) << log.take();
+    const std::unique_ptr<IExecutionContext> context(built->createExecutionContext());
+    EXPECT_NEAR(factor_of(*context), 0.5 * kWidth, 1e-3);  // ones are clipped to the range
+    EXPECT_EQ(calibrator.calls, 2);
+  }
+}
+
 TEST_F(NvInferBuilder, AContextTellsWhatItLacksAndThenItsShapes) {
   config.setProfilingVerbosity(ProfilingVerbosity::kDETAILED);
   const auto built = engine();
@@ -167,9 +202,9 @@ TEST_F(NvInferBuilder, AContextTellsWhatItLacksAndThenItsShapes) {
   EXPECT_THAT(detail::extents_of(context->getTensorStrides("y")), ElementsAre(kWidth, 1));
 
   const std::unique_ptr<IEngineInspector> inspector(built->createEngineInspector());
-  EXPECT_THAT(inspector->getEngineInformation(LayerInformationFormat::kONELINE), HasSubstr("2x20"));
+  EXPECT_THAT(inspector->getEngineInformation(LayerInformationFormat::kONELINE), HasSubstr("2x32"));
   inspector->setExecutionContext(context.get());
-  EXPECT_THAT(inspector->getEngineInformation(LayerInformationFormat::kONELINE), HasSubstr("3x20"));
+  EXPECT_THAT(inspector->getEngineInformation(LayerInformationFormat::kONELINE), HasSubstr("3x32"));
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "calibrator.h"
 #include "profile.h"
 #include "progress.h"
 
@@ -126,6 +127,15 @@ class IBuilderConfig : public detail::Logged, public detail::Flags<BuilderFlag> 
   }
   IProgressMonitor* getProgressMonitor() const noexcept { return monitor_; }
   void setProgressMonitor(IProgressMonitor* monitor) noexcept { monitor_ = monitor; }
+  IInt8Calibrator* getInt8Calibrator() const noexcept { return calibrator_; }
+  void setInt8Calibrator(IInt8Calibrator* calibrator) noexcept { calibrator_ = calibrator; }
+  const IOptimizationProfile* getCalibrationProfile() const noexcept {
+    return calibration_profile_ ? &*calibration_profile_ : nullptr;
+  }
+  /// Copies the profile.
+  bool setCalibrationProfile(const IOptimizationProfile* profile) noexcept {
+    return succeeds([&] { calibration_profile_ = checked(profile); });
+  }
 
   TacticSources getTacticSources() const noexcept { return sources_; }
   bool setTacticSources(TacticSources sources) noexcept {
@@ -199,9 +209,7 @@ class IBuilderConfig : public detail::Logged, public detail::Flags<BuilderFlag> 
   /// Copies the profile.
   std::int32_t addOptimizationProfile(const IOptimizationProfile* profile) noexcept {
     return attempt(-1, [&] {
-      detail::require(profile != nullptr && profile->isValid(),
-                      "a profile needs min <= opt <= max, all of one rank");
-      config_.profiles.push_back(profile->profile_);
+      config_.profiles.push_back(checked(profile).profile_);
       return getNbOptimizationProfiles() - 1;
     });
   }
@@ -231,6 +239,12 @@ class IBuilderConfig : public detail::Logged, public detail::Flags<BuilderFlag> 
     const char *name, *why;
   };
 
+  static const IOptimizationProfile& checked(const IOptimizationProfile* profile) {
+    detail::require(profile != nullptr && profile->isValid(),
+                    "a profile needs min <= opt <= max, all of one rank");
+    return *profile;
+  }
+
   static bool is_of_dla(MemoryPoolType pool) {
     return pool > MemoryPoolType::kWORKSPACE && pool < MemoryPoolType::kTACTIC_DRAM;
   }
@@ -243,17 +257,13 @@ class IBuilderConfig : public detail::Logged, public detail::Flags<BuilderFlag> 
   /// Throws for what kiln refuses, and logs what it ignores.
   void check() const {
     using enum BuilderFlag;
-    constexpr const char* kOwnScales = "quantised types are used where the model has Q/DQ layers";
     constexpr FlagNote kRefused[] = {
         {kSAFETY_SCOPE, "kSAFETY_SCOPE", "kiln has no safety certification"},
         {kSTRICT_NANS, "kSTRICT_NANS", "kiln's rewrites do not promise to keep every NaN"},
         {kDISTRIBUTIVE_INDEPENDENCE, "kDISTRIBUTIVE_INDEPENDENCE", "kiln does not promise it"},
     };
     constexpr FlagNote kIgnored[] = {
-        {kINT8, "kINT8", kOwnScales},
-        {kFP8, "kFP8", kOwnScales},
-        {kINT4, "kINT4", kOwnScales},
-        {kFP4, "kFP4", kOwnScales},
+        {kFP4, "kFP4", "that type is used where the model has Q/DQ layers"},
         {kDEBUG, "kDEBUG", "call setDebugSync on a context instead"},
         {kDIRECT_IO, "kDIRECT_IO", "inputs and outputs always have the format that is asked for"},
         {kEXCLUDE_LEAN_RUNTIME, "kEXCLUDE_LEAN_RUNTIME", "an engine never holds a runtime"},
@@ -264,7 +274,7 @@ class IBuilderConfig : public detail::Logged, public detail::Flags<BuilderFlag> 
         {kPREFER_PRECISION_CONSTRAINTS, "kPREFER_PRECISION_CONSTRAINTS",
          "this interface has no layers to constrain"},
         {kREJECT_EMPTY_ALGORITHMS, "kREJECT_EMPTY_ALGORITHMS", "every layer has a kernel"},
-        {kSPARSE_WEIGHTS, "kSPARSE_WEIGHTS", "sparse weights run on dense kernels"},
+        {kSPARSE_WEIGHTS, "kSPARSE_WEIGHTS", "sparse kernels compete for 2:4 weights even without it"},
         {kVERSION_COMPATIBLE, "kVERSION_COMPATIBLE", "later releases read every engine"},
         {kWEIGHT_STREAMING, "kWEIGHT_STREAMING", "all weights stay on the device"},
     };
@@ -302,6 +312,35 @@ class IBuilderConfig : public detail::Logged, public detail::Flags<BuilderFlag> 
     return names;
   }
 
+  /// The inputs at the shapes that a calibrator gives: the usual ones of its profile, or else of the first.
+  std::vector<kiln::PortInfo> calibration_inputs(const kiln::Network& network) const {
+    std::vector<kiln::Profile> profiles = config_.profiles;
+    if (calibration_profile_) profiles = {calibration_profile_->profile_};
+    std::vector<kiln::PortInfo> inputs = network.inputs();
+    for (kiln::PortInfo& input : inputs) {
+      if (std::ranges::count(input.shape, kiln::kUnknownExtent) == 0) continue;
+      detail::require(!profiles.empty() && profiles[0].shapes.contains(input.name),
+                      "input '" + input.name + "' is dynamic, so calibrating needs a profile for it");
+      input.shape = profiles[0].shapes.at(input.name).opt;
+    }
+    return inputs;
+  }
+
+  /// A network with Q/DQ layers brings its own scales.
+  void add_quantization(const kiln::Network& network, kiln::BuilderConfig& config) const {
+    using enum BuilderFlag;
+    const bool has_scales = kiln::is_quantized(network);
+    if (!has_scales && has(kINT8, kFP8) && calibrator_ != nullptr) {
+      config.quantization.format = has(kINT8) ? kiln::Quantization::Int8 : kiln::Quantization::Fp8;
+      return detail::calibrate(*calibrator_, calibration_inputs(network), config);
+    }
+    if (calibrator_ != nullptr)
+      hint("the calibrator", "it serves kINT8 and kFP8, in a model without scales of its own");
+    if (has_scales) return;
+    if (has(kINT8, kFP8)) hint("kINT8 or kFP8", "the model has no Q/DQ layers, and the config no calibrator");
+    if (has(kINT4)) config.quantization.format = kiln::Quantization::Int4Weights;
+  }
+
   kiln::BuilderConfig for_device(const std::string& device) const {
     using enum BuilderFlag;
     check();
@@ -332,6 +371,8 @@ class IBuilderConfig : public detail::Logged, public detail::Flags<BuilderFlag> 
   ProfilingVerbosity verbosity_ = ProfilingVerbosity::kLAYER_NAMES_ONLY;
   cudaStream_t profile_stream_ = nullptr;
   IProgressMonitor* monitor_ = nullptr;
+  IInt8Calibrator* calibrator_ = nullptr;
+  std::optional<IOptimizationProfile> calibration_profile_;
   TacticSources sources_ = kAllSources;
   detail::Flags<PreviewFeature> previews_;
   HardwareCompatibilityLevel compatibility_ = HardwareCompatibilityLevel::kNONE;

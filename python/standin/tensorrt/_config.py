@@ -42,6 +42,7 @@ _HINT_FLAGS = {
     "GPU_FALLBACK": _NO_DLA,
     "MONITOR_MEMORY": "the build keeps no such record",
     "REJECT_EMPTY_ALGORITHMS": "every layer has a kernel",
+    "SPARSE_WEIGHTS": "sparse kernels compete for 2:4 weights even without it",
     "VERSION_COMPATIBLE": "later releases read every engine",
     "WEIGHT_STREAMING": "all weights stay on the device",
 }
