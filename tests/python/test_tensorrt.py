@@ -161,7 +161,7 @@ def test_parser_errors_and_a_missing_profile():
         ("engine_capability", trt.EngineCapability.SAFETY, False, "safety"),
         ("runtime_platform", trt.RuntimePlatform.WINDOWS_AMD64, False, "Linux"),
         ("flags", 1 << int(trt.BuilderFlag.SAFETY_SCOPE), False, "safety"),
-        ("flags", 1 << int(trt.BuilderFlag.SPARSE_WEIGHTS), True, "dense kernels"),
+        ("flags", 1 << int(trt.BuilderFlag.SPARSE_WEIGHTS), True, "even without it"),
         ("profile_stream", 7, True, "stream of their own"),
     ],
 )
