@@ -12,6 +12,8 @@
 namespace kiln {
 namespace {
 
+constexpr std::size_t kMostNodes = 1'000'000;
+
 u64 hash_of(const Node& node) {
   u64 hash = hash_combine(hash_text(node.op->name), node.attrs.hash());
   for (const Value input : node.inputs) hash = hash_combine(hash, std::hash<Value>()(input));
@@ -47,6 +49,7 @@ Builder::Scope::~Scope() {
 }
 
 const Node& Builder::append(Node node) {
+  require(graph_.nodes_.size() < kMostNodes, "the graph is beyond kiln's limit of {} operations", kMostNodes);
   node.id = static_cast<int>(graph_.nodes_.size());
   node.origin = origin_;
   if (node.is(ops::kInput) || node.attrs.has("defines")) {

@@ -12,6 +12,8 @@ struct Dim::Sum {
   std::vector<Term> terms;
   Bounds bounds;  // of the whole Dim, constant included
   u64 hash;
+  i64 length = 0;  // the number of atoms in its written form
+  int depth = 0;   // to which those nest
 };
 
 namespace {
@@ -19,6 +21,15 @@ namespace {
 using AtomPtr = std::shared_ptr<const Atom>;
 constexpr i64 kLowest = std::numeric_limits<i64>::min();
 constexpr i64 kHighest = std::numeric_limits<i64>::max();
+/// Atoms share their operands, but all work on a Dim follows its written form, and recurses as that nests.
+constexpr i64 kLongestForm = i64{1} << 14;
+constexpr int kDeepestForm = 256;
+
+void require_manageable(i64 length, int depth) {
+  require(length <= kLongestForm && depth <= kDeepestForm,
+          "the formula of a size is beyond kiln's limit of {} parts, nested {} deep", kLongestForm,
+          kDeepestForm);
+}
 
 i64 checked_add(i64 a, i64 b) {
   i64 sum = 0;
@@ -126,9 +137,16 @@ Dim Dim::polynomial(i64 constant, std::vector<Term> terms) {
     for (const AtomPtr& atom : term.factors) {
       bounds = multiply_bounds(bounds, atom->bounds);
       sum.hash = hash_combine(sum.hash, atom->hash);
+      ++sum.length;
+      for (const Dim* operand : {&atom->a, &atom->b}) {
+        if (atom->is_symbol() || !operand->sum_) continue;
+        sum.length += operand->sum_->length;
+        sum.depth = std::max(sum.depth, operand->sum_->depth + 1);
+      }
     }
     sum.bounds = add_bounds(sum.bounds, bounds);
   }
+  require_manageable(sum.length, sum.depth);
   result.sum_ = std::make_shared<Sum>(std::move(sum));
   return result;
 }
@@ -226,6 +244,8 @@ Dim operator*(const Dim& a, const Dim& b) {
   if (a.is_static() && b.is_static()) return checked_multiply(a.constant_, b.constant_);
   if (a == 1 || b == 0) return b;
   if (b == 1 || a == 0) return a;
+  if (a.sum_ && b.sum_)
+    require_manageable(a.sum_->length * std::ssize(b.terms()) + b.sum_->length * std::ssize(a.terms()), 0);
   std::vector<Term> terms;
   for (const Term& x : a.terms()) terms.push_back({checked_multiply(x.coefficient, b.constant_), x.factors});
   for (const Term& y : b.terms()) terms.push_back({checked_multiply(y.coefficient, a.constant_), y.factors});

@@ -111,6 +111,7 @@ bool proves_non_negative(const Dim& dim, int& budget) {
     if (std::ranges::any_of(term.factors, [](const AtomPtr& atom) { return atom->bounds.low < 0; })) continue;
     for (std::size_t i = 0; i < term.factors.size(); ++i) {
       const Atom& atom = *term.factors[i];
+      if (i > 0 && term.factors[i - 1]->hash == atom.hash) continue;  // a power: it has just been tried
       Term others = term;
       others.factors.erase(others.factors.begin() + static_cast<i64>(i));
       const bool upper = term.coefficient < 0;

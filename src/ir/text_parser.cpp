@@ -12,12 +12,16 @@ namespace {
 /// Counts how deep the parser has recursed, so that no text can overflow the stack.
 class Nesting {
  public:
-  explicit Nesting(int& depth) : depth_(depth) { require(++depth_ <= 256, "the text is nested too deeply"); }
+  explicit Nesting(int& depth) : depth_(depth) {
+    require(++depth_ <= kDeepest, "the text is nested too deeply");
+  }
   ~Nesting() { --depth_; }
   Nesting(const Nesting&) = delete;
   Nesting& operator=(const Nesting&) = delete;
 
  private:
+  /// More than printing the deepest size in the deepest graph takes.
+  static constexpr int kDeepest = 768;
   int& depth_;
 };
 

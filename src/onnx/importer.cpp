@@ -1,9 +1,12 @@
 // From ONNX's protobuf messages to a network. Nothing here knows any operator.
+#include <google/protobuf/io/coded_stream.h>
+
 #include <climits>
 #include <unordered_set>
 
 #include "base/error.h"
 #include "network/importer_module.h"
+#include "network/limits.h"
 #include "tensors.h"
 
 namespace kiln::network {
@@ -142,10 +145,16 @@ onnx::ModelProto parse_model(const OnnxSource& source) {
                 "save the model with external data");
   }
   onnx::ModelProto model;
-  if (model.ParseFromString(bytes) && model.has_graph()) return model;
+  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const u8*>(bytes.data()),
+                                                static_cast<int>(bytes.size()));
+  // A nested graph is three messages. One that lies a little too deep is left for lowering to name.
+  stream.SetRecursionLimit(3 * 2 * kDeepestNesting);
+  if (model.ParseFromCodedStream(&stream) && stream.ConsumedEntireMessage() && model.has_graph())
+    return model;
   const bool starts_with_ir_version = bytes.starts_with('\x08');
   fail("{} is {}", source.name,
-       starts_with_ir_version ? "not a whole ONNX model: it is cut short or damaged" : "not an ONNX model");
+       starts_with_ir_version ? "not a whole ONNX model: it is cut short, damaged or nested too deeply"
+                              : "not an ONNX model");
 }
 
 }  // namespace

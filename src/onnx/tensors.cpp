@@ -7,11 +7,15 @@
 
 #include "base/error.h"
 #include "kiln/packing.h"
+#include "network/limits.h"
 
 namespace kiln::network {
 namespace {
 
 namespace fs = std::filesystem;
+
+/// A few bytes of a file can describe a sparse tensor of any size.
+constexpr i64 kMostExpandedBytes = i64{1} << 30;
 
 void require_bytes(i64 found, i64 expected) {
   require(found == expected, "it has {} bytes of data, not {}", found, expected);
@@ -108,7 +112,10 @@ TensorReader::Result TensorReader::read(onnx::SparseTensorProto& proto) const {
   Result given = read(*proto.mutable_values());
   const auto* values = std::get_if<Tensor>(&given);
   if (values == nullptr) return given;
-  const Tensor dense = Tensor::zeros(values->dtype(), {proto.dims().begin(), proto.dims().end()});
+  const Extents shape(proto.dims().begin(), proto.dims().end());
+  expanded_bytes_ += static_cast<i64>(Tensor(values->dtype(), shape, nullptr).bytes());
+  at_most(kMostExpandedBytes, expanded_bytes_, "the dense size of the sparse tensors in bytes");
+  const Tensor dense = Tensor::zeros(values->dtype(), shape);
   if (values->size() == 0) return dense;
 
   // The indices are flat positions, or one row of coordinates for each value.

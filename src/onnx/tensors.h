@@ -27,6 +27,7 @@ class TensorReader {
 
   std::filesystem::path folder_;
   std::set<std::filesystem::path>* files_;
+  mutable i64 expanded_bytes_ = 0;  ///< of the sparse tensors so far
 };
 
 }  // namespace kiln::network

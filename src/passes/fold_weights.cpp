@@ -15,6 +15,9 @@ namespace {
 /// its data.
 constexpr i64 kScratchElements = i64{1} << 22;
 constexpr i64 kScratchFactor = 256;
+/// What all the results together may take: this much, and a multiple of the graph's own weights.
+constexpr double kSpareBytes = 512 << 20;
+constexpr double kGrowthFactor = 32;
 
 struct Facts {
   bool constant = false;
@@ -54,12 +57,27 @@ std::vector<Facts> find_storable(const Graph& graph) {
   return all;
 }
 
+/// A short chain of concatenations can describe a constant of any size.
+void require_room(const Graph& graph, const std::vector<Facts>& all) {
+  double weights = 0, results = 0;
+  for (const auto& node : graph.nodes()) {
+    if (!all[node->id].storable) continue;
+    const Value value = node->result();
+    (node->is(ops::kConstant) ? weights : results) +=
+        static_cast<double>(value.size().value()) * static_cast<double>(bytes_of(value.dtype()));
+  }
+  const double limit = kSpareBytes + kGrowthFactor * weights;
+  require(results <= limit, "folding the model's constants would take {:.0f} MiB, and kiln's limit is {:.0f}",
+          results / (1 << 20), limit / (1 << 20));
+}
+
 using Waves = std::map<int, std::vector<const Node*>>;
 
 /// A task is a storable value that the running graph reads, or that several tasks share. It computes the rest
 /// of its recipe itself, so few intermediate values are in memory at once.
 void add_tasks(const Graph& graph, Waves& waves) {
   std::vector<Facts> all = find_storable(graph);
+  require_room(graph, all);
   const auto read_when_running = [&](Value value) {
     Facts& facts = all[value.node->id];
     (facts.storable ? facts.task : facts.runs) = true;

@@ -124,8 +124,24 @@ std::optional<Fraction> apply_select(const Dim& condition, const Fraction& yes, 
 /// Numbers beyond any size, such as a slice's "to the end", would overflow in sums and products.
 bool is_huge(const Fraction& x) { return std::abs(x.numerator.constant() / 2) > kMaxExtent; }
 
+/// Takes the number of atoms in the written form from `budget`, and stops once that is spent.
+void spend_on(const Dim& dim, int& budget) {
+  for (const Term& term : dim.terms()) {
+    for (const auto& atom : term.factors) {
+      if (--budget < 0) return;
+      spend_on(atom->a, budget);
+      spend_on(atom->b, budget);
+    }
+  }
+}
+
 /// Chains of arithmetic could otherwise grow without limit, and the device does them as well.
-bool is_unwieldy(const Fraction& x) { return x.numerator.terms().size() > 16; }
+bool is_unwieldy(const Fraction& x) {
+  int budget = 1024;
+  spend_on(x.numerator, budget);
+  spend_on(x.denominator, budget);
+  return x.numerator.terms().size() > 16 || budget < 0;
+}
 
 }  // namespace
 

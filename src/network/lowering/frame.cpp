@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "network/limits.h"
 #include "network/lowering/tracer.h"
 
 namespace kiln::network {
@@ -59,6 +60,10 @@ Tensor Frame::static_tensor(Value value, std::string_view what) {
   if (const std::optional<Shape> known = contents_.integers(value); known && is_static(*known)) {
     return Tensor::of_integers(value.dtype(), evaluate(value.shape()), evaluate(*known));
   }
+  if (contents_.is_constant(value)) {
+    throw OverLimit(fmt::format("{} is a constant whose making takes more than kiln's limit of {} elements",
+                                what, kDemandBudget));
+  }
   Tracer tracer;
   tracer.add(*this, value);
   tracer.demand(what);
@@ -83,7 +88,7 @@ Shape Frame::sizes(Value value, i64 most) {
 Shape Frame::offsets(Value value) { return as_dims(value, {-kMaxExtent, kMaxExtent}); }
 
 Shape Frame::as_dims(Value value, Bounds bounds) {
-  static_size(value.size(), "the number of sizes");
+  at_most(kMostParts, static_size(value.size(), "the number of sizes"), "the number of sizes");
   value = builder_.cast(value, DType::I64);
   if (const auto tensor = contents_.constant(value, kDemandBudget)) return to_shape(tensor->to_integers());
 

@@ -1,30 +1,38 @@
 #include "network/lowering/scope.h"
 
 #include <algorithm>
+#include <set>
 
+#include "base/cancellation.h"
+#include "kiln/progress.h"
+#include "network/limits.h"
 #include "network/lowering/order.h"
 #include "network/operators/table.h"
 
 namespace kiln::network {
 namespace {
 
-constexpr int kDeepestCall = 100;
+/// A function that fails, and is called by functions that are, would otherwise be reported without end.
+constexpr std::size_t kMostProblems = 1000;
 
 std::string subject_of(const std::string& prefix, const Layer& layer) {
   return fmt::format("node '{}{}' ({}{}{})", prefix, label_of(layer), layer.domain,
                      layer.domain.empty() ? "" : ".", layer.op_type);
 }
 
+void require_few_axes(std::string_view value, int rank) {
+  if (rank > kMostAxes) at_most(kMostAxes, rank, fmt::format("the rank of '{}'", value));
+}
+
 /// Lists what can be refused without knowing any input, in the layer and in all that it contains or calls.
-void add_refusals(const Model& model, const std::string& prefix, const Layer& layer,
-                  std::vector<const Function*>& callers, std::vector<Problem>& problems) {
+void add_refusals(const Model& model, const std::string& prefix, const Layer& layer, int depth,
+                  std::set<const Function*>& seen, std::vector<Problem>& problems) {
+  if (depth > kDeepestNesting) return;
   if (const Function* function = model.function_for(layer)) {
-    if (std::ranges::count(callers, function) > 0) return;
-    callers.push_back(function);
+    if (!seen.insert(function).second) return;
     for (const Layer& inner : function->body->layers) {
-      add_refusals(model, fmt::format("{}{}/", prefix, label_of(layer)), inner, callers, problems);
+      add_refusals(model, fmt::format("{}{}/", prefix, label_of(layer)), inner, depth + 1, seen, problems);
     }
-    callers.pop_back();
     return;
   }
   try {
@@ -35,7 +43,8 @@ void add_refusals(const Model& model, const std::string& prefix, const Layer& la
   for (const auto& [name, attribute] : layer.attributes) {
     const auto* nested = std::get_if<NetworkPtr>(&attribute);
     if (nested == nullptr) continue;
-    for (const Layer& inner : (*nested)->layers) add_refusals(model, prefix, inner, callers, problems);
+    for (const Layer& inner : (*nested)->layers)
+      add_refusals(model, prefix, inner, depth + 1, seen, problems);
   }
 }
 
@@ -52,9 +61,9 @@ const Function* Model::function_for(const Layer& layer) const {
 
 std::vector<Problem> refusals_in(const Network& network) {
   const Model model(network);
-  std::vector<const Function*> callers;
+  std::set<const Function*> seen;
   std::vector<Problem> problems;
-  for (const Layer& layer : network.layers) add_refusals(model, "", layer, callers, problems);
+  for (const Layer& layer : network.layers) add_refusals(model, "", layer, 0, seen, problems);
   return problems;
 }
 
@@ -63,7 +72,7 @@ Scope Scope::nested(Frame& frame) const {
   scope.outer_ = this;
   scope.caller_attributes_ = caller_attributes_;
   scope.prefix_ = prefix_;
-  scope.depth_ = depth_;
+  scope.depth_ = depth_ + 1;
   return scope;
 }
 
@@ -84,6 +93,13 @@ std::vector<Item> Scope::run(const Network& network, const std::vector<Item>& in
                              std::span<const std::string> extra_outputs) {
   require(inputs.size() <= network.inputs.size(), "{} inputs are given to a graph that takes {}",
           inputs.size(), network.inputs.size());
+  at_most(kDeepestNesting, depth_, "the nesting of branches, loops and functions");
+  model_.layers_seen += std::max<i64>(std::ssize(network.layers), 1);
+  if (model_.layers_seen > kMostLayers) {
+    throw OverLimit(fmt::format(
+        "the model has more than {} nodes, counting each call of a function and each unrolled trip",
+        kMostLayers));
+  }
   names_.reserve(network.weights.size() + network.layers.size());
   for (std::size_t i = 0; i < network.inputs.size(); ++i) {
     names_.emplace(network.inputs[i].name, i < inputs.size() ? inputs[i] : Absent());
@@ -93,11 +109,13 @@ std::vector<Item> Scope::run(const Network& network, const std::vector<Item>& in
   std::vector<std::string_view> wanted;
   for (const Declaration& output : network.outputs) wanted.push_back(output.name);
   wanted.insert(wanted.end(), extra_outputs.begin(), extra_outputs.end());
+  std::set<const Function*> seen;
   for (const Layer* layer : layers_in_order(network, wanted)) {
+    stop_if_cancelled();
     if (!reads_failure(*layer) && try_to_lower(*layer)) continue;
     for (const std::string& output : layer->outputs) names_[output] = Failed();
-    std::vector<const Function*> callers;
-    add_refusals(model_, prefix_, *layer, callers, problems_);
+    add_refusals(model_, prefix_, *layer, depth_, seen, problems_);
+    if (problems_.size() >= kMostProblems) break;
   }
   if (!problems_.empty()) throw Problems(std::move(problems_));
 
@@ -118,10 +136,14 @@ Item Scope::lookup(std::string_view name) const {
     const auto* tensor = std::get_if<Tensor>(&(*weight)->value);
     if (tensor == nullptr)
       refuse("weight '{}': {}", name, std::get<Unrepresentable>((*weight)->value).reason);
+    require_few_axes(name, tensor->rank());
     return frame_.builder().constant(*tensor, owner->prefix_ + (*weight)->name);
   }
   Item item = std::get<Item>(entry);
-  if (auto* value = std::get_if<Value>(&item)) *value = frame_.capture(owner->frame_, *value);
+  if (auto* value = std::get_if<Value>(&item)) {
+    require_few_axes(name, value->rank());
+    *value = frame_.capture(owner->frame_, *value);
+  }
   if (auto* sequence = std::get_if<Sequence>(&item)) {
     for (Value& value : *sequence) value = frame_.capture(owner->frame_, value);
   }
@@ -147,6 +169,11 @@ bool Scope::try_to_lower(const Layer& layer) {
     problems_.push_back({subject_of(prefix_, layer), error.cause(), true});
   } catch (const InternalError&) {
     throw;
+  } catch (const Cancelled&) {
+    throw;
+  } catch (const OverLimit& error) {
+    if (depth_ > 0) throw;
+    throw OverLimit(fmt::format("{}: {}", subject_of(prefix_, layer), error.cause()));
   } catch (const Error& error) {
     problems_.push_back({subject_of(prefix_, layer), error.cause()});
   }
@@ -174,7 +201,10 @@ void Scope::lower(const Layer& layer) {
 
 std::vector<Item> Scope::call(const Function& function, const Layer& layer,
                               const std::vector<Item>& inputs) const {
-  require(depth_ < kDeepestCall, "function '{}' calls itself", function.name);
+  if (depth_ >= kDeepestNesting) {
+    throw OverLimit(fmt::format("function '{}' calls itself, or lies deeper than kiln's limit of {} calls",
+                                function.name, kDeepestNesting));
+  }
   Attributes attributes = function.defaults;
   for (const auto& [name, attribute] : layer.attributes) {
     if (const Attribute* value = resolve(attribute)) attributes[name] = *value;

@@ -24,6 +24,7 @@ struct Model {
   std::map<std::pair<std::string_view, std::string_view>, const Function*> functions;
   /// The number of random layers so far, each of which draws from a stream of its own.
   u64 random_streams = 0;
+  i64 layers_seen = 0;
 };
 
 /// What can be refused without knowing any input.

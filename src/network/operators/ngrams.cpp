@@ -1,6 +1,7 @@
 // TfIdfVectorizer, for tokens that are integers.
 #include <algorithm>
 
+#include "network/limits.h"
 #include "network/operators/common.h"
 
 namespace kiln::network {
@@ -39,7 +40,8 @@ Results vectorize(Builder& b, const Call& c) {
     if (count == 0 || length < c.integer("min_gram_length") || length > c.integer("max_gram_length"))
       continue;
     Value counts = count_grams(b, tokens, grams, 1);
-    for (i64 skip = 1; length > 1 && skip <= c.integer("max_skip_count"); ++skip) {
+    const i64 skips = length > 1 ? at_most(kMostParts, c.integer("max_skip_count"), "max_skip_count") : 0;
+    for (i64 skip = 1; skip <= skips; ++skip) {
       counts = b.add(counts, count_grams(b, tokens, grams, skip + 1));
     }
     y = b.scatter(y, counts, {b.iota(counts.shape(), 0), own_columns}, ScalarOp::Add);

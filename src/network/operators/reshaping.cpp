@@ -1,6 +1,7 @@
 // Operators that put the same elements under another shape or order.
 #include <algorithm>
 
+#include "network/limits.h"
 #include "network/operators/common.h"
 
 namespace kiln::network {
@@ -26,7 +27,8 @@ Value resolve_target_on_device(Builder& b, const Call& c) {
 Shape reshape_target(Builder& b, const Call& c) {
   Frame& frame = c.frame();
   const Value target = c.ranked(1, 1);
-  const i64 rank = frame.static_size(target.size(), "the rank of the result");
+  const i64 rank = at_most(kMostAxes, frame.static_size(target.size(), "the rank of the result"),
+                           "the rank of the result");
   if (frame.contents().is_constant(target)) return frame.offsets(target);
 
   const std::vector<Element> elements = frame.contents().elements(target);

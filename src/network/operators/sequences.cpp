@@ -1,6 +1,7 @@
 // Sequences and optionals. They exist only during lowering, so their lengths and presence are static.
 #include <algorithm>
 
+#include "network/limits.h"
 #include "network/operators/common.h"
 
 namespace kiln::network {
@@ -55,7 +56,8 @@ Results split_to_sequence(Builder& b, const Call& c) {
   const int axis = c.axis(x.rank(), 0);
   if (c.has(1) && c[1].rank() > 0) return {Item(split(b, x, axis, c.frame().sizes(c[1])))};
   const Dim part = c.has(1) ? c.size(1) : 1;
-  Shape sizes(c.frame().static_size(ceil_div(x.dim(axis), part), "the length of the sequence"), part);
+  const i64 length = c.frame().static_size(ceil_div(x.dim(axis), part), "the length of the sequence");
+  Shape sizes(at_most(kMostParts, length, "the length of the sequence"), part);
   if (!sizes.empty() && part != 1) sizes.back() = x.dim(axis) - part * (sizes.size() - 1);
   Sequence parts = split(b, x, axis, sizes);
   for (Value& each : parts) each = c.has(1) || c.flag("keepdims", true) ? each : b.squeeze(each, axis);

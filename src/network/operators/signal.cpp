@@ -1,6 +1,7 @@
 // Fourier transforms and their helpers. They work in f64, since a spectrum spans many orders of magnitude.
 #include <numbers>
 
+#include "network/limits.h"
 #include "network/operators/common.h"
 
 namespace kiln::network {
@@ -37,6 +38,7 @@ Complex multiply(Builder& b, const Complex& x, const Complex& y, Product times) 
 
 /// The greatest factor that is no more than the square root.
 i64 middle_factor(i64 length) {
+  at_most(kMaxExtent, length, "the length of the transform");
   i64 factor = 1;
   for (i64 candidate = 2; candidate * candidate <= length; ++candidate) {
     if (length % candidate == 0) factor = candidate;

@@ -1,0 +1,157 @@
+"""Models past a limit are refused within 2 GB and 10 s of processor time, and those just within it work."""
+
+import os
+import resource
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+from onnx_models import build, floats, parse
+
+import kiln
+
+
+def capped():
+    resource.setrlimit(resource.RLIMIT_DATA, (2 * 10**9, 2 * 10**9))
+    resource.setrlimit(resource.RLIMIT_CPU, (10, 10))
+
+
+def chain(count, link, first="v0 = Identity(x)", last="y = Identity({a})", inputs="float[n] x", **weights):
+    """`link` makes {b} from {a}."""
+    links = " ".join(link.format(a=f"v{i}", b=f"v{i + 1}") for i in range(count))
+    return parse(inputs, f"{first} {links} {last.format(a=f'v{count}')}", **weights)
+
+
+def functions(count, body, leaf="b = Neg(a)"):
+    """Each function's `body` calls the one before it as {f}."""
+    header = '<domain: "local", opset_import: ["": 21, "local": 1]>'
+    bodies = [leaf, *(body.format(f=f"local.F{i}") for i in range(count))]
+    text = " ".join(f"{header} F{i} (a) => (b) {{ {body} }}" for i, body in enumerate(bodies))
+    return parse("float[n] x", f"y = local.F{count}(x)", functions=text)
+
+
+def field(number, payload):
+    """Protobuf's bytes for a message inside another. Python's own library would not nest them so deep."""
+    size, digits = len(payload), bytearray()
+    while size >= 128:
+        digits.append(size % 128 + 128)
+        size //= 128
+    return bytes([number << 3 | 2, *digits, size]) + payload
+
+
+def branches(depth):
+    def giving(name, *nodes):
+        return onnx.GraphProto(node=nodes, output=[onnx.ValueInfoProto(name=name)])
+
+    graph = giving("y", helper.make_node("Neg", ["x"], ["y"])).SerializeToString()
+    for _ in range(depth):
+        then = onnx.AttributeProto(name="then_branch", type=onnx.AttributeProto.GRAPH).SerializeToString()
+        node = helper.make_node("If", ["c"], ["y"], else_branch=giving("x")).SerializeToString()
+        graph = field(1, node + field(5, then + field(6, graph))) + giving("y").SerializeToString()
+    model = parse("float[n] x, bool c", "y = Neg(x)")
+    del model.graph.node[:], model.graph.output[:]
+    return model.SerializeToString() + field(7, graph)
+
+
+def unrolled_loops():
+    inner = """inner (int64 j, bool d, seq(float[]) t) => (bool e, seq(float[]) u) {
+        e = Identity(d) u = Identity(t) }"""
+    outer = f"""outer (int64 i, bool c, seq(float[]) s) => (bool k, seq(float[]) r) {{
+        k = Identity(c) r = Loop <body = {inner}> (many, "", s) }}"""
+    body = f'a = SequenceConstruct(x) b = Loop <body = {outer}> (many, "", a) y = SequenceLength(b)'
+    return parse("float[n] x", body, many=9000)
+
+
+def sparse():
+    model = parse("", "y = Identity(w)")
+    parts = numpy_helper.from_array(floats(1), "w"), numpy_helper.from_array(np.array([0]))
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [10**5, 10**5]))
+    return model
+
+
+def of_rank(rank):
+    return parse(f"float[{'1,' * (rank - 1)}2] x", "t = Transpose(x) y = Add(t, x)")
+
+
+NGRAMS = """mode="TF", min_gram_length=2, max_gram_length=2, max_skip_count=1000000000, pool_int64s=[1,2],
+    ngram_counts=[0,0], ngram_indexes=[0]"""
+TWICE = "t = {f}(a) b = {f}(t)"
+REFUSED = {
+    "rank of an input": (lambda: of_rank(65), "the rank of 'x' is 65, and kiln's limit is 64"),
+    "rank of a result": (lambda: chain(70, "{b} = Unsqueeze({a}, zero)", zero=[0]), "limit is 64"),
+    "rank from a constant": (
+        lambda: parse("float[1] x", "s = Expand(one, many) y = Reshape(x, s)", one=[1], many=[10**9]),
+        "the rank of the result is 1000000000",
+    ),
+    "nested branches": (lambda: branches(101), "the nesting of branches, loops and functions is 101"),
+    "far more of them": (lambda: branches(3000), "nested too deeply"),
+    "nested calls": (lambda: functions(3000, "b = {f}(a)"), "limit of 100 calls"),
+    "calls that double": (lambda: functions(60, TWICE, "b = Identity(a)"), "more than 250000 nodes"),
+    "calls that double and fail": (
+        lambda: functions(60, "s = {f}(a) t = {f}(a) b = Add(s, t)", "b = Unheard(a)"),
+        "unknown operator",
+    ),
+    "unrolled loops": (unrolled_loops, "more than 250000 nodes"),
+    "parts": (lambda: parse("float[1000000000] x", "s = SplitToSequence(x) y = SequenceLength(s)"), "16384"),
+    "length of a transform": (lambda: parse("float[1,4,1] x", "y = DFT(x, n)", n=2**62), "of the transform"),
+    "skips of n-grams": (
+        lambda: parse("int64[4] x", f"y = TfIdfVectorizer <{NGRAMS}> (x)"),
+        "max_skip_count",
+    ),
+    "sparse weights": (sparse, "the dense size of the sparse tensors"),
+    "a constant that lowering needs": (
+        lambda: parse(
+            "float[1] x", "r = Range(a, z, d) k = ReduceMin(r) y = Squeeze(x, k)", a=0, z=10**10, d=1
+        ),
+        "limit of 67108864 elements",
+    ),
+    "constants that double": (
+        lambda: chain(38, "{b} = Concat <axis=0> ({a}, {a})", "v0 = Neg(w)", inputs="", w=floats(1, 2)),
+        "folding the model's constants",
+    ),
+    "a size that is squared": (
+        lambda: chain(40, '{b}s = Einsum <equation="i,j->ij"> ({a}, {a}) {b} = Reshape({b}s, all)', all=[-1]),
+        "the formula of a size",
+    ),
+}
+
+
+@pytest.mark.parametrize(("make", "message"), REFUSED.values(), ids=REFUSED)
+def test_past_a_limit_is_refused_quickly(cli, make, message):
+    model = make()
+    Path("m.onnx").write_bytes(model if isinstance(model, bytes) else model.SerializeToString())
+    error = cli("build m.onnx --device cpu", status=1, preexec_fn=capped).stderr
+    assert message in error
+    assert len(error.splitlines()) <= 2100
+
+
+X = floats(1, 2)
+ACCEPTED = {
+    "rank": (lambda: of_rank(64), {"x": X.reshape(*[1] * 63, 2)}, [2, 3, 3, 4]),
+    "branches": (lambda: branches(100), {"x": X, "c": np.True_}, -X),
+    "calls": (lambda: functions(99, "b = {f}(a)"), {"x": X}, -X),
+    "arithmetic on a size": (
+        lambda: chain(60, "{b}m = Mul({a}, {a}) {b} = Mod({b}m, p)", "v0 = Shape(x)", p=[1009]),
+        {"x": X},
+        [pow(2, 2**60, 1009)],
+    ),
+}
+
+
+@pytest.mark.parametrize(("make", "inputs", "want"), ACCEPTED.values(), ids=ACCEPTED)
+def test_within_the_limits_an_engine_is_built_saved_and_loaded(make, inputs, want, device, tmp_path):
+    build(make(), device).save(tmp_path / "m.kiln")
+    assert list(kiln.load(tmp_path / "m.kiln", device=device).run(inputs)["y"].ravel()) == list(want)
+
+
+def test_altered_models_work_or_are_refused():
+    command = [sys.executable, Path(__file__).with_name("mutations.py"), "0", "1500"]
+    environment = os.environ | {"OMP_NUM_THREADS": "1"}
+    result = subprocess.run(
+        command, capture_output=True, text=True, check=False, env=environment, timeout=300
+    )
+    assert (result.returncode, result.stdout.split()[-1]) == (0, "1499"), result.stderr[-3000:]

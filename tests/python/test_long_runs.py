@@ -1,0 +1,80 @@
+"""Memory stays flat. KILN_SOAK=1 makes these a million runs and a thousand loads."""
+
+import ctypes
+import gc
+import os
+
+import numpy as np
+import pytest
+from onnx_models import build, noise, parse
+
+import kiln
+
+RUNS, LOADS = (10**6, 1000) if os.environ.get("KILN_SOAK") else (10**4, 100)
+MODEL = parse(
+    "float[b,n,32] x",
+    "t = MatMul(x, w) s = Softmax(t) k = Transpose <perm=[0,2,1]> (s) y = MatMul(k, x)",
+    w=noise(32, 32),
+)
+
+
+class HeapInfo(ctypes.Structure):
+    _fields_ = [("sizes", ctypes.c_size_t * 10)]
+
+
+def heap_bytes():
+    """What malloc has handed out, which unlike the resident size shows a leak of a few bytes a call."""
+    libc = ctypes.CDLL(None)
+    if not hasattr(libc, "mallinfo2"):
+        pytest.skip("needs glibc 2.33")
+    libc.mallinfo2.restype = HeapInfo
+    gc.collect()
+    sizes = libc.mallinfo2().sizes
+    return sizes[4] + sizes[7]  # in mappings of their own, and in the heaps
+
+
+def free_device_bytes():
+    driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+    free, total = ctypes.c_size_t(), ctypes.c_size_t()
+    assert driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
+    assert driver.cuCtxPushCurrent_v2(context) == 0
+    assert driver.cuMemGetInfo_v2(ctypes.byref(free), ctypes.byref(total)) == 0
+    driver.cuCtxPopCurrent_v2(ctypes.byref(context))
+    return free.value
+
+
+def assert_flat(step, count, device, bytes_a_step):
+    """The device's free memory tells only of this process if no other uses it, so that is left to a soak."""
+    watches_device = device == "cuda" and os.environ.get("KILN_SOAK")
+    for i in range(count // 5):
+        step(i)
+    heap, free = heap_bytes(), watches_device and free_device_bytes()
+    for i in range(count // 5, count):
+        step(i)
+    grown = heap_bytes() - heap
+    print(f"over {count} steps on {device}, the heap grew by {grown} bytes")
+    assert grown < bytes_a_step * count
+    assert not watches_device or free_device_bytes() >= free
+
+
+def test_many_runs_at_changing_shapes(device):
+    context = build(MODEL, device).context()
+    x = noise(8 * 300, 32)
+    context.run({"x": x.reshape(8, 300, 32)})
+
+    def run(i):
+        batch, length = 1 + i % 7, 1 + i * 31 % 293
+        y = context.run({"x": x[: batch * length].reshape(batch, length, 32)})["y"]
+        assert y.shape == (batch, 32, 32)
+
+    assert_flat(run, RUNS, device, bytes_a_step=2)
+
+
+def test_many_loads_and_unloads(device):
+    saved, x = build(MODEL, device).serialize(), {"x": noise(2, 5, 32)}
+    wanted = kiln.load(saved, device=device).run(x)["y"]
+
+    def load(_):
+        assert np.array_equal(kiln.load(saved, device=device).run(x)["y"], wanted)
+
+    assert_flat(load, LOADS, device, bytes_a_step=200)
