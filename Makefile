@@ -5,6 +5,7 @@
 # make test-models   compares downloaded, published models with ONNX Runtime
 # make lint          checks format, lint and types; `make format` repairs what can be
 # make bundle        packs tools, module and tests into dist/kiln.tar.xz; SUITES=ir packs only those C++ tests
+# make bundle-ffmpeg packs what `kiln video` needs beside it into dist/kiln-ffmpeg.tar.gz
 # make wheel         packs the wheels kiln-infer and kiln-tensorrt into dist/
 
 ifneq ($(shell uname -sm),Linux x86_64)
@@ -30,7 +31,7 @@ export PATH := $(ENV)/bin:$(PATH)
 export LC_ALL := C.UTF-8
 export PYTHONPATH := $(CURDIR)/$(BUILD)/python
 
-.PHONY: older-pythons all demo tensorrt test test-models lint format bundle wheel clean
+.PHONY: older-pythons all demo tensorrt test test-models lint format bundle bundle-ffmpeg wheel clean
 .NOTPARALLEL:
 
 all: $(BUILD)/build.ninja
@@ -104,6 +105,9 @@ $(BUILD)/data/minilm-skeleton.onnx: tests/python/minilm.py | $(BUILD)/build.ninj
 bundle: all $(BUILD)/data/minilm-skeleton.onnx
 	ninja -C $(BUILD) -j $(JOBS) $(BUNDLED)
 	python scripts/bundle.py $(BUILD) dist/kiln.tar.xz $(BUNDLED)
+
+bundle-ffmpeg: all
+	python scripts/bundle_ffmpeg.py $(BUILD) dist/kiln-ffmpeg.tar.gz
 
 wheel: older-pythons
 	python scripts/wheels.py $(BUILD) dist

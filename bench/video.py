@@ -28,7 +28,7 @@ import vapoursynth as vs
 
 import kiln
 
-KILN = Path(kiln.__file__).parents[2] / "bin/kiln"
+KILN = str(Path(kiln.__file__).parents[2] / "bin/kiln")
 FRAME_MARK = b"FRAME\n"
 PIPE_BYTES = 1 << 20
 

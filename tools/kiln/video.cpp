@@ -65,7 +65,7 @@ void run_video_program(std::span<char*> arguments) {
   words.push_back(nullptr);
   execv(program.c_str(), words.data());
   throw Error(fmt::format("cannot start {}: {}", program, std::strerror(errno)),
-              "build kiln with `make`: the bundle leaves out FFmpeg and this command");
+              "build kiln with `make`: wheels and installed prefixes leave out FFmpeg and this command");
 }
 
 }  // namespace kiln::command
