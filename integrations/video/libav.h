@@ -29,12 +29,16 @@ inline Packet new_packet() {
   return {av_packet_alloc(), [](AVPacket* packet) { av_packet_free(&packet); }};
 }
 
-/// Passes on a status that is not a failure.
-inline int check(int status, std::string_view what) {
-  if (status >= 0) return status;
+inline std::string status_text(int status) {
   std::array<char, AV_ERROR_MAX_STRING_SIZE> text{};
   av_strerror(status, text.data(), text.size());
-  tools::fail("{}: {}", what, text.data());
+  return text.data();
+}
+
+/// Passes on a status that is not a failure.
+inline int check(int status, std::string_view what) {
+  if (status < 0) tools::fail("{}: {}", what, status_text(status));
+  return status;
 }
 
 /// A name that FFmpeg takes for a local file, whatever it looks like.

@@ -62,6 +62,7 @@ void add_options(CLI::App& app, Options& o) {
   app.add_option("--range", o.range, "In place of the source's tag")
       ->check(CLI::IsMember({"limited", "full"}));
   app.add_option("--rate", o.folder_rate, "The frame rate of a folder")->capture_default_str();
+  app.add_flag("--accept-damage", o.accept_damage, "Warn of damage and carry on, rather than stop");
 
   app.option_defaults()->group("Model");
   app.add_option("--device", o.devices, "Frames are spread over several")
@@ -105,8 +106,9 @@ void add_options(CLI::App& app, Options& o) {
 }
 
 std::string decisive_options(const CLI::App& app) {
-  const std::set<std::string> others = {"SOURCE",     "--model",   "--output", "--overwrite", "--resume",
-                                        "--segments", "--verbose", "--quiet",  "--streams"};
+  const std::set<std::string> others = {"SOURCE",    "--model",        "--output",  "--overwrite",
+                                        "--resume",  "--segments",     "--verbose", "--quiet",
+                                        "--streams", "--accept-damage"};
   std::string text;
   for (const CLI::Option* option : app.get_options()) {
     if (option->count() > 0 && !others.contains(option->get_name()))

@@ -29,6 +29,7 @@ struct Options {
   std::filesystem::path source, model, output;  ///< "-" is a y4m pipe
   std::string folder_rate = "24";
   std::string matrix, range;  ///< replace the source's tags
+  bool accept_damage = false;
 
   std::vector<std::string> devices = {"auto"};
   std::string precision;

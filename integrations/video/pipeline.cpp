@@ -56,7 +56,8 @@ class Pipeline {
     if (task.is_copy) {
       check(av_frame_copy(result.get(), task.window[0].get()), "cannot copy a frame");
     } else {
-      processor_.run(task.window, task.between, *result);
+      tools::concerning(fmt::format("frame {}", task.number),
+                        [&] { processor_.run(task.window, task.between, *result); });
     }
     return result;
   }

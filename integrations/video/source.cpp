@@ -52,6 +52,17 @@ Input open_source(const Options& options, const std::vector<fs::path>& pictures)
   return open_input(file_url(pictures[0]), "image2", settings);
 }
 
+// Some decoders and demuxers only log the damage that they pass over. A source's contexts point to its flag.
+void log_and_flag(void* context, int level, const char* format, va_list arguments) {
+  av_log_default_callback(context, level, format, arguments);
+  if (context == nullptr || level > AV_LOG_ERROR) return;
+  const AVClass* kind = *static_cast<const AVClass**>(context);
+  void* flag = kind == avcodec_get_class()    ? static_cast<AVCodecContext*>(context)->opaque
+               : kind == avformat_get_class() ? static_cast<AVFormatContext*>(context)->opaque
+                                              : nullptr;
+  if (flag != nullptr) *static_cast<std::atomic<bool>*>(flag) = true;
+}
+
 void warn_of_limits(const AVFrame& frame) {
   const auto warn = [](std::string_view message) { tools::tell(LogLevel::Warning, message); };
   if ((frame.flags & AV_FRAME_FLAG_INTERLACED) != 0)
@@ -65,7 +76,10 @@ void warn_of_limits(const AVFrame& frame) {
 }  // namespace
 
 Source::Source(const Options& options)
-    : name_(options.source), pictures_(pictures_in(options.source)), input_(open_source(options, pictures_)) {
+    : name_(options.source),
+      accepts_damage_(options.accept_damage),
+      pictures_(pictures_in(options.source)),
+      input_(open_source(options, pictures_)) {
   const AVCodec* codec = nullptr;
   stream_ = input_->streams[check(av_find_best_stream(input_.get(), AVMEDIA_TYPE_VIDEO, -1, -1, &codec, 0),
                                   "found no video to decode in " + name_)];
@@ -73,7 +87,9 @@ Source::Source(const Options& options)
   check(avcodec_parameters_to_context(decoder_.get(), stream_->codecpar), "cannot decode " + name_);
   decoder_->pkt_timebase = stream_->time_base;
   decoder_->thread_count = 0;
-  decoder_->err_recognition = AV_EF_CRCCHECK | AV_EF_EXPLODE;
+  decoder_->err_recognition = AV_EF_CRCCHECK | (accepts_damage_ ? 0 : AV_EF_EXPLODE);
+  decoder_->opaque = input_->opaque = &error_logged_;
+  av_log_set_callback(log_and_flag);
   check(avcodec_open2(decoder_.get(), codec, nullptr), "cannot decode " + name_);
   converter_.reset(sws_alloc_context(), sws_freeContext);
 
@@ -111,9 +127,11 @@ Frame Source::read() {
   return frame;
 }
 
-std::string Source::damage() const {
+void Source::report_damage(std::string_view detail) const {
   const std::string name = count_ < std::ssize(pictures_) ? pictures_[count_].string() : name_;
-  return fmt::format("{} is damaged at frame {}", name, count_);
+  const std::string message = fmt::format("{} is damaged at frame {}: {}", name, count_, detail);
+  if (!accepts_damage_) throw Error(message, "--accept-damage carries on with whatever can be decoded");
+  tools::tell(LogLevel::Warning, message);
 }
 
 int Source::read_picture(AVPacket& packet) {
@@ -121,7 +139,7 @@ int Source::read_picture(AVPacket& packet) {
   const Tensor bytes = read_file(pictures_[pictures_read_]);
   if (bytes.bytes() == 0)
     tools::fail("{} is empty", pictures_[pictures_read_].string());  // which would mean the end
-  check(av_new_packet(&packet, static_cast<int>(bytes.bytes())), damage());
+  check(av_new_packet(&packet, static_cast<int>(bytes.bytes())), "cannot read a picture");
   std::memcpy(packet.data, bytes.data(), packet.size);
   packet.pts = pictures_read_++;
   packet.duration = 1;
@@ -131,45 +149,52 @@ int Source::read_picture(AVPacket& packet) {
 
 Frame Source::decode() {
   Frame frame = new_frame();
-  int status = 0;
-  while ((status = avcodec_receive_frame(decoder_.get(), frame.get())) == AVERROR(EAGAIN)) feed_decoder();
-  if (status == AVERROR_EOF) {
-    require_complete();
-    return nullptr;
+  while (const int status = avcodec_receive_frame(decoder_.get(), frame.get())) {
+    if (status == AVERROR_EOF) {
+      require_complete();
+      return nullptr;
+    }
+    status == AVERROR(EAGAIN) ? feed_decoder() : report_damage(status_text(status));
   }
-  check(status, damage());
-  if (frame->decode_error_flags != 0 || (frame->flags & AV_FRAME_FLAG_CORRUPT) != 0) throw Error(damage());
+  if (frame->decode_error_flags != 0 || (frame->flags & AV_FRAME_FLAG_CORRUPT) != 0)
+    report_damage("the decoder had to guess");
+  // Intact files that were cut without encoding log errors too, so this is no reason to stop.
+  if (error_logged_.exchange(false))
+    tools::tell(LogLevel::Warning, fmt::format("{} may be damaged at frame {} or just after", name_, count_));
   return frame;
 }
 
 void Source::feed_decoder() {
   const Packet packet = new_packet();
   const int status = pictures_.empty() ? av_read_frame(input_.get(), packet.get()) : read_picture(*packet);
-  if (status == AVERROR_EOF) {
-    check(avcodec_send_packet(decoder_.get(), nullptr), damage());
+  if (status < 0) {
+    if (status != AVERROR_EOF) report_damage(status_text(status));
+    send(nullptr);
     return;
   }
-  check(status, damage());
   if (packet->pts != AV_NOPTS_VALUE) {
     const double tick = av_q2d(input_->streams[packet->stream_index]->time_base);
     seconds_read_ = std::max(seconds_read_, tick * static_cast<double>(packet->pts + packet->duration));
   }
   if (input_->pb != nullptr) bytes_read_ = avio_tell(input_->pb);
-  if (packet->stream_index == stream_->index)
-    check(avcodec_send_packet(decoder_.get(), packet.get()), damage());
+  if (packet->stream_index == stream_->index) send(packet.get());
+}
+
+void Source::send(const AVPacket* packet) {
+  if (const int status = avcodec_send_packet(decoder_.get(), packet); status < 0)
+    report_damage(status_text(status));
 }
 
 // Demuxers report a file that was cut short as an ordinary end.
 void Source::require_complete() const {
   if (input_->iformat->name == std::string_view("yuv4mpegpipe")) {
-    if (count_ > 0 && avio_tell(input_->pb) > bytes_read_)
-      tools::fail("{}: it ends within the frame", damage());
+    if (count_ > 0 && avio_tell(input_->pb) > bytes_read_) report_damage("it ends within the frame");
     return;
   }
   const double stated = static_cast<double>(input_->duration) / AV_TIME_BASE;
   if (input_->duration_estimation_method == AVFMT_DURATION_FROM_STREAM &&
       seconds_read_ + kLengthTolerance < stated)
-    tools::fail("{}: it ends after {:.1f} of {:.1f} seconds", damage(), seconds_read_, stated);
+    report_damage(fmt::format("it ends after {:.1f} of {:.1f} seconds", seconds_read_, stated));
 }
 
 Frame Source::in_working_format(Frame frame) {

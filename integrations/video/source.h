@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "video/format.h"
 
 struct SwsContext;
@@ -25,13 +27,18 @@ class Source {
  private:
   Frame decode();
   void feed_decoder();
+  /// Null for the end.
+  void send(const AVPacket* packet);
   /// As av_read_frame().
   int read_picture(AVPacket& packet);
   void require_complete() const;
   Frame in_working_format(Frame frame);
-  std::string damage() const;
+  /// Throws, or warns if the options accept damage.
+  void report_damage(std::string_view detail) const;
 
   std::string name_;
+  bool accepts_damage_;
+  std::atomic<bool> error_logged_ = false;       ///< before the contexts that set it
   std::vector<std::filesystem::path> pictures_;  ///< of a folder
   std::int64_t pictures_read_ = 0;
   Input input_;

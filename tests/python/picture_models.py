@@ -191,6 +191,31 @@ def rife(path, channels=11, levels=((4, 8),), depth=0):
     return net.save(net.op("Add", before, net.op("Mul", net.op("Sub", after, before), share)), path)
 
 
+def overflowing(path):
+    """Exceeds fp16 in its first layer, wherever the picture is not dark."""
+    net = Net(3)
+    x = net.op("Relu", net.op("Conv", "input", net.constant(np.full((8, 3, 3, 3), 1e4)), pads=[1] * 4))
+    return net.save(net.conv(x, 8, 3), path)
+
+
+def batched(path, model, frames, planes):
+    """As vsmlrt.py's batch_size edits a model: frames lie along the channels, and the nodes out of order."""
+    edited = onnx.load(model)
+    graph = edited.graph
+    graph.node[-1].output[0] = "frames out"
+    for node in graph.node:
+        node.input[:] = ["frames in" if name == "input" else name for name in node.input]
+    for source, result, shape in [
+        ("frames out", "output", [1, -1, 0, 0]),
+        ("input", "frames in", [-1, planes, 0, 0]),
+    ]:
+        graph.initializer.append(numpy_helper.from_array(np.int64(shape), f"shape of {result}"))
+        graph.node.append(helper.make_node("Reshape", [source, f"shape of {result}"], [result]))
+    graph.input[0].type.tensor_type.shape.dim[1].dim_value = frames * planes
+    onnx.save(edited, path)
+    return path
+
+
 def cross_fade(path):
     """Takes two frames and the time, as RIFE's second form does."""
     net = Net(7)

@@ -180,6 +180,22 @@ def test_the_calls_of_vsmlrt(program, plugins, tmp_path, family, shape, half, dy
     assert relative_error(planes_of(clip), expected(model, picture)) < (1e-2 if half else 1e-4)
 
 
+def test_the_calls_of_vsmlrt_with_tiles_and_a_batch(program, plugins, compact, tmp_path):
+    model = models.batched(tmp_path / "batch.onnx", compact, frames=2, planes=3)
+    engine = build_as_vsmlrt(program, plugins, model, (6, 24, 32), half=False)
+    pictures = noise(6, 37, 53).reshape(2, 3, 37, 53)
+    result = core.trt.Model([*map(clip_of, pictures)], engine, (6, 6), (32, 24), flexible_output_prop="p")
+    got = np.concatenate([planes_of(result["clip"].std.PropToClip(f"p{index}")) for index in range(6)])
+    assert relative_error(got, np.concatenate([expected(compact, picture) for picture in pictures])) < 1e-4
+
+
+def test_rife_makes_its_own_grid_in_fp32(tmp_path, device):
+    model = str(models.rife(tmp_path / "rife.onnx", channels=7))
+    picture = rife_input(64, 2560)[:7].astype(np.float16)
+    clip = core.kiln.Model(clips_of(picture), model, device=device, level=0)
+    assert np.abs(planes_of(clip) - expected(model, picture)).max() < 1e-2
+
+
 def test_the_calls_of_vs_jetpack(compact, tmp_path):
     import tensorrt as trt
 
@@ -191,6 +207,12 @@ def test_the_calls_of_vs_jetpack(compact, tmp_path):
     assert trt.OnnxParser(network, logger).parse_from_file(compact)
     network.get_input(0).shape = trt.Dims([1, 3, 20, 24])
     config = builder.create_builder_config()
+    config.flags &= ~(1 << trt.BuilderFlag.TF32.value)
+    config.set_tactic_sources(config.get_tactic_sources() | 1 << trt.TacticSource.JIT_CONVOLUTIONS.value)
+    config.builder_optimization_level, config.avg_timing_iterations = 3, 1
+    profile = builder.create_optimization_profile()
+    profile.set_shape("input", *[network.get_input(0).shape] * 3)
+    config.add_optimization_profile(profile)
     config.set_timing_cache(config.create_timing_cache(b""), ignore_mismatch=True)
     engine = tmp_path / "compact.engine"
     engine.write_bytes(builder.build_serialized_network(network, config))

@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import re
 import resource
 import shutil
 import signal
@@ -408,6 +409,22 @@ def test_memory_is_flat(video, device):
     assert peak_kib(10_000) - peak_kib(500) < 4096
 
 
+def test_an_overflow_stops_the_job_at_its_frame(video, device):
+    if device == "cpu":
+        pytest.skip("the CPU computes in fp32")
+    models.overflowing("large.onnx")
+    grey_y4m("in.y4m", [16] * 9 + [235] + [16] * 9)
+    told = video(f"in.y4m -m large.onnx -o out.y4m --device {device}", status=1).stderr
+    assert re.search(r"frame 9: .*Conv_0", told)
+    assert not Path("out.y4m").exists()
+
+
+def test_an_interlaced_source_gets_a_warning(video):
+    grey_y4m("in.y4m", [40])
+    Path("in.y4m").write_bytes(Path("in.y4m").read_bytes().replace(b" Ip ", b" It "))
+    assert "interlaced" in video("in.y4m -m same.onnx -o out.y4m").stderr
+
+
 def test_damage_is_reported_by_frame(video):
     noise_y4m("in.y4m", 80)
     tool("ffmpeg", "-i in.y4m -c:v ffv1 in.mkv")
@@ -416,4 +433,19 @@ def test_damage_is_reported_by_frame(video):
         Path(name).write_bytes(whole[: len(whole) * 21 // 160])
         assert "damaged at frame 10" in video(f"{name} -m same.onnx -o out.y4m", status=1).stderr
     assert not list(Path().glob("out*"))
+    job = "in.mkv -m same.onnx -o out.y4m --segment 4"
+    video(job, status=1)
+    assert "warning: in.mkv is damaged at frame 10" in video(f"{job} --resume --accept-damage").stderr
+    assert samples("out.y4m").size == 10 * 64 * 72
     assert "would replace" in video("in.y4m -m same.onnx -o in.y4m --overwrite", status=1).stderr
+
+
+def test_damage_that_the_decoder_hides_gets_a_warning(video):
+    noise_y4m("in.y4m", 40)
+    tool("ffmpeg", "-i in.y4m -c:v ffv1 -level 3 in.mkv")
+    assert "damaged" not in video("in.mkv -m same.onnx -o intact.y4m").stderr
+    damaged = bytearray(Path("in.mkv").read_bytes())
+    damaged[int(probe("in.mkv", "-show_packets")["packets"][30]["pos"]) + 200] ^= 1
+    Path("in.mkv").write_bytes(damaged)
+    told = re.search(r"damaged at frame (\d+)", video("in.mkv -m same.onnx -o out.y4m").stderr)
+    assert 30 - 17 <= int(told[1]) <= 30  # a decoder works on up to 17 frames at once
