@@ -7,12 +7,13 @@
 #include "compiler/padding.h"
 #include "compiler/program_builder.h"
 #include "compiler/second_results.h"
+#include "compiler/step_merger.h"
 #include "ir/builder.h"
 
 namespace kiln {
 namespace {
 
-GraphPtr copy_of(const Graph& graph) {
+std::shared_ptr<Graph> copy_of(const Graph& graph) {
   auto copy = std::make_shared<Graph>();
   Builder b(*copy);
   std::vector<const Node*> moved;
@@ -150,10 +151,12 @@ class StepWriter {
 }  // namespace
 
 Schedule schedule(const Graph& graph, const FusionPolicy& policy) {
-  Schedule result{copy_of(graph)};
+  const std::shared_ptr<Graph> own = copy_of(graph);
+  Schedule result{own};
   StepWriter(*result.graph, policy).write(result);
   merge_maps_into_their_sources(result);
   mark_padding_owners(result);
+  if (const auto* merger = dynamic_cast<const StepMerger*>(&policy)) merger->merge_steps(result, *own);
   return result;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compiler/index_map.h"
+#include "compiler/step_merger.h"
 #include "ir/ops.h"
 
 namespace kiln {
@@ -102,15 +103,7 @@ void append_map(Step& writer, const Step& map, int source, const Extents& order)
       // Where both lie alike, this spares the simplifier from cancelling the digits.
       if (original.code[i].expression == original.code[source].expression)
         instruction.expression = store.expression;
-      const RegionBuffer& buffer = map.region.buffers[instruction.buffer];
-      const int global = map.buffers[instruction.buffer];
-      instruction.buffer =
-          static_cast<int>(std::ranges::find(writer.buffers, global) - writer.buffers.begin());
-      if (instruction.buffer == writer.buffers.size()) {
-        writer.buffers.push_back(global);
-        writer.region.buffers.push_back(buffer);
-      }
-      writer.region.buffers[instruction.buffer].written |= buffer.written;
+      instruction.buffer = share_buffer(writer, map, instruction.buffer);
     }
     epilogue.code.push_back(std::move(instruction));
   }

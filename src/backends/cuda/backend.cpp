@@ -6,6 +6,8 @@
 #include "backends/cuda/device/queue.h"
 #include "backends/cuda/family.h"
 #include "backends/cuda/prepare.h"
+#include "backends/cuda/products/product_chain.h"
+#include "compiler/step_merger.h"
 
 namespace kiln::cuda {
 namespace {
@@ -36,7 +38,7 @@ Target imitate(const Target& device, const Target& card) {
   return target;
 }
 
-class CudaBackend : public Backend {
+class CudaBackend : public Backend, public StepMerger {
  public:
   explicit CudaBackend(const BackendOptions& options) {
     if (options.architecture.empty()) gpu_ = std::make_shared<Gpu>(options.device);
@@ -80,6 +82,10 @@ class CudaBackend : public Backend {
   StorageCosts storage_costs() const override { return {.byte = 16, .kernel = 6e7}; }
 
   Graph prepare(const Graph& graph) const override { return cuda::prepare(graph, target_); }
+
+  void merge_steps(Schedule& schedule, Graph& graph) const override {
+    chain_products(schedule, graph, target_);
+  }
 
   std::vector<Candidate> propose(const Region& region, const Bindings& typical) const override {
     std::vector<Candidate> candidates;

@@ -148,7 +148,7 @@ std::optional<int> saturated_source(const Program& program, int instruction) {
 std::vector<Accuracy> needed_accuracy(const Program& program) {
   std::vector<Accuracy> needed(program.code.size(), Accuracy::Loose);
   const auto of_type = [](DType dtype) { return is_half(dtype) ? Accuracy::Loose : Accuracy::Normal; };
-  if (program.result >= 0) {
+  if (program.result >= 0 && !makes_rough_codes(program)) {
     // An operand that is only widened for a sum might as well have been stored narrow.
     const Instruction& result = program.code[program.result];
     const bool widens = result.op == ScalarOp::Cast && result.dtype == DType::F32;

@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "backends/cuda/families/conv_pair.h"
+#include "backends/cuda/families/halves.h"
 #include "backends/cuda/families/patch_form.h"
-#include "backends/cuda/families/workspace_arrays.h"
 
 namespace kiln::cuda {
 namespace {
@@ -26,39 +26,10 @@ struct Halves {
   Strided middle;
 };
 
-using Packer = std::function<Tensor(const Region&)>;
-
-Packer packer_of_half(Packer pack, Region Halves::* half) {
-  return [pack = std::move(pack), half](const Region& loaded) { return pack(Halves(loaded).*half); };
-}
-
-/// The plain one first, and then those that can run at the typical sizes, from the fastest.
-std::vector<Proposal> ranked_proposals(const Problem& pair, const Halves& halves, Region Halves::* half) {
-  std::vector<Proposal> all;
-  for (const Tactic tactic : family_of((halves.*half).anchor, pair.target)->tactics) {
-    for (Proposal& proposal : tactic({halves.*half, pair.typical, pair.target})) {
-      const bool is_library = std::ranges::any_of(
-          proposal.calls, [](const auto& call) { return std::holds_alternative<LibraryCall>(call); });
-      if (is_library || pair.typical_value(proposal.guard) == 0) continue;
-      for (Packer& pack : proposal.packed) pack = packer_of_half(pack, half);
-      all.push_back(std::move(proposal));
-    }
-  }
-  std::ranges::stable_sort(all, {}, [](const Proposal& p) { return p.plain ? 0 : p.estimated_seconds; });
-  return all;
-}
-
 std::vector<Proposal> convs_apart(const Problem& problem) {
-  constexpr std::size_t kMostProposals = 4;
   const Halves halves(problem.region);
-  const std::vector<Proposal> firsts = ranked_proposals(problem, halves, &Halves::first);
-  const std::vector<Proposal> seconds = ranked_proposals(problem, halves, &Halves::second);
-  std::vector<Proposal> proposals;
-  for (std::size_t i = 0; i < std::min(kMostProposals, std::max(firsts.size(), seconds.size())); ++i) {
-    proposals.push_back(
-        in_sequence(firsts[std::min(i, firsts.size() - 1)], seconds[std::min(i, seconds.size() - 1)]));
-    move_to_workspace(proposals.back(), halves.first, halves.middle);
-  }
+  std::vector<Proposal> proposals = one_after_the_other(problem, halves);
+  for (Proposal& proposal : proposals) move_to_workspace(proposal, halves.first, halves.middle);
   return proposals;
 }
 

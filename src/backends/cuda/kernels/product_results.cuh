@@ -37,6 +37,10 @@ struct TileRuns {
     return first + lane_in_quad() * kWidth + run / kPerColumn * 4 * kWidth;
   }
 
+  KILN_INLINE bool is_inside(int warp, int run) const {
+    return row(warp, run) < shape.m && (T::kWholeColumns || column(warp, run) < shape.n);
+  }
+
   template <class Sums>
   static KILN_INLINE void read(Values& values, const Sums& sums, int run) {
     KILN_UNROLL
@@ -54,9 +58,8 @@ struct TileRuns {
     return Epilogue::fetch(args, tile.batch, least(row(warp, run), shape.m - 1), first);
   }
   KILN_INLINE void finish(int warp, int run, const Loaded& loaded, const Values& values) const {
-    if (row(warp, run) < shape.m && (T::kWholeColumns || column(warp, run) < shape.n)) {
+    if (is_inside(warp, run))
       Epilogue::finish(args, loaded, tile.batch, row(warp, run), column(warp, run), values);
-    }
   }
 };
 

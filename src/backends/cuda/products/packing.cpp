@@ -50,6 +50,17 @@ struct Line {
   i64 column = 0, first = 0;
 };
 
+/// Of each 16 words of the left operand, lane q of a quad multiplies q, 4 + q..., and holds the four from 4q
+/// on.
+template <class Bits>
+void order_by_pieces(Line<Bits>& line, i64 word_elements) {
+  const auto original = line.elements;
+  for (i64 word = 0; word < 32; ++word) {
+    const i64 held = word / 16 * 16 + word % 4 * 4 + word % 16 / 4;
+    std::copy_n(&original[held * word_elements], word_elements, &line.elements[word * word_elements]);
+  }
+}
+
 void write_swizzled(u8* rows, i64 row, i64 row_bytes, const void* from) {
   for (i64 byte = 0; byte < row_bytes; byte += kPieceBytes) {
     std::memcpy(rows + device::swizzled(row * row_bytes + byte, row_bytes),
@@ -84,9 +95,8 @@ void write_sparse(u8* panel, i64 row, const Line<Bits>& line, Bits magnitude) {
 
 class CodeWriter {
  public:
-  CodeWriter(const Region& region, const WeightMatrices& matrices, WeightForm form)
-      : is_streamed_(form == WeightForm::Streamed),
-        matrices_(matrices),
+  CodeWriter(const Region& region, const WeightMatrices& matrices)
+      : matrices_(matrices),
         coding_(*matrices.coding),
         scales_(region.buffers[coding_.scales.buffer].constant),
         zeros_(region.buffers[coding_.zeros.buffer].constant) {}
@@ -95,9 +105,7 @@ class CodeWriter {
   void write(u8* group, i64 row, const Line<u8>& line) const {
     const int sign = 1 << (coding_.bits - 1);
     for (i64 k = 0; k < kCodedDepth; ++k) {
-      // Of each 32, lane q of a quad multiplies the pairs at 2q, 8 + 2q..., or streams the eight from 8q on.
-      const i64 source = is_streamed_ ? k / 32 * 32 + k % 8 / 2 * 8 + k % 32 / 8 * 2 + k % 2 : k;
-      const int code = (line.elements[source] ^ sign) & (2 * sign - 1);
+      const int code = (line.elements[k] ^ sign) & (2 * sign - 1);
       const i64 lane = row % 8 * 4 + k % 8 / 2;
       const i64 slice = k / 16;
       const i64 word = k % 16 / 8 * 2 + row / 8;  // of the operand
@@ -130,7 +138,6 @@ class CodeWriter {
     return zeros_.dtype() == DType::F16 ? negated(f16{zero}) : negated(bf16{zero});
   }
 
-  bool is_streamed_;
   const WeightMatrices& matrices_;
   const Coding& coding_;
   const Tensor& scales_;
@@ -159,6 +166,7 @@ Tensor pack_lines(const Tensor& stored, const WeightMatrices& matrices, const Ti
       if (line.column < matrices.columns)
         read_column(stored, matrices, slab / steps, line.column, tap, line.first, step_depth,
                     line.elements.data());
+      if (layout.by_pieces) order_by_pieces(line, step_depth * 4 / layout.row_bytes);
       write(to, position, line);
     }
   }
@@ -234,7 +242,7 @@ int column_bytes_of(const Product& product, WeightForm form, int row_bytes) {
 Tensor pack_tiles(const Region& region, const WeightMatrices& matrices, const TileLayout& layout) {
   const Tensor& stored = region.buffers[matrices.source.buffer].constant;
   if (matrices.coding) {
-    const CodeWriter writer(region, matrices, layout.form);
+    const CodeWriter writer(region, matrices);
     return pack_lines<u8>(stored, matrices, layout, [&](u8* slab, i64 position, const Line<u8>& line) {
       writer.write(slab + (position - position % 16) * layout.column_bytes, position % 16, line);
     });

@@ -28,6 +28,9 @@ struct TileLayout {
   int row_bytes = 0, column_bytes = 0;
   /// Columns are permuted so that a lane's results come in runs of this many.
   int run_width = 2;
+  /// For a kernel whose lanes hold the left operand in pieces of 16 bytes: k is in the order in which tensor
+  /// cores then see it.
+  bool by_pieces = false;
 
   /// The columns among which that permutation stays.
   int column_multiple() const;

@@ -27,7 +27,8 @@ std::vector<Proposal> streamed_product(const Problem& problem) {
   if (m > kMostRows || blocks_in_step(coding) > 2) return {};
 
   const int rows = m <= 8 ? 8 : 16;
-  const TileLayout layout{WeightForm::Streamed, 128, column_bytes_of(*product, WeightForm::Coded, 128)};
+  const TileLayout layout{WeightForm::Streamed, 128, column_bytes_of(*product, WeightForm::Coded, 128), 2,
+                          true};
   const ProgramCode epilogue = print_program(product->epilogue, problem.region, {.width = 2});
   const Dim guard = product->guard * epilogue.guard *
                     is_less(problem.region.buffers[product->a->address.index].size + rows * product->a->pitch,

@@ -25,6 +25,11 @@ i64 widest_store(const Program& program) {
   return static_cast<i64>(bytes);
 }
 
+/// How many of a lane's runs have the same columns.
+int runs_per_column(const Tiling& tiling) {
+  return tiling.is_swapped() ? tiling.rows() / 4 : 2 * tiling.row_blocks;
+}
+
 /// What an epilogue loads for one run. Runs that share their columns share the loads that are alike in all
 /// rows.
 struct LoadedRegisters {
@@ -77,6 +82,21 @@ TensorMap swizzled_map(DType dtype, const Address& address, const Shape& sizes, 
     span = map.byte_strides.back() * map.sizes[axis];
   }
   return map;
+}
+
+TensorMap matrix_map(const Product& product, const Matrices& matrices, const Dim& length, const Dim& rows,
+                     int row_bytes, i64 box_rows) {
+  TensorMap map =
+      swizzled_map(product.dtype, matrices.address, {length, rows, product.inner_batch, product.outer_batch},
+                   {matrices.pitch, matrices.inner_stride, matrices.outer_stride}, row_bytes);
+  map.box = {row_bytes / product.element_bytes(), box_rows, 1, 1};
+  return map;
+}
+
+ProgramCode print_epilogue(const Program& epilogue, const Problem& problem, int width) {
+  ProgramCode code = print_program(epilogue, problem.region, {.width = width});
+  if (problem.typical_value(code.guard) != 0) return code;
+  return print_program(epilogue, problem.region, {.width = width, .wide = true});
 }
 
 Argument matrices_argument(const Matrices& matrices) {
@@ -192,12 +212,8 @@ Argument TiledProduct::filter_argument(const Tiling& tiling) const {
 }
 
 const ProgramCode& TiledProduct::epilogue(int width) {
-  if (!epilogues_.contains(width)) {
-    ProgramCode code = print_program(product_.epilogue, problem_.region, {.width = width});
-    if (problem_.typical_value(code.guard) == 0)
-      code = print_program(product_.epilogue, problem_.region, {.width = width, .wide = true});
-    epilogues_.emplace(width, std::move(code));
-  }
+  if (!epilogues_.contains(width))
+    epilogues_.emplace(width, print_epilogue(product_.epilogue, problem_, width));
   return epilogues_.at(width);
 }
 
@@ -206,14 +222,14 @@ const ProgramCode& TiledProduct::epilogue(int width) {
 std::vector<Setting> TiledProduct::fetching(const Tiling& tiling) const {
   const int width = run_width(tiling);
   const int runs = tiling.sums_per_thread() / width;
-  const int runs_per_column = tiling.is_swapped() ? runs : 2 * tiling.row_blocks;
+  const int sharing = runs_per_column(tiling);
   const LoadedRegisters loaded(product_.epilogue, width);
   const int spare = tiling.registers - tiling.sums_per_thread() - kWorkingRegisters;
-  const int growth = loaded.by_run + loaded.by_column / runs_per_column <= width ? 2 : 1;
+  const int growth = loaded.by_run + loaded.by_column / sharing <= width ? 2 : 1;
   const auto fits = [&](int ahead) {
     return std::ranges::all_of(std::views::iota(0, runs), [&](int done) {
       const int fetched = std::min(ahead + done * growth, runs);
-      const int columns = ceil_div(fetched, runs_per_column) - done / runs_per_column;
+      const int columns = ceil_div(fetched, sharing) - done / sharing;
       return (fetched - done) * loaded.by_run + columns * loaded.by_column <= spare + done * width;
     });
   };
@@ -222,38 +238,57 @@ std::vector<Setting> TiledProduct::fetching(const Tiling& tiling) const {
   return {{"kFetchAhead", ahead}, {"kFetchGrowth", growth}};
 }
 
-Proposal TiledProduct::propose(std::string name, double seconds, const Tiling& tiling,
-                               std::vector<Setting> settings, KernelCall call) {
-  const int width = run_width(tiling);
-  const ProgramCode& code = epilogue(width);
-  const TileLayout layout{tiling.form, tiling.row_bytes, tiling.column_bytes, width};
+int TiledProduct::loaded_registers(const Tiling& tiling) const {
+  const LoadedRegisters loaded(product_.epilogue, run_width(tiling));
+  const int runs = tiling.sums_per_thread() / run_width(tiling);
+  return runs * loaded.by_run + runs / runs_per_column(tiling) * loaded.by_column;
+}
+
+std::vector<Setting> TiledProduct::settings(const Tiling& tiling, int threads) const {
+  std::vector<Setting> all{{"Element", product_.dtype},
+                           {"RightElement", product_.right_dtype},
+                           {"kThreads", threads},
+                           {"kBlocksPerSm", tiling.blocks_per_sm},
+                           {"kWarpsDown", tiling.warps_down},
+                           {"kWarpsAcross", tiling.warps_across},
+                           {"kRowBlocks", tiling.row_blocks},
+                           {"kColumns", tiling.columns},
+                           {"kRowBytes", tiling.row_bytes},
+                           {"kColumnBytes", tiling.column_bytes},
+                           {"kColumnMultiple", layout(tiling).column_multiple()},
+                           {"kStageBytes", tiling.stage_bytes()},
+                           {"kStages", tiling.stages},
+                           {"kSplit", tiling.split},
+                           {"kSpatialRank", product_.sliding ? product_.sliding->rank() : 0},
+                           {"kPacked", product_.weights.has_value()},
+                           {"kTransposed", product_.transposed},
+                           {"kGated", product_.gate.has_value()},
+                           {"kSplitBytes", split_bytes(tiling)},
+                           {"kNormalized", product_.normalized},
+                           {"kCentered", product_.centered},
+                           {"kSparse", tiling.form == WeightForm::Sparse},
+                           {"kWholeColumns", proves_multiple(product_.n, tiling.columns)}};
   std::ranges::copy(coding_settings(product_.coding.value_or(Coding{.scaled = false})),
-                    std::back_inserter(settings));
-  std::ranges::copy(fetching(tiling), std::back_inserter(settings));
-  settings.insert(settings.end(), {{"Element", product_.dtype},
-                                   {"RightElement", product_.right_dtype},
-                                   {"kThreads", call.threads},
-                                   {"kBlocksPerSm", tiling.blocks_per_sm},
-                                   {"kWarpsDown", tiling.warps_down},
-                                   {"kWarpsAcross", tiling.warps_across},
-                                   {"kRowBlocks", tiling.row_blocks},
-                                   {"kColumns", tiling.columns},
-                                   {"kRowBytes", tiling.row_bytes},
-                                   {"kColumnBytes", tiling.column_bytes},
-                                   {"kColumnMultiple", layout.column_multiple()},
-                                   {"kStageBytes", tiling.stage_bytes()},
-                                   {"kStages", tiling.stages},
-                                   {"kSplit", tiling.split},
-                                   {"kSpatialRank", product_.sliding ? product_.sliding->rank() : 0},
-                                   {"kPacked", product_.weights.has_value()},
-                                   {"kTransposed", product_.transposed},
-                                   {"kGated", product_.gate.has_value()},
-                                   {"kSplitBytes", split_bytes(tiling)},
-                                   {"kNormalized", product_.normalized},
-                                   {"kCentered", product_.centered},
-                                   {"kSparse", tiling.form == WeightForm::Sparse},
-                                   {"kWholeColumns", proves_multiple(product_.n, tiling.columns)}});
-  call.types.insert(call.types.begin(), {cuda::settings(settings), code.text});
+                    std::back_inserter(all));
+  std::ranges::copy(fetching(tiling), std::back_inserter(all));
+  return all;
+}
+
+TileLayout TiledProduct::layout(const Tiling& tiling) const {
+  return {tiling.form, tiling.row_bytes, tiling.column_bytes, run_width(tiling)};
+}
+
+std::function<Tensor(const Region&)> TiledProduct::packer(const TileLayout& layout) const {
+  return [layout, matrices = WeightMatrices::of(product_)](const Region& region) {
+    return pack_tiles(region, matrices, layout);
+  };
+}
+
+Proposal TiledProduct::propose(std::string name, double seconds, const Tiling& tiling,
+                               std::vector<Setting> own_settings, KernelCall call) {
+  const ProgramCode& code = epilogue(run_width(tiling));
+  std::ranges::copy(settings(tiling, call.threads), std::back_inserter(own_settings));
+  call.types.insert(call.types.begin(), {cuda::settings(own_settings), code.text});
   call.arguments.insert(call.arguments.end(),
                         {matrices_argument(product_.gate.value_or(*product_.a)), shape_argument(tiling),
                          filter_argument(tiling), code.arguments});
@@ -264,11 +299,7 @@ Proposal TiledProduct::propose(std::string name, double seconds, const Tiling& t
   Proposal proposal{std::move(name), seconds,
                     product_.guard * code.guard * is_less(tiles(tiling) * call.cluster[0], kMaxNarrowIndex) *
                         is_less_equal(tiling.split, steps(tiling))};
-  if (product_.weights) {
-    proposal.packed.push_back([layout, matrices = WeightMatrices::of(product_)](const Region& region) {
-      return pack_tiles(region, matrices, layout);
-    });
-  }
+  if (product_.weights) proposal.packed.push_back(packer(layout(tiling)));
   proposal.calls.emplace_back(std::move(call));
   return proposal;
 }

@@ -47,6 +47,11 @@ i64 shared_bytes_for(int blocks_per_sm, const Target& target);
 /// but the first. An axis of stride 0 gets size 1.
 TensorMap swizzled_map(DType dtype, const Address& address, const Shape& sizes, const Shape& strides,
                        int row_bytes);
+/// For boxes of that many rows of one of the product's operands.
+TensorMap matrix_map(const Product& product, const Matrices& matrices, const Dim& length, const Dim& rows,
+                     int row_bytes, i64 box_rows);
+/// With 64-bit indices only if the typical sizes need them.
+ProgramCode print_epilogue(const Program& epilogue, const Problem& problem, int width);
 /// A device::StridedMatrices.
 Argument matrices_argument(const Matrices& matrices);
 /// What device::WeightCodes needs to know.
@@ -81,16 +86,25 @@ class TiledProduct {
   bool loads_by_row() const;
   i64 gate_bytes(const Tiling& tiling) const;
 
+  /// What the epilogue loads for all of a lane's results.
+  int loaded_registers(const Tiling& tiling) const;
+
+  /// What device::Tiling is made from, for a block of that many threads.
+  std::vector<Setting> settings(const Tiling& tiling, int threads) const;
+  /// A device::ProductShape.
+  Argument shape_argument(const Tiling& tiling) const;
+  const ProgramCode& epilogue(int width);
+  TileLayout layout(const Tiling& tiling) const;
+  std::function<Tensor(const Region&)> packer(const TileLayout& layout) const;
+
   /// Completes `call`, which has the kernel's own settings and the arguments for its operands.
-  Proposal propose(std::string name, double seconds, const Tiling& tiling, std::vector<Setting> settings,
+  Proposal propose(std::string name, double seconds, const Tiling& tiling, std::vector<Setting> own_settings,
                    KernelCall call);
 
  private:
   Dim steps_per_tap(const Tiling& tiling) const;
   Dim row_tiles(const Tiling& tiling) const;
-  Argument shape_argument(const Tiling& tiling) const;
   Argument filter_argument(const Tiling& tiling) const;
-  const ProgramCode& epilogue(int width);
   std::vector<Setting> fetching(const Tiling& tiling) const;
 
   const Problem& problem_;

@@ -41,15 +41,6 @@ bool tma_can_read(const Product& product, int row_bytes) {
   });
 }
 
-TensorMap matrix_map(const Product& product, const Matrices& matrices, const Dim& length, const Dim& rows,
-                     int row_bytes, i64 box_rows) {
-  TensorMap map =
-      swizzled_map(product.dtype, matrices.address, {length, rows, product.inner_batch, product.outer_batch},
-                   {matrices.pitch, matrices.inner_stride, matrices.outer_stride}, row_bytes);
-  map.box = {row_bytes / product.element_bytes(), box_rows, 1, 1};
-  return map;
-}
-
 TensorMap pixel_map(const Product& product, const Tiling& t) {
   const Sliding& s = *product.sliding;
   TensorMap map = swizzled_map(product.dtype, product.a->address,
