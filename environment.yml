@@ -40,6 +40,7 @@ dependencies:
   - cuda-nvdisasm
   # Python module
   - nanobind
+  - dlpack
   - wheel
   - numpy
   # Video
