@@ -90,7 +90,7 @@ const std::vector<Case> kSorts{
      " output nms(concat(%low, add(%low, abs(%size)), axis=2), round(mul(%score, 9)), less(-0.5, %score), "
      "i64[]{70}, f32[]{0.2})",
      "nms",
-     {{{"m", 0}, {"n", 9}}, {{"m", 1}, {"n", 0}}, {{"m", 1}, {"n", 2100}}, {{"m", 3}, {"n", 60}}}},
+     {{{"m", 0}, {"n", 9}}, {{"m", 1}, {"n", 0}}, {{"m", 1}, {"n", 4100}}, {{"m", 3}, {"n", 60}}}},
     {"input %low: f32[1, 600, 2] input %score: f16[1, 1, 600]"
      " output nms(concat(%low, add(%low, 0.1), axis=2), log(%score), less(%score, 0.9), i64[]{1000}, "
      "f32[]{0.1})",
@@ -101,6 +101,17 @@ const std::vector<Case> kSorts{
     {"input %x: f32[9, n] input %u: f32[m, n] input %i: u8[m, 1] output scatter(neg(%x), %u,"
      " broadcast(cast(%i, dtype=i64), shape=[m, n]), iota(shape=[m, n], axis=1), combine=add)",
      "scatter", kMatrices, kSum},
+    {"input %x: f16[2, 9, 3, n] input %u: f16[m, 3, n] input %i: u8[m, 1, 1] %at = broadcast(cast(%i, "
+     "dtype=i64), shape=[m, 3, n])"
+     " output scatter(%x, %u, min(%at, 1), %at, iota(shape=[m, 3, n], axis=1), iota(shape=[m, 3, n], "
+     "axis=2), combine=replace)",
+     "scatter", kMatrices},
+    {"input %x: f32[9, n] input %u: f32[m, n] input %i: u8[m, n]"
+     " output scatter(%x, %u, cast(%i, dtype=i64), iota(shape=[m, n], axis=1), combine=add)",
+     "scatter columns", kMatrices, kSum},
+    {"input %x: i8[m, 9] input %u: i8[m, n] input %i: u8[m, n]"
+     " output scatter(%x, %u, iota(shape=[m, n], axis=0), cast(%i, dtype=i64), combine=replace)",
+     "scatter columns", kMatrices},
     {"input %x: f16[4, 9] input %u: f16[4, 30] input %i: u8[4, 30]"
      " output scatter(%x, %u, iota(shape=[4, 30], axis=0), cast(%i, dtype=i64), combine=max)",
      "scatter"},

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "backends/cuda/families/lines.h"
 #include "backends/cuda/families/map.h"
 #include "backends/cuda/families/programs.h"
@@ -12,71 +14,165 @@ using Kind = Instruction::Kind;
 
 constexpr int kThreads = 256;
 
-Program flattened(const Program& program) {
-  return program.regrouped({axis_range(0, std::ssize(program.shape))});
-}
+/// The axes of the updates and of the data, as those of matrices with the same columns.
+struct Matrices {
+  std::vector<Extents> updates{{}, {}}, data{{}, {}};
 
-/// Over [1, update]: the row-major position in the data to which each update goes.
-Program targets_of(const Region& region, DType dtype) {
-  const Shape& data = region.operands[0].shape;
+  /// The columns are the axes along which an update keeps its own index. With `shared_targets`, they are only
+  /// the last of those, along which no other index changes.
+  Matrices(const Region& region, bool shared_targets) {
+    const Shape& extents = region.operands[0].shape;
+    const std::span indices = std::span(region.operands).subspan(2);
+    const auto changes = [](const Program& index, i64 axis) {
+      return index.varies_along(axis)[index.result];
+    };
+    updates[0] = axis_range(0, std::ssize(region.operands[1].shape));
+    for (auto axis = std::ssize(extents) - 1; axis >= 0; --axis) {
+      const Program& index = indices[axis];
+      const auto is_kept = [&](i64 own) {
+        const Instruction& result = index.code[index.result];
+        return result.kind == Kind::Index && result.expression == index.index[own] &&
+               index.shape[own] == extents[axis] &&
+               (!shared_targets ||
+                std::ranges::count_if(indices, [&](const Program& each) { return changes(each, own); }) == 1);
+      };
+      const auto kept = std::ranges::find_if(updates[0], is_kept);
+      if (kept == updates[0].end() || (shared_targets && !data[0].empty())) {
+        data[0].insert(data[0].begin(), axis);
+        continue;
+      }
+      data[1].insert(data[1].begin(), axis);
+      updates[1].insert(updates[1].begin(), *kept);
+      updates[0].erase(kept);
+    }
+  }
+};
+
+/// Over the updates: the row-major position among some of the data's axes to which each goes.
+Program targets_of(const Region& region, const Extents& axes, const CallBuilder& builder) {
   Program targets = Program::over(region.operands[1].shape);
-  Shape place;
-  for (std::size_t axis = 0; axis < data.size(); ++axis) {
+  Shape place, extents;
+  for (const i64 axis : axes) {
+    const Dim& extent = extents.emplace_back(region.operands[0].shape[axis]);
     const int index = add_program(targets, region.operands[axis + 2]);
     const std::string name = fmt::format("#to{}", axis);
-    place.push_back(data[axis].bounds().high > 1 ? Dim::index(name, data[axis]) : Dim::symbol(name, {0, 1}));
+    place.push_back(extent.bounds().high > 1 ? Dim::index(name, extent) : Dim::symbol(name, {0, 1}));
     add_instruction(targets, {.kind = Kind::Lookup,
                               .dtype = DType::I64,
                               .args = {index},
-                              .expression = data[axis],
+                              .expression = extent,
                               .symbol = place.back()});
   }
   const int position = add_instruction(
-      targets, {.kind = Kind::Index, .dtype = DType::I64, .expression = linearize(place, data)});
-  targets.result = add_instruction(
-      targets, {.kind = Kind::Scalar, .dtype = dtype, .op = ScalarOp::Cast, .args = {position}});
-  return targets.regrouped({{}, axis_range(0, std::ssize(targets.shape))});
+      targets, {.kind = Kind::Index, .dtype = DType::I64, .expression = linearize(place, extents)});
+  targets.result = add_instruction(targets, {.kind = Kind::Scalar,
+                                             .dtype = builder.wide() ? DType::U64 : DType::U32,
+                                             .op = ScalarOp::Cast,
+                                             .args = {position}});
+  return targets;
+}
+
+void add_copy(CallBuilder& builder, const Problem& problem) {
+  add_map_call(builder, problem, storing(problem.region.operands[0], problem.region));
 }
 
 void add_updates(CallBuilder& builder, const Problem& problem) {
   const Region& region = problem.region;
-  const Program targets = targets_of(region, builder.wide() ? DType::U64 : DType::U32);
-  const Dim& count = targets.shape[1];
-  const ProgramCode updates = builder.print(flattened(region.operands[1]), 0, 1);
-  const ProgramCode write = builder.print(flattened(result_writer(region)), 0, 1);
+  const Matrices axes(region, /*shared_targets=*/true);
+  const Program updates = region.operands[1].regrouped(axes.updates);
+  const Program write = result_writer(region).regrouped(axes.data);
+  const Dim& columns = updates.shape[1];
+  // Without columns there are no targets to read.
+  const Dim count = updates.shape[0] * min(columns, 1);
+  const Program targets = targets_of(region, axes.data[0], builder)
+                              .regrouped(axes.updates)
+                              .reindexed({1, count}, [](const Shape& index) { return Shape{index[1], 0}; });
   std::vector<Setting> members = sort_item_settings(builder, targets, false);
   members.emplace_back("kThreads", kThreads);
   const auto add_call = [&](std::string function, const std::vector<ProgramCode>& programs,
-                            const Address& memory) -> KernelCall& {
+                            const Dim& threads, const std::vector<Argument>& arguments) {
     KernelCall& call = builder.add_call("scatter.cuh", std::move(function), members, programs);
-    call.arguments.insert(call.arguments.end(), {builder.index(count), arg::pointer(memory)});
-    call.grid[0] = ceil_div(count, kThreads);
+    call.arguments.push_back(builder.index(count));
+    call.arguments.insert(call.arguments.end(), arguments.begin(), arguments.end());
+    call.grid[0] = ceil_div(threads, kThreads);
     call.threads = kThreads;
-    return call;
   };
 
   if (const ScalarOp combiner = combiner_of(problem.anchor()); combiner != ScalarOp::None) {
     const Address sorted = add_sort_calls(builder, targets, false, count);
     members.emplace_back("kCombiner", Statistic::fold(combiner).kind);
-    add_call("combine_sorted", {builder.print(flattened(region.operands[0]), 0, 1), updates, write}, sorted);
+    add_call("combine_sorted",
+             {builder.print(region.operands[0].regrouped(axes.data), 1, 1), builder.print(updates, 1, 1),
+              builder.print(write, 1, 1)},
+             count * columns, {builder.divisor(columns), arg::pointer(sorted)});
     return;
   }
   const ProgramCode target_code = builder.print(targets, 1, 1);
-  builder.proposal.workspace_bytes = product(region.operands[0].shape) * (builder.wide() ? 8 : 4);
-  for (const int clear : {1, 0})
-    add_call("claim_targets", {target_code}, Address::workspace()).arguments.push_back(arg::int32(clear));
-  add_call("replace_claimed", {target_code, updates, write}, Address::workspace());
+  const Argument claims = arg::pointer(Address::workspace());
+  builder.proposal.workspace_bytes = write.shape[0] * (builder.wide() ? 8 : 4);
+  for (const int clear : {1, 0}) add_call("claim_targets", {target_code}, count, {claims, arg::int32(clear)});
+  const int width = columns == 1 ? 1 : builder.useful_width(write, 1, full_width(write, 1));
+  const Dim vectors = ceil_div(columns, width);
+  add_call("replace_claimed", {target_code, builder.print(updates, 1, width), builder.print(write, 1, width)},
+           count * vectors, {builder.divisor(vectors), claims});
 }
 
 std::vector<Proposal> scatter(const Problem& problem) {
   return propose_variants(problem, true, [&](CallBuilder& builder) {
     builder.proposal = {"scatter", 4 * problem.estimate(0.8)};
-    add_map_call(builder, problem, storing(problem.region.operands[0], problem.region));
+    add_copy(builder, problem);
     add_updates(builder, problem);
   });
 }
 
-const FamilyRegistration kScatters({.op = &ops::kScatter, .takes_epilogue = false, .tactics = {scatter}});
+/// For ScatterElements, where the general way would claim or sort each element.
+std::vector<Proposal> scatter_by_columns(const Problem& problem) {
+  constexpr int kBlockThreads = 64;
+  /// A warp then takes no longer than the general way's launches.
+  constexpr i64 kShortColumn = 1024;
+  constexpr i64 kManyColumns = 256;
+  const Region& region = problem.region;
+  const ScalarOp combiner = combiner_of(problem.anchor());
+  const bool adds = combiner == ScalarOp::Add && problem.anchor().types[0].dtype == DType::F32;
+  const Matrices axes(region, /*shared_targets=*/false);
+  const Program updates = region.operands[1].regrouped(axes.updates);
+  const Dim& count = updates.shape[0];
+  const Dim& columns = updates.shape[1];
+  if ((!adds && combiner != ScalarOp::None) || !Matrices(region, /*shared_targets=*/true).data[1].empty() ||
+      (problem.typical_value(count) > kShortColumn && problem.typical_value(columns) < kManyColumns)) {
+    return {};
+  }
+
+  const Extents all_axes = axis_range(0, std::ssize(region.operands[0].shape));
+  const bool side_by_side = !axes.data[1].empty() && axes.data[1].back() == all_axes.back();
+  std::vector<Proposal> proposals;
+  for (const int together : side_by_side ? std::vector{2, 8} : std::vector{1}) {
+    append(
+        proposals, propose_variants(problem, false, [&](CallBuilder& builder) {
+          builder.proposal = {fmt::format("scatter columns by {}", together), 2 * problem.estimate(0.8)};
+          builder.assume(is_less_equal(count, std::max<i64>(4 * problem.typical_value(count), kShortColumn)));
+          add_copy(builder, problem);
+          KernelCall& call = builder.add_call(
+              "scatter.cuh", "scatter_columns",
+              {{"Index", DType::I32},
+               {"kThreads", kBlockThreads},
+               {"kColumnsInWarp", together},
+               {"kAdds", adds}},
+              {builder.print(targets_of(region, all_axes, builder).regrouped(axes.updates), 1, 1),
+               builder.print(updates, 1, 1),
+               builder.print(result_writer(region).regrouped({all_axes}), 0, 1)});
+          call.arguments.insert(call.arguments.end(), {builder.index(count), builder.index(columns),
+                                                       arg::pointer(Address::of(region, region.results[0]))});
+          call.grid[0] = ceil_div(columns, together * kBlockThreads / 32);
+          call.threads = kBlockThreads;
+        }));
+  }
+  return proposals;
+}
+
+const FamilyRegistration kScatters({.op = &ops::kScatter,
+                                    .takes_epilogue = false,
+                                    .tactics = {scatter, scatter_by_columns}});
 
 }  // namespace
 }  // namespace kiln::cuda

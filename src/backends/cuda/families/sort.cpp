@@ -9,10 +9,22 @@
 namespace kiln::cuda {
 namespace {
 
-constexpr int kLargestTile = 2048;
 constexpr int kThreads = 256;
+/// As in sort.cuh.
+constexpr int kItemsInThread = 8;
+constexpr i64 kTileBytes = 32 << 10;
+/// Picking more items one by one takes longer than sorting them all.
+constexpr i64 kMostPicked = 16;
 
 bool has_wide_keys(const Program& values) { return bytes_of(values.code[values.result].dtype) == 8; }
+
+i64 item_bytes(const CallBuilder& builder, const Program& values) {
+  return builder.wide() || has_wide_keys(values) ? 16 : 8;
+}
+
+int largest_tile(const CallBuilder& builder, const Program& values) {
+  return static_cast<int>(kTileBytes / item_bytes(builder, values));
+}
 
 std::vector<Setting> with_threads(std::vector<Setting> members, int threads) {
   members.emplace_back("kThreads", threads);
@@ -23,10 +35,14 @@ std::vector<Setting> with_threads(std::vector<Setting> members, int threads) {
 KernelCall& add_tile_call(CallBuilder& builder, std::string function,
                           const std::vector<const Program*>& programs, bool descending, const Dim& wanted) {
   const Shape& shape = programs[0]->shape;
-  const int tile = power_of_two_for(shape[1].bounds().high, 2, kLargestTile);
-  const int threads = std::max(tile / 2, 128);
+  const int tile =
+      power_of_two_for(shape[1].bounds().high, kItemsInThread, largest_tile(builder, *programs[0]));
+  const int threads = std::max(tile / kItemsInThread, 64);
   std::vector<Setting> members = with_threads(sort_item_settings(builder, *programs[0], descending), threads);
-  members.emplace_back("kTile", tile);
+  members.insert(members.end(), {{"kTile", tile},
+                                 {"kPicks", wanted.bounds().high <= kMostPicked},
+                                 {"kTeamSize", tile / kItemsInThread},
+                                 {"kColumns", false}});
   std::vector<ProgramCode> codes;
   for (const Program* program : programs) codes.push_back(builder.print(*program, 1, 1));
 
@@ -34,7 +50,7 @@ KernelCall& add_tile_call(CallBuilder& builder, std::string function,
   const Dim tiles = ceil_div(shape[1], tile);
   call.arguments.push_back(arg::structure(
       {builder.index(shape[0]), builder.index(shape[1]), builder.index(wanted), builder.divisor(tiles)}));
-  call.grid[0] = ceil_div(shape[0] * tiles, 2 * threads / tile);
+  call.grid[0] = ceil_div(shape[0] * tiles, kItemsInThread * threads / tile);
   call.threads = threads;
   return call;
 }
@@ -46,7 +62,7 @@ std::vector<Proposal> argsort(const Problem& problem) {
   const Dim& wanted = epilogue.shape[1];
   return propose_variants(problem, true, [&](CallBuilder& builder) {
     builder.proposal = {"sort", problem.estimate(0.02)};
-    if (lines.length().bounds().high <= kLargestTile) {
+    if (lines.length().bounds().high <= largest_tile(builder, lines.operand)) {
       add_tile_call(builder, "argsort", {&lines.operand, &epilogue}, descending, wanted);
       return;
     }
@@ -79,15 +95,16 @@ std::vector<Setting> sort_item_settings(const CallBuilder& builder, const Progra
 Address add_sort_calls(CallBuilder& builder, const Program& values, bool descending, const Dim& wanted) {
   const Dim& length = values.shape[1];
   const Dim count = values.shape[0] * length;
-  const Dim half_bytes = count * (builder.wide() || has_wide_keys(values) ? 16 : 8);
-  builder.proposal.workspace_bytes = half_bytes * (length.bounds().high > kLargestTile ? 2 : 1);
+  const Dim half_bytes = count * item_bytes(builder, values);
+  const int tile = largest_tile(builder, values);
+  builder.proposal.workspace_bytes = half_bytes * (length.bounds().high > tile ? 2 : 1);
   add_tile_call(builder, "sort_tiles", {&values}, descending, wanted)
       .arguments.push_back(arg::pointer(Address::workspace()));
 
   Dim passes;
   int from = 0;
   const i64 longest = std::min(length.bounds().high, builder.wide() ? kMaxExtent : kMaxNarrowIndex);
-  for (i64 run = kLargestTile; run < longest; run *= 2, from ^= 1) {
+  for (i64 run = tile; run < longest; run *= 2, from ^= 1) {
     KernelCall& call =
         builder.add_call("sort.cuh", "merge_runs",
                          with_threads(sort_item_settings(builder, values, descending), kThreads), {});

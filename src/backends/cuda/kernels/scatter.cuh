@@ -1,5 +1,6 @@
-// Scattering with the result that doing the updates one by one would give. Target and Update are programs
-// over the updates: where each goes, and its value. Old reads the data at a target, and Write stores there.
+// Scattering with the result that doing the updates one by one would give. Updates and data are seen as
+// matrices with the same columns, which an update keeps. Update is a program over [update, column], and
+// Target gives the row to which it goes. Old reads the data at [row, column], and Write stores there.
 #pragma once
 
 #include "backends/cuda/kernels/sort.cuh"
@@ -8,15 +9,17 @@
 namespace kiln::device {
 
 template <class S>
-KILN_INLINE typename S::Index update_number() {
+KILN_INLINE typename S::Index thread_number() {
   return typename S::Index(blockIdx.x) * S::kThreads + threadIdx.x;
 }
+
+// For targets that are the same in all columns. Their program is over [1, update].
 
 /// Leaves at each target the number of the last update that goes there. It runs twice: first to clear them.
 template <class S, class Target, class Index = typename S::Index>
 __global__ void __launch_bounds__(S::kThreads)
     claim_targets(const typename Target::Args targets, const Index count, Index* claims, const i32 clear) {
-  const Index number = update_number<S>();
+  const Index number = thread_number<S>();
   take_turn();
   if (number >= count) return;
   using Claim = Choose<kSame<Index, i32>, int, long long>;
@@ -31,31 +34,77 @@ __global__ void __launch_bounds__(S::kThreads)
 template <class S, class Target, class Update, class Write, class Index = typename S::Index>
 __global__ void __launch_bounds__(S::kThreads)
     replace_claimed(const typename Target::Args targets, const typename Update::Args updates,
-                    const typename Write::Args write, const Index count, Index* claims) {
-  const Index number = update_number<S>();
+                    const typename Write::Args write, const Index count, const DivisorOf<Index> vectors,
+                    Index* claims) {
+  Index number = thread_number<S>();
+  const Index column = take_digit(number, vectors) * Update::kWidth;
   take_turn();
   if (number >= count) return;
+  typename Update::Value values[Update::kWidth];
+  Update::value(updates, Update::fetch(updates, number, column), number, column, values);
   const auto target = Index(evaluate<Target>(targets, Index{0}, number));
-  if (claims[target] == number)
-    emit<Write, typename Update::Value>(write, {evaluate<Update>(updates, number)}, target);
+  if (claims[target] == number) emit<Write>(write, values, target, column);
 }
 
-/// The updates are sorted by target. The thread of a target's first one combines them all.
+/// The updates are sorted by target. The threads of a target's first one combine them all.
 template <class S, class Old, class Update, class Write, class Index = typename S::Index>
 __global__ void __launch_bounds__(S::kThreads)
     combine_sorted(const typename Old::Args old, const typename Update::Args updates,
-                   const typename Write::Args write, const Index count, SortItem<S>* sorted) {
+                   const typename Write::Args write, const Index count, const DivisorOf<Index> columns,
+                   SortItem<S>* sorted) {
   using Value = typename Update::Value;
-  Index rank = update_number<S>();
+  Index rank = thread_number<S>();
+  const Index column = take_digit(rank, columns);
   take_turn();
   if (rank >= count || (rank > 0 && sorted[rank - 1].key == sorted[rank].key)) return;
   const auto key = sorted[rank].key;
   const auto target = Index(key);
-  Value value = evaluate<Old>(old, target);
+  Value value = evaluate<Old>(old, target, column);
   for (; rank < count && sorted[rank].key == key; ++rank) {
-    value = Fold<Value, S::kCombiner>::combine(value, evaluate<Update>(updates, sorted[rank].position));
+    value =
+        Fold<Value, S::kCombiner>::combine(value, evaluate<Update>(updates, sorted[rank].position, column));
   }
-  emit<Write, Value>(write, {value}, target);
+  emit<Write, Value>(write, {value}, target, column);
+}
+
+/// For many columns with targets of their own, over [update, column]. A warp goes down S::kColumnsInWarp of
+/// them. Nobody else writes there, and lanes with one target take turns, so the order is fixed. Target gives
+/// a position in `data`, for which Write is the program. Sums are of f32, and atomic only so that nothing
+/// waits for them.
+template <class S, class Target, class Update, class Write, class Index = typename S::Index>
+__global__ void __launch_bounds__(S::kThreads)
+    scatter_columns(const typename Target::Args targets, const typename Update::Args updates,
+                    const typename Write::Args write, const Index count, const Index columns, f32* data) {
+  constexpr int kStep = kWarpSize / S::kColumnsInWarp;
+  constexpr int kBatch = 8;
+  const int lane = threadIdx.x % kWarpSize;
+  const Index column = thread_number<S>() / kWarpSize * S::kColumnsInWarp + lane % S::kColumnsInWarp;
+  take_turn();
+  for (Index start = 0; start < count; start += kBatch * kStep) {
+    Index places[kBatch];
+    typename Update::Value values[kBatch];
+    KILN_UNROLL
+    for (int i = 0; i < kBatch; ++i) {
+      const Index number = least(start + i * kStep + lane / S::kColumnsInWarp, count - 1);
+      places[i] = Index(evaluate<Target>(targets, number, least(column, columns - 1)));
+      values[i] = evaluate<Update>(updates, number, least(column, columns - 1));
+    }
+    KILN_UNROLL
+    for (int i = 0; i < kBatch; ++i) {
+      const bool inside = start + i * kStep + lane / S::kColumnsInWarp < count && column < columns;
+      const u32 rivals = __match_any_sync(kAllLanes, inside ? places[i] : Index{-1});
+      if constexpr (S::kAdds) {
+        const int own_turn = inside ? __popc(rivals & ((1u << lane) - 1)) : -1;
+        for (int turn = 0; __any_sync(kAllLanes, own_turn >= turn); ++turn) {
+          if (own_turn == turn) atomicAdd(data + places[i], values[i]);
+          __syncwarp();
+        }
+      } else {
+        if (inside && rivals >> lane == 1) emit<Write, typename Update::Value>(write, {values[i]}, places[i]);
+        __syncwarp();
+      }
+    }
+  }
 }
 
 }  // namespace kiln::device

@@ -3,17 +3,21 @@
 #pragma once
 
 #include "backends/cuda/kernels/program.cuh"
+#include "backends/cuda/kernels/team.cuh"
 
 namespace kiln::device {
 
 /// Equal keys keep their order because the position takes part in comparing.
 template <class S>
-struct SortItem {
+struct alignas(8) SortItem {
   using Key = typename S::Key;
   Key key;
   typename S::Index position;
 
   KILN_INLINE bool operator<(const SortItem& other) const {
+    if constexpr (sizeof(SortItem) == sizeof(u64)) {
+      return (u64(key) << 32 | u32(position)) < (u64(other.key) << 32 | u32(other.position));
+    }
     return key < other.key || (key == other.key && position < other.position);
   }
 
@@ -39,46 +43,116 @@ struct SortSizes {
   DivisorOf<Index> tiles;  ///< in a line
 };
 
-/// Calls sink(line, rank, item) for the items of the block's tiles. Each thread brings two.
-template <class S, class X, class Sink>
-KILN_INLINE void sort_block(const typename X::Args& x, const SortSizes<typename S::Index>& sizes, Sink sink) {
+inline constexpr int kItemsInThread = 8;
+
+/// The tiles of a block, one after another in its slots.
+template <class S>
+struct BlockTiles {
   using Index = typename S::Index;
-  using Item = SortItem<S>;
-  constexpr int kSlots = 2 * S::kThreads;
-  __shared__ Item items[kSlots];
-  const auto place_of = [&](u32 slot, Index& line, Index& position) {
+  static constexpr int kSlots = kItemsInThread * S::kThreads;
+
+  const SortSizes<Index>& sizes;
+
+  /// False for a slot that only fills up its tile.
+  KILN_INLINE bool place_of(u32 slot, Index& line, Index& position) const {
     line = Index(blockIdx.x) * (kSlots / S::kTile) + slot / S::kTile;
     position = take_digit(line, sizes.tiles) * S::kTile + slot % S::kTile;
     return line < sizes.lines && position < sizes.length;
-  };
-  take_turn();
-
-  Index line, position;
-#pragma unroll 1
-  for (u32 slot = threadIdx.x; slot < kSlots; slot += S::kThreads) {
-    const bool inside = place_of(slot, line, position);
-    items[slot] = {inside ? Item::key_of(evaluate<X>(x, line, position)) : ~typename S::Key{0}, position};
   }
+
+  template <class X>
+  KILN_INLINE SortItem<S> item_at(const typename X::Args& x, u32 slot) const {
+    Index line, position;
+    const bool inside = place_of(slot, line, position);
+    return {inside ? SortItem<S>::key_of(evaluate<X>(x, line, position)) : ~typename S::Key{0}, position};
+  }
+
+  template <class Sink>
+  KILN_INLINE void deliver(u32 slot, const SortItem<S>& item, Sink sink) const {
+    Index line, rank;
+    if (place_of(slot, line, rank) && slot % S::kTile < sizes.wanted) sink(line, rank, item);
+  }
+};
+
+/// A bitonic network. Between two visits to shared memory, a thread takes its items through three steps.
+template <class S, class X, class Sink>
+KILN_INLINE void sort_fully(const typename X::Args& x, BlockTiles<S> tiles, Sink sink) {
+  using Item = SortItem<S>;
+  __shared__ Item items[BlockTiles<S>::kSlots];
+  // This spreads the items of neighbouring threads over the banks, at each of their spacings.
+  const auto at = [&](u32 slot) -> Item& { return items[slot ^ (slot / 8 % 16)]; };
+#pragma unroll 4
+  for (u32 slot = threadIdx.x; slot < BlockTiles<S>::kSlots; slot += S::kThreads)
+    at(slot) = tiles.template item_at<X>(x, slot);
   __syncthreads();
 
-  // A bitonic network. The first step of each merge mirrors one half, so that every run ends up rising.
-  for (u32 run = 1; run < S::kTile; run *= 2) {
-    for (u32 distance = run; distance > 0; distance /= 2) {
-      const u32 low = 2 * threadIdx.x - (threadIdx.x & (distance - 1));
-      const u32 high = distance == run ? low ^ (2 * run - 1) : low + distance;
-      const Item first = items[low];
-      const Item second = items[high];
-      if (second < first) {
-        items[low] = second;
-        items[high] = first;
+#pragma unroll 1
+  for (u32 run = 2, first_least = 1; run <= S::kTile; run *= 2) {
+    if (run > first_least * kItemsInThread) first_least *= kItemsInThread;
+    const u32 falling = run % S::kTile;  // the bit that tells the runs which are to fall
+#pragma unroll 1
+    for (u32 least_distance = first_least; least_distance > 0; least_distance /= kItemsInThread) {
+      const u32 spacing = least<u32>(least_distance, S::kThreads);
+      const u32 within = threadIdx.x & (spacing - 1);
+      const u32 first = (threadIdx.x - within) * kItemsInThread + within;
+      Item own[kItemsInThread];
+      KILN_UNROLL
+      for (int i = 0; i < kItemsInThread; ++i) own[i] = at(first + i * spacing);
+      KILN_UNROLL
+      for (int gap = kItemsInThread / 2; gap > 0; gap /= 2) {
+        if (gap * spacing >= run || gap * spacing < least_distance) continue;
+        KILN_UNROLL
+        for (int i = 0; i < kItemsInThread; ++i) {
+          if (i & gap) continue;
+          const Item a = own[i], b = own[i + gap];
+          const bool swaps = (b < a) != (((first + i * spacing) & falling) != 0);
+          own[i] = swaps ? b : a;
+          own[i + gap] = swaps ? a : b;
+        }
       }
+      KILN_UNROLL
+      for (int i = 0; i < kItemsInThread; ++i) at(first + i * spacing) = own[i];
       __syncthreads();
     }
   }
 
 #pragma unroll 1
-  for (u32 slot = threadIdx.x; slot < kSlots; slot += S::kThreads) {
-    if (place_of(slot, line, position) && slot % S::kTile < sizes.wanted) sink(line, position, items[slot]);
+  for (u32 slot = threadIdx.x; slot < BlockTiles<S>::kSlots; slot += S::kThreads)
+    tiles.deliver(slot, at(slot), sink);
+}
+
+/// Where few items are wanted, a team for each tile finds one after another.
+template <class S, class X, class Sink>
+KILN_INLINE void pick_best(const typename X::Args& x, BlockTiles<S> tiles, Sink sink) {
+  using Item = SortItem<S>;
+  const Item taken{~typename S::Key{0}, typename S::Index(~Unsigned<sizeof(typename S::Index)>{0} >> 1)};
+  const auto better = [](const Item& a, const Item& b) { return b < a ? b : a; };
+  const u32 first = Team<S>::number() * S::kTile;
+  Item own[kItemsInThread];
+  KILN_UNROLL
+  for (int i = 0; i < kItemsInThread; ++i)
+    own[i] = tiles.template item_at<X>(x, first + i * S::kTeamSize + Team<S>::member());
+
+#pragma unroll 1
+  for (int rank = 0; rank < least<typename S::Index>(tiles.sizes.wanted, S::kTile); ++rank) {
+    Item best = own[0];
+    KILN_UNROLL
+    for (int i = 1; i < kItemsInThread; ++i) best = better(best, own[i]);
+    best = Team<S>::merged(best, better);
+    KILN_UNROLL
+    for (Item& item : own) item = item.position == best.position ? taken : item;
+    if (Team<S>::member() == 0) tiles.deliver(first + rank, best, sink);
+  }
+}
+
+/// Calls sink(line, rank, item) for the wanted items of the block's tiles.
+template <class S, class X, class Sink>
+KILN_INLINE void sort_block(const typename X::Args& x, const SortSizes<typename S::Index>& sizes, Sink sink) {
+  take_turn();
+  if constexpr (S::kPicks) {
+    pick_best<S, X>(x, {sizes}, sink);
+  } else {
+    sort_fully<S, X>(x, {sizes}, sink);
   }
 }
 
