@@ -117,6 +117,16 @@ TEST(CpuElementwise, ViewsAndIndexing) {
       {"input %x: f32[h, w] output select(less(iota(shape=[h, w], axis=0), iota(shape=[h, w], axis=1)), %x, "
        "0)",
        "map", planes},
+      // Neighbours that are repeated, reflected, and spread over two vectors.
+      {"input %x: f32[3, n] output reshape(broadcast(reshape(%x, shape=[3, n, 1]), shape=[3, n, 3]), "
+       "shape=[3, 3*n])",
+       "map", lengths},
+      {"input %x: f32[3, 50] output gather(%x, iota(shape=[3, 70], axis=0), abs(sub(iota(shape=[3, 70], "
+       "axis=1), 20)))",
+       "map"},
+      {"input %x: i32[3, 65] output gather(%x, iota(shape=[3, 33], axis=0), abs(mul(iota(shape=[3, 33], "
+       "axis=1), -2)))",
+       "map"},
       {"input %x: f32[9] input %i: u8[n] output gather(%x, cast(%i, dtype=i64))", "map", lengths},
       {"input %x: f32[9, w] input %i: u8[h, 1]"
        " output gather(%x, broadcast(cast(%i, dtype=i64), shape=[h, w]), iota(shape=[h, w], axis=1))",

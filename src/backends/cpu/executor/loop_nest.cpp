@@ -11,6 +11,8 @@ using Kind = Instruction::Kind;
 /// A block with fewer elements spends more time on its steps than on their work.
 constexpr i64 kLeastBlock = 64;
 constexpr i64 kShortestGatheredLine = 8;
+/// Lines up to this long, as a pixel shuffle has, leave most of a vector empty.
+constexpr i64 kMostPhases = 4;
 
 Shape expressions_of(const Program& program) {
   Shape expressions;
@@ -115,7 +117,8 @@ void LoopNest::split_axes() {
 }
 
 bool LoopNest::split_an_axis(const Dim& expression) {
-  for (const Product& product : split(expression).rest) {
+  const SplitExpression whole = split(expression);
+  for (const Product& product : whole.rest) {
     for (const auto& atom : product.factors) {
       if (atom->is_symbol()) continue;
       if (split_an_axis(atom->a) || split_an_axis(atom->b)) return true;
@@ -130,6 +133,10 @@ bool LoopNest::split_an_axis(const Dim& expression) {
         if (inner == 1 || inner == extent || inner.bounds().low < 0 || extent / inner * inner != extent) {
           continue;
         }
+        // Repeating each element of a line a few times is only a shuffle.
+        const bool repeats =
+            axis + 1 == strides.size() && whole.affine.strides[axis] == 0 && product.coefficient == 1;
+        if (repeats && atom->kind == Atom::Kind::Div && inner.bounds().high <= 2 * kMostPhases) continue;
         program_ = with_axis_split(program_, axis, inner);
         if (axis < row_loops_) ++row_loops_;
         return true;
@@ -212,7 +219,7 @@ void LoopNest::choose_order(const Bindings& typical) {
                              [&](int loop) { return static_cast<u64>((*lead)[loop]); });
   }
 
-  const int along = order_.back();
+  int along = order_.back();
   const auto run_across = [&](int loop) {
     const auto place = std::ranges::find(order_, loop);
     std::rotate(place, place + 1, order_.end() - 1);
@@ -220,7 +227,14 @@ void LoopNest::choose_order(const Bindings& typical) {
   for (const Extents& strides : arrays) {
     const auto unit = std::ranges::find(strides, 1);
     if (strides[along] <= 1 || unit == strides.end()) continue;
-    run_across(static_cast<int>(unit - strides.begin()));
+    const auto contiguous = static_cast<int>(unit - strides.begin());
+    // A few phases that interleave long lines are better taken one at a time.
+    if (const int next = order_.end()[-2]; extents[along] <= kMostPhases && next != contiguous &&
+                                           extents[next] * extents[contiguous] >= 2 * kLeastBlock) {
+      std::swap(order_.back(), order_.end()[-2]);
+      along = next;
+    }
+    run_across(contiguous);
     transposes_ = true;
     break;
   }

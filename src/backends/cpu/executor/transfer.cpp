@@ -44,6 +44,14 @@ void Transfer::load() const {
     return simd::gather_rows(block.data, block.strides.row, memory.data, memory.strides.row,
                              line_offsets.data, lines, length, bytes);
   }
+  if (bytes == sizeof(u32) && offsets.data && offsets.strides.row == 0 && !mask.data &&
+      memory.strides.column == 0) {
+    static constexpr i64 kNoOffset = 0;
+    return simd::gather_columns(reinterpret_cast<u32*>(block.data), block.strides.row,
+                                reinterpret_cast<const u32*>(memory.data), memory.strides.row,
+                                line_offsets.data ? line_offsets.data : &kNoOffset, line_offsets.strides.row,
+                                offsets.data, lines, length);
+  }
   simd::dispatch_width(bytes, [&]<class T>(T) {
     for_each_place<T>(
         *this, [&](T* from, T* to) { simd::copy(to, {0, 1}, from, {0, 1}, 1, length, bytes); },
@@ -54,6 +62,12 @@ void Transfer::load() const {
 void Transfer::store(MapLoop combine) const {
   if (moves_whole_lines(*this) && !line_offsets.data && !combine) {
     return simd::copy(memory.data, memory.strides, block.data, block.strides, lines, length, bytes);
+  }
+  // A call for each element would take several times as long as the commonest of them, a sum.
+  if (combine && combine == scalar_loop(ScalarOp::Add, DType::F32)) {
+    return for_each_place<f32>(
+        *this, [&](f32* to, f32* from) { combine(to, to, from, nullptr, length); },
+        [](f32* to, const f32* from) { *to += *from; });
   }
   simd::dispatch_width(bytes, [&]<class T>(T) {
     if (combine) {

@@ -32,37 +32,46 @@ void copy_elements(T* to, Strides to_strides, const T* from, Strides from_stride
   }
 }
 
-/// to[r * to_pitch + c] = from[c * from_pitch + r], in squares of at most 8 that are shuffled in registers.
+/// to[r * to_pitch + c] = from[c * from_pitch + r], in squares that are shuffled in registers. What is left
+/// over goes in smaller ones.
+template <int kSide>
 void transpose(u32* to, i64 to_pitch, const u32* from, i64 from_pitch, i64 rows, i64 columns) {
-  const hn::CappedTag<u32, 8> tag;
-  constexpr int kSide = hn::MaxLanes(tag);
+  const hn::FixedTag<u32, kSide> tag;
   const i64 whole_rows = rows / kSide * kSide;
   const i64 whole_columns = columns / kSide * kSide;
   for (i64 r = 0; r < whole_rows; r += kSide) {
     for (i64 c = 0; c < whole_columns; c += kSide) {
       hn::Vec<decltype(tag)> lines[kSide];
-#pragma GCC unroll 8
+#pragma GCC unroll 16
       for (int i = 0; i < kSide; ++i) lines[i] = hn::LoadU(tag, from + (c + i) * from_pitch + r);
       // Each round zips the first half of the lines with the second, which rotates the bits of a position.
-#pragma GCC unroll 3
+#pragma GCC unroll 4
       for (int round = 1; round < kSide; round *= 2) {
         hn::Vec<decltype(tag)> zipped[kSide];
-#pragma GCC unroll 4
+#pragma GCC unroll 8
         for (int i = 0; i < kSide / 2; ++i) {
           zipped[2 * i] = hn::InterleaveWholeLower(tag, lines[i], lines[i + kSide / 2]);
           zipped[2 * i + 1] = hn::InterleaveWholeUpper(tag, lines[i], lines[i + kSide / 2]);
         }
-#pragma GCC unroll 8
+#pragma GCC unroll 16
         for (int i = 0; i < kSide; ++i) lines[i] = zipped[i];
       }
-#pragma GCC unroll 8
+#pragma GCC unroll 16
       for (int i = 0; i < kSide; ++i) hn::StoreU(lines[i], tag, to + (r + i) * to_pitch + c);
     }
   }
-  copy_elements(to + whole_columns, {to_pitch, 1}, from + whole_columns * from_pitch, {1, from_pitch},
-                whole_rows, columns - whole_columns);
-  copy_elements(to + whole_rows * to_pitch, {to_pitch, 1}, from + whole_rows, {1, from_pitch},
-                rows - whole_rows, columns);
+  const auto finish = [&](i64 r, i64 c, i64 height, i64 width) HWY_ATTR {
+    if (height == 0 || width == 0) return;
+    if constexpr (kSide > 4) {
+      transpose<kSide / 2>(to + r * to_pitch + c, to_pitch, from + c * from_pitch + r, from_pitch, height,
+                           width);
+    } else {
+      copy_elements(to + r * to_pitch + c, {to_pitch, 1}, from + c * from_pitch + r, {1, from_pitch}, height,
+                    width);
+    }
+  };
+  finish(0, whole_columns, whole_rows, columns - whole_columns);
+  finish(whole_rows, 0, rows - whole_rows, columns);
 }
 
 /// Between dense pixels of a few channels and planes that lie `pitch` apart. Gives the pixels that it has
@@ -139,7 +148,7 @@ void copy_matrix(T* to, Strides to_strides, const T* from, Strides from_strides,
       columns -= columns_done;
     }
     if constexpr (sizeof(T) == 4)
-      return transpose(to, to_strides.row, from, from_strides.column, rows, columns);
+      return transpose<kLanes>(to, to_strides.row, from, from_strides.column, rows, columns);
   }
   copy_elements(to, to_strides, from, from_strides, rows, columns);
 }
@@ -162,6 +171,44 @@ void gather_rows(void* to, i64 to_pitch, const void* from, i64 from_pitch, const
                columns);
     }
   });
+}
+
+void gather_columns(u32* to, i64 to_pitch, const u32* from, i64 from_pitch, const i64* row_offsets,
+                    i64 row_step, const i64* offsets, i64 rows, i64 columns) {
+  const hn::ScalableTag<u32> tag;
+  const hn::ScalableTag<u64> wide;
+  const auto for_each_row = [&](i64 column, const auto& visit) HWY_ATTR KILN_ALWAYS_INLINE {
+    for (i64 r = 0; r < rows; ++r)
+      visit(to + r * to_pitch + column, from + r * from_pitch + row_offsets[r * row_step]);
+  };
+  // Elements that lie within two vectors, between the first and the last of them, are picked by one shuffle.
+  const auto shuffle = [&](i64 column) HWY_ATTR KILN_ALWAYS_INLINE {
+    const i64 lowest = HWY_MIN(offsets[column], offsets[column + kLanes - 1]);
+    const auto span = static_cast<u64>(HWY_MAX(offsets[column], offsets[column + kLanes - 1]) - lowest);
+    const auto distances = [&](i64 first) HWY_ATTR KILN_ALWAYS_INLINE {
+      return hn::Sub(hn::LoadU(wide, reinterpret_cast<const u64*>(offsets) + first), hn::Set(wide, lowest));
+    };
+    const auto low = distances(column);
+    const auto high = distances(column + kLanes / 2);
+    if (span >= 2 * kLanes || !hn::AllFalse(wide, hn::Gt(hn::Max(low, high), hn::Set(wide, span))))
+      return false;
+    const auto places = hn::IndicesFromVec(tag, hn::OrderedTruncate2To(tag, low, high));
+    const std::size_t beyond = span < kLanes ? 0 : span + 1 - kLanes;
+    for_each_row(column, [&](u32* out, const u32* row) HWY_ATTR KILN_ALWAYS_INLINE {
+      hn::StoreU(hn::TwoTablesLookupLanes(tag, hn::LoadN(tag, row + lowest, span + 1),
+                                          hn::LoadN(tag, row + lowest + kLanes, beyond), places),
+                 tag, out);
+    });
+    return true;
+  };
+  for (i64 column = 0; column < columns; column += kLanes) {
+    const i64 count = HWY_MIN(kLanes, columns - column);
+    if (count == kLanes && shuffle(column)) continue;
+    for_each_row(column, [&](u32* out, const u32* row) HWY_ATTR KILN_ALWAYS_INLINE {
+#pragma GCC unroll 4
+      for (i64 i = 0; i < count; ++i) out[i] = row[offsets[column + i]];
+    });
+  }
 }
 
 void ramp(i64* out, i64 first, i64 row_step, i64 column_step, i64 rows, i64 columns) {
@@ -199,6 +246,7 @@ namespace kiln::cpu::simd {
 
 HWY_EXPORT(copy);
 HWY_EXPORT(gather_rows);
+HWY_EXPORT(gather_columns);
 HWY_EXPORT(ramp);
 HWY_EXPORT(clamp_indices);
 
@@ -214,6 +262,12 @@ void ramp(i64* out, i64 first, i64 row_step, i64 column_step, i64 rows, i64 colu
 void gather_rows(void* to, i64 to_pitch, const void* from, i64 from_pitch, const i64* offsets, i64 rows,
                  i64 columns, int bytes) {
   HWY_DYNAMIC_DISPATCH(gather_rows)(to, to_pitch, from, from_pitch, offsets, rows, columns, bytes);
+}
+
+void gather_columns(u32* to, i64 to_pitch, const u32* from, i64 from_pitch, const i64* row_offsets,
+                    i64 row_step, const i64* offsets, i64 rows, i64 columns) {
+  HWY_DYNAMIC_DISPATCH(gather_columns)(to, to_pitch, from, from_pitch, row_offsets, row_step, offsets, rows,
+                                       columns);
 }
 
 bool clamp_indices(i64* out, const i64* indices, i64 count, i64 extent) {

@@ -17,6 +17,11 @@ void copy(void* to, Strides to_strides, const void* from, Strides from_strides, 
 void gather_rows(void* to, i64 to_pitch, const void* from, i64 from_pitch, const i64* offsets, i64 rows,
                  i64 columns, int bytes);
 
+/// Copies 4-byte elements, of which [r, c] is r * from_pitch + row_offsets[r * row_step] + offsets[c] after
+/// `from`. It is quickest where neighbouring offsets are close, as in padding and resizing.
+void gather_columns(u32* to, i64 to_pitch, const u32* from, i64 from_pitch, const i64* row_offsets,
+                    i64 row_step, const i64* offsets, i64 rows, i64 columns);
+
 /// out[r, c] = first + r * row_step + c * column_step
 void ramp(i64* out, i64 first, i64 row_step, i64 column_step, i64 rows, i64 columns);
 

@@ -32,6 +32,11 @@ HWY_INLINE Floats within_or(Floats x, f32 low, f32 high, Floats fast, f32 (*func
   return hn::AllTrue(kFloats, within) ? fast : hn::IfThenElse(within, fast, each_lane(x, function));
 }
 
+/// 1 + e^-x. A power too small to count is not computed, since subnormal numbers are slow on some processors.
+HWY_INLINE Floats sigmoid_divisor(Floats x) {
+  return hn::Add(splat(1), exp_of_moderate(at_most(at_least(hn::Neg(x), splat(-80)), splat(104))));
+}
+
 template <ScalarOp kOp>
 HWY_INLINE Floats apply(Floats x) {
   using enum ScalarOp;
@@ -47,7 +52,7 @@ HWY_INLINE Floats apply(Floats x) {
   if constexpr (kOp == Exp) return exp(x);
   if constexpr (kOp == Tanh) return tanh(x);
   if constexpr (kOp == Erf) return erf(x);
-  if constexpr (kOp == Sigmoid) return hn::Div(one, hn::Add(one, exp(hn::Neg(x))));
+  if constexpr (kOp == Sigmoid) return hn::Div(one, sigmoid_divisor(x));
   if constexpr (kOp == Gelu) {
     return hn::Mul(hn::Mul(x, splat(0.5f)), hn::Add(one, erf(hn::Mul(x, splat(0.707106781f)))));
   }
@@ -111,7 +116,7 @@ void is_nan(void* out, const void* a, const void*, const void*, i64 count) {
 void silu(void* out, const void* a, const void*, const void*, i64 count) {
   for_each_vector(count, [=](i64 i, auto lanes) HWY_ATTR {
     const Floats x = lanes.load(static_cast<const f32*>(a) + i);
-    lanes.store(static_cast<f32*>(out) + i, hn::Div(x, hn::Add(splat(1), exp(hn::Neg(x)))));
+    lanes.store(static_cast<f32*>(out) + i, hn::Div(x, sigmoid_divisor(x)));
   });
 }
 

@@ -27,13 +27,16 @@ void suppress(i64* places, std::span<const Box> boxes, f32* scores, const bool* 
   sort_positions(order, count, scores, DType::F32, count, /*descending=*/true);
 
   std::fill_n(places, boxes.size(), -1);
-  i64 kept = 0;  // they take the front of `order`
+  const Scratch kept_memory(count * sizeof(Box));
+  auto* const kept_boxes = reinterpret_cast<Box*>(kept_memory.data());
+  i64 kept = 0;
   for (i64 i = 0; i < count && kept < limit; ++i) {
-    const i64 box = candidates[order[i]];
-    const auto covers = [&](i64 better) { return boxes[box].overlaps(boxes[better], overlap); };
-    if (std::any_of(order, order + kept, covers)) continue;
-    places[box] = kept;
-    order[kept++] = box;
+    const i64 number = candidates[order[i]];
+    const Box box = boxes[number];
+    const auto covers = [&](const Box& better) { return box.overlaps(better, overlap); };
+    if (std::any_of(kept_boxes, kept_boxes + kept, covers)) continue;
+    places[number] = kept;
+    kept_boxes[kept++] = box;
   }
 }
 

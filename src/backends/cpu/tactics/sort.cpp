@@ -44,10 +44,12 @@ void sort_by_keys(i64* positions, i64 count, const T* values, i64 length, bool d
   while (held > count) {
     hwy::VQSelect(keys, held, count - 1, hwy::SortAscending());
     const Key bar = keys[count - 1];
+    const T bar_value = values[position_of(bar)];
     for (held = count; i < length && held < room; ++i) {
+      if (descending ? values[i] <= bar_value : values[i] >= bar_value) [[likely]]
+        continue;
       make_key(keys[held], rank_of(values[i]) ^ flip, i);
-      if (keys[held] < bar) [[unlikely]]
-        ++held;
+      held += keys[held] < bar ? 1 : 0;
     }
   }
   hwy::VQSort(keys, count, hwy::SortAscending());
