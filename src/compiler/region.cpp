@@ -50,6 +50,8 @@ std::string Region::key() const {
 
 double Region::flops(const Bindings& sizes) const {
   if (!anchor) return count_of(epilogue.shape, sizes);
+  // An op of a back end's own may say.
+  if (anchor->attrs.has("flops")) return count_of({&anchor->attrs.dim("flops"), 1}, sizes);
   const auto& inputs = anchor->inputs;
   const double results = count_of(anchor->types[0].shape, sizes);
   const auto per_filter = [&] { return count_of(std::span(inputs[1].shape()).subspan(1), sizes); };

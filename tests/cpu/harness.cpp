@@ -70,7 +70,11 @@ CpuRun run_on_cpu(const Graph& graph, const std::vector<Tensor>& inputs, const K
   return run;
 }
 
-void expect_agreement(const std::vector<Case>& cases) {
+void expect_agreement(const std::vector<Case>& cases, Knobs knobs) {
+  const auto on_threads = [&](const char* count) {
+    knobs["threads"] = count;
+    return knobs;
+  };
   for (const Case& row : cases) {
     SCOPED_TRACE(row.text);
     const Graph graph = parse_with_weights(row.text);
@@ -79,13 +83,14 @@ void expect_agreement(const std::vector<Case>& cases) {
     for (const Sizes& sizes : row.sizes) {
       SCOPED_TRACE(fmt::format("{}", sizes));
       const std::vector<Tensor> inputs = random_inputs(graph, sizes);
-      run = run_on_cpu(graph, inputs, {{"threads", "1"}}, typical);
+      run = run_on_cpu(graph, inputs, on_threads("1"), typical);
       EXPECT_EQ(run.fault, Fault::None);
       EXPECT_TRUE(tensors_match(run.outputs, reference::interpret(graph, inputs), row.tolerance));
       EXPECT_TRUE(
-          tensors_match(run_on_cpu(graph, inputs, {{"threads", "3"}}, typical).outputs, run.outputs, kExact));
+          tensors_match(run_on_cpu(graph, inputs, on_threads("3"), typical).outputs, run.outputs, kExact));
     }
-    EXPECT_TRUE(run.kernels.contains(row.kernel)) << fmt::format("the kernels were {}", run.kernels);
+    EXPECT_TRUE(row.kernel.empty() || run.kernels.contains(row.kernel))
+        << fmt::format("the kernels were {}", run.kernels);
   }
 }
 

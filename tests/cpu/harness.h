@@ -25,8 +25,8 @@ CpuRun run_on_cpu(const Graph& graph, const std::vector<Tensor>& inputs, const K
                   const std::vector<Tensor>& typical = {});
 
 struct Case {
-  std::string_view text;
-  /// A kernel that must be among those that run, at the last of the sizes.
+  std::string text;
+  /// A kernel that must be among those that run, at the last of the sizes; empty for any.
   std::string kernel;
   std::vector<Sizes> sizes{{}};
   Tolerance tolerance;
@@ -34,6 +34,6 @@ struct Case {
 
 /// At each of the sizes, with kernels chosen for the last, the results match the interpreter's, and are the
 /// same to the bit on one thread and on three.
-void expect_agreement(const std::vector<Case>& cases);
+void expect_agreement(const std::vector<Case>& cases, Knobs knobs = {});
 
 }  // namespace kiln::test

@@ -109,17 +109,22 @@ TEST(CpuProducts, FiltersOverImages) {
       {2, "%w: f32[1]", "pool(%x, kind=max, taps=[3, 3], {})", kSame, "reduce"},
   };
   for (const auto& [channels, filter, call, window, kernel] : rows) {
-    const std::string text = fmt::format("input %x: f32[n, {}, h, w] input {} output {}", channels, filter,
-                                         fmt::format(fmt::runtime(call), window));
-    expect_agreement({{text, std::string(kernel), kImages, kProduct}});
+    const auto text = [&](std::string_view sizes) {
+      return fmt::format("input %x: f32{} input {} output {}", fmt::format(fmt::runtime(sizes), channels),
+                         filter, fmt::format(fmt::runtime(call), window));
+    };
+    // Light layers on images that may be large run as chains of one.
+    const bool is_light = kernel != "conv winograd";
+    expect_agreement({{text("[n, {}, h, w]"), is_light ? "" : std::string(kernel), kImages, kProduct}});
+    if (is_light) expect_agreement({{text("[2, {}, 13, 18]"), std::string(kernel), {{}}, kProduct}});
   }
 }
 
 TEST(CpuProducts, PointwiseThenDepthwise) {
   const std::pair<std::string_view, std::string> rows[] = {
-      {"max(%y, 0)", "conv separable"},
-      {"min(max(add(%y, %wb), 0), 0.5)", "conv separable"},
-      {"mul(add(%y, %wb), sigmoid(add(%y, %wb)))", "conv separable"},
+      {"max(%y, 0)", "conv chain"},
+      {"min(max(add(%y, %wb), 0), 0.5)", "conv chain"},
+      {"mul(add(%y, %wb), sigmoid(add(%y, %wb)))", "conv chain"},
       {"mul(%y, sigmoid(add(%y, %wb)))", "conv depthwise"},
       {"max(%y, %wb)", "conv depthwise"},
       {"max(%y, 0) output %y", "conv depthwise"},
@@ -137,6 +142,71 @@ TEST(CpuProducts, PointwiseThenDepthwise) {
   }
 }
 
+TEST(CpuProducts, ChainsOfLayers) {
+  constexpr std::string_view kText = R"(
+      input %x: f32[n, 3, h, w] input %w1: f32[16, 3, 3, 3] input %wb: f32[1, 16, 1, 1] input %w2: f32[6, 16, 1, 1]
+      input %w3: f32[6, 1, 3, 3] input %w4: f32[70, 6, 2, 3] input %w5: f32[70, 1, 3, 5]
+      %a = conv(%x, %w1, groups=1, dtype=f32, strides=[2, 2], dilations=[1, 1], before=[1, 1], after=[1, 0])
+      %b = conv(max(add(%a, %wb), 0), %w2, groups=1, dtype=f32, strides=[1, 1], dilations=[1, 1], before=[0, 0],
+                after=[0, 0])
+      %c = conv(%b, %w3, groups=6, dtype=f32, strides=[1, 1], dilations=[1, 1], before=[1, 1], after=[1, 1])
+      %d = pool(min(%c, 1), kind=max, taps=[2, 2], strides=[2, 2], dilations=[1, 1], before=[0, 1], after=[1, 1])
+      %e = conv(%d, %w4, groups=1, dtype=f32, strides=[1, 1], dilations=[2, 3], before=[2, 50], after=[0, 3])
+      output conv(mul(%e, sigmoid(%e)), %w5, groups=70, dtype=f32, strides=[1, 1], dilations=[1, 1],
+                  before=[1, 2], after=[1, 2]))";
+  // The last is cut into strips, on three threads.
+  const std::vector<Sizes> images{
+      {{"n", 0}, {"h", 5}, {"w", 5}}, {{"n", 1}, {"h", 2}, {"w", 2}}, {{"n", 2}, {"h", 9}, {"w", 150}}};
+  expect_agreement({{std::string(kText), "conv chain", images, {1e-3, 1e-5}}});
+}
+
+TEST(CpuProducts, FewColumns) {
+  for (const int columns : {2, 3, 4, 7, 8, 9, 16}) {
+    for (const int depth : {6, 12, 1028}) {
+      const std::string text = fmt::format(
+          "input %a: f32[m, {0}] input %w: f32[{0}, {1}] input %wb: f32[{1}] output add(matmul(%a, %w, "
+          "dtype=f32), %wb)",
+          depth, columns);
+      expect_agreement({{text, "matmul", {{{"m", 1}}, {{"m", 19}}}, kProduct}});
+    }
+  }
+}
+
+TEST(CpuProducts, InPairs) {
+  const std::vector<Sizes> rows{{{"m", 0}}, {{"m", 1}}, {{"m", 45}}};
+  constexpr std::string_view kOperands =
+      "input %a: f32[m, 544] input %w: f32[544, 100] input %wk: f32[544] input %wc: f32[100]";
+  const std::pair<std::string_view, std::string> products[] = {
+      {"max(add(matmul(%a, %w, dtype=f32, tf32=1), %wc), 0)", "matmul in pairs"},
+      {"matmul(%a, %w, dtype=f32)", "matmul"},
+      // Rows of zeros, and terms, rows and columns of very different sizes.
+      {"matmul(mul(%a, 0), %w, dtype=f32, tf32=1)", "matmul in pairs"},
+      {"matmul(mul(%a, exp(mul(%wk, 12))), transpose(mul(transpose(%w, perm=[1, 0]), exp(mul(%wk, -12))), "
+       "perm=[1, 0]),"
+       " dtype=f32, tf32=1)",
+       "matmul in pairs"},
+      {"mul(matmul(mul(%a, 1e20), mul(%w, exp(mul(%wc, 9))), dtype=f32, tf32=1), mul(exp(mul(%wc, -9)), "
+       "1e-20))",
+       "matmul in pairs"},
+  };
+  const Knobs pairs{{"pairs", "1"}};
+  for (const auto& [call, kernel] : products)
+    expect_agreement({{fmt::format("{} output {}", kOperands, call), kernel, rows, kProduct}}, pairs);
+  expect_agreement(
+      {// Weights that select are left as they are, and so give exact results.
+       {"input %a: f32[m, 96] input %w: f32[96, 96] %diagonal = equal(iota(shape=[96, 96], axis=0), "
+        "iota(shape=[96, 96], axis=1))"
+        " output matmul(%a, select(%diagonal, %w, f32[]{0}), dtype=f32, tf32=1)",
+        "matmul in pairs", rows, kExact},
+       {"input %x: f32[1, 32, 9, 15] input %w: f32[112, 32, 3, 3] output conv(max(%x, 0), %w, groups=1, "
+        "dtype=f32, tf32=1,"
+        " strides=[2, 2], dilations=[1, 1], before=[1, 1], after=[1, 1])",
+        "conv in pairs",
+        {{}},
+        kProduct}},
+      pairs);
+}
+
 TEST(CpuProducts, OnOnednnWhereTheProcessorHasTheInstructions) {
   const auto with = [target = open_cpu()->info().target](std::string_view feature, std::string otherwise) {
     return target.find(feature) != std::string::npos ? "onednn" : std::move(otherwise);
@@ -150,7 +220,7 @@ TEST(CpuProducts, OnOnednnWhereTheProcessorHasTheInstructions) {
        with("vnni", "matmul"), rows},
       {"input %x: bf16[n, 24, h, w] input %w: bf16[20, 24, 2, 3] output conv(%x, %w, groups=1, dtype=f32,"
        " strides=[2, 1], dilations=[1, 2], before=[1, 2], after=[0, 2])",
-       with("bf16", "conv direct"), kImages, kProduct},
+       with("bf16", "conv chain"), kImages, kProduct},
       {"input %x: f32[n, 16, h, w] input %w: f32[16, 4, 3, 3] output max(conv(%x, %w, groups=4, dtype=f32,"
        " strides=[1, 1], dilations=[1, 1], before=[1, 1], after=[1, 1]), 0)",
        with("avx", "conv direct"), kImages},

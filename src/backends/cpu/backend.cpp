@@ -21,7 +21,7 @@ constexpr double kBytesPerSecond = 32 * kCyclesPerSecond;  // from the second ca
 
 struct Settings {
   int threads = std::min(thread_count(), available_cores());
-  bool emulate_narrow = false;
+  PrepareOptions rewrites{.in_pairs = processor().separate_adders};
 
   explicit Settings(const std::map<std::string, std::string>& knobs) {
     for (const auto& [name, value] : knobs) {
@@ -31,11 +31,12 @@ struct Settings {
         const auto [stop, error] = std::from_chars(value.data(), end, threads);
         require(stop == end && error == std::errc() && threads >= 1 && threads <= kMostThreads,
                 "the CPU knob threads takes a number from 1 to {}, not '{}'", kMostThreads, value);
-      } else if (name == "emulate-narrow") {
-        require(value == "0" || value == "1", "the CPU knob emulate-narrow takes 0 or 1, not '{}'", value);
-        emulate_narrow = value == "1";
+      } else if (name == "emulate-narrow" || name == "pairs") {
+        require(value == "0" || value == "1", "the CPU knob {} takes 0 or 1, not '{}'", name, value);
+        (name == "pairs" ? rewrites.in_pairs : rewrites.emulate_narrow) = value == "1";
       } else {
-        throw Error(fmt::format("the CPU back end has no knob '{}'", name), "use threads or emulate-narrow");
+        throw Error(fmt::format("the CPU back end has no knob '{}'", name),
+                    "use threads, pairs or emulate-narrow");
       }
     }
   }
@@ -53,15 +54,16 @@ class CpuBackend : public Backend {
   explicit CpuBackend(const BackendOptions& options) : settings_(options.knobs) {
     const int threads = settings_.threads;
     info_.name = fmt::format("CPU ({}, {} thread{})", processor(), threads, threads == 1 ? "" : "s");
-    info_.target = fmt::format("cpu {}{}", processor(), settings_.emulate_narrow ? " emulate-narrow" : "");
+    info_.target = fmt::format("cpu {}{}{}", processor(), settings_.rewrites.in_pairs ? " pairs" : "",
+                               settings_.rewrites.emulate_narrow ? " emulate-narrow" : "");
     info_.shares_host_memory = true;
-    info_.has_fp8 = settings_.emulate_narrow;
+    info_.has_fp8 = settings_.rewrites.emulate_narrow;
     info_.f32_flops = info_.narrow_flops = 2 * threads * kCyclesPerSecond / product_cycles(1);
     info_.bytes_per_second = kBytesPerSecond * threads;
   }
 
   const DeviceInfo& info() const override { return info_; }
-  Graph prepare(const Graph& graph) const override { return cpu::prepare(graph, settings_.emulate_narrow); }
+  Graph prepare(const Graph& graph) const override { return cpu::prepare(graph, settings_.rewrites); }
 
   OperandNeed need(const Node& anchor, int operand) const override {
     const Tactic& tactic = tactic_of(&anchor);

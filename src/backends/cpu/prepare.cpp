@@ -3,8 +3,9 @@
 #include <algorithm>
 
 #include "backends/cpu/tactics/byte_products.h"
+#include "backends/cpu/tactics/line_chain.h"
 #include "backends/cpu/tactics/onednn.h"
-#include "backends/cpu/tactics/separable.h"
+#include "backends/cpu/tactics/pairing.h"
 #include "backends/cpu/widen.h"
 #include "base/dispatch.h"
 #include "ir/layer_ops.h"
@@ -25,6 +26,14 @@ Replacement mark_for_onednn(Rewriter& rw, const Node& node) {
       !is_faster_on_onednn(node))
     return {};
   return rw.emit(*node.op, node.inputs, node.attrs.with({kOnOnednn, true})).result();
+}
+
+/// Pairs round differently from a plain sum, though far less than TF32 or a 16-bit type does.
+Replacement allow_pairs(Rewriter& rw, const Node& node) {
+  if (!node.is(ops::kMatmul) && !node.is(ops::kConv)) return {};
+  const bool may_round =
+      node.attrs.flag("tf32") || (is_float(node.inputs[0].dtype()) && is_narrow(node.inputs[0]));
+  return may_round ? rw.emit(*node.op, node.inputs, node.attrs.with({kInPairs, true})).result() : Value();
 }
 
 /// For the kernels that read or write memory themselves, and only in compute types.
@@ -48,12 +57,13 @@ Replacement widen_narrow_operands(Rewriter& rw, const Node& node) {
 
 }  // namespace
 
-Graph prepare(const Graph& graph, bool emulate_narrow) {
+Graph prepare(const Graph& graph, const PrepareOptions& options) {
   Graph result = passes::rewrite_once(prepare_byte_products(graph), {mark_for_onednn});
   result = passes::expand(result, [](const Node& node) { return !tactic_for(node); });
-  if (!emulate_narrow) result = widen_halves(result);
+  if (options.in_pairs) result = passes::rewrite_once(result, {allow_pairs});
+  if (!options.emulate_narrow) result = widen_halves(result);
   result = passes::fold_weights(passes::rewrite_once(result, {widen_narrow_operands}));
-  return passes::rewrite_once(result, {fuse_separable_conv});
+  return fuse_chains(result);
 }
 
 }  // namespace kiln::cpu

@@ -42,7 +42,8 @@ Processor detect() {
   return {.vectors = name_of_target(target),
           .bf16_products = has(dnnl_cpu_isa_avx512_core_bf16),
           .byte_products = has(dnnl_cpu_isa_avx512_core_vnni) || has(dnnl_cpu_isa_avx2_vnni),
-          .amx = has(dnnl_cpu_isa_avx512_core_amx)};
+          .amx = has(dnnl_cpu_isa_avx512_core_amx),
+          .separate_adders = target == HWY_AVX3 && __builtin_cpu_is("znver5")};
 }
 
 }  // namespace

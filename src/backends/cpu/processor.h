@@ -12,6 +12,8 @@ struct Processor {
   /// Without these, oneDNN's sums of byte products saturate.
   bool byte_products = false;
   bool amx = false;
+  /// Whole vectors are added at full speed while others are multiplied, as on Zen 5 with AVX-512.
+  bool separate_adders = false;
 };
 
 const Processor& processor();

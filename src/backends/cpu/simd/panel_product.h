@@ -8,7 +8,7 @@ namespace kiln::cpu::simd {
 /// The floats in a vector.
 i64 vector_lanes();
 /// The widest panel whose sums fit in the registers.
-i64 widest_panel();
+i64 widest_panel(bool in_pairs);
 
 inline constexpr i64 kDeepestPanel = 512;
 
@@ -30,8 +30,22 @@ struct PanelProduct {
   i64 rows, depth, columns;
   /// The panel that comes next. It is fetched meanwhile, since weights seldom are in cache.
   const f32* next_panel;
+  /// 2 or 4 for a panel of at most a vector's columns, whose lanes are filled by taking so many rows of the
+  /// matrix at once: element [k, c] is then at [k / group, c * group + k % group]. Those of `left` must be
+  /// neighbours too.
+  int group = 1;
+  /// For a product in pairs, whose left operand is from scale_rows(): what the sums of each column are
+  /// multiplied by, and the sum of the products of the panel's first half with its second.
+  const f32 *column_factors = nullptr, *column_sums = nullptr;
 };
 
 void multiply_panel(const PanelProduct& product, const Output& output);
+
+/// Between the rows that scale_rows() writes, in floats.
+inline constexpr i64 kScaledPitch = kDeepestPanel + 16;
+
+/// Makes the left operand of a product in pairs: multiplies each row by `factors`, and brings it to size 1.
+/// The depth is an even number of vectors, and the elements of each vector are neighbours.
+void scale_rows(f32* to, const LeftMatrix& left, i64 rows, i64 depth, const f32* factors);
 
 }  // namespace kiln::cpu::simd

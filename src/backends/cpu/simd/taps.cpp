@@ -89,6 +89,8 @@ void combine_taps(const TapRun& run, const Output& output) {
   const auto is = [&](i64 taps, i64 stride) {
     return run.taps == taps && run.stride == stride && run.dilation == 1;
   };
+  if (run.combiner == Max && is(2, 2)) return combine_run<Max, 2, 2>(run, output);
+  if (run.combiner == Max && is(3, 2)) return combine_run<Max, 3, 2>(run, output);
   if (run.combiner == Max) return combine_run<Max>(run, output);
   if (is(3, 1)) return combine_run<WeightedSum, 3, 1>(run, output);
   if (is(3, 2)) return combine_run<WeightedSum, 3, 2>(run, output);

@@ -18,7 +18,7 @@ OperandNeed need(const Node& node, int operand) {
 
 Choice choose(const Region& region, const Bindings& typical) {
   if (is_depthwise(*region.anchor)) return depthwise_conv();
-  return winograd_pays(region, typical) ? winograd_conv() : direct_conv(region);
+  return winograd_pays(region, typical) ? winograd_conv() : direct_conv(region, typical);
 }
 
 }  // namespace

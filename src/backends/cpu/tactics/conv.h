@@ -6,7 +6,7 @@
 namespace kiln::cpu {
 
 /// Takes any convolution.
-Choice direct_conv(const Region& region);
+Choice direct_conv(const Region& region, const Bindings& typical);
 
 /// Takes one filter for each channel.
 Choice depthwise_conv();

@@ -93,9 +93,19 @@ class PatchReader {
   Scratch row_offsets_;
 };
 
-RightOperand filters(const Extents& shape, const Extents& strides, i64 groups) {
+PanelForm form_of(const Region& region, const Bindings& typical) {
+  const Shape& filter = region.operands[1].shape;
+  if (!weights_of(region, 1) || array_of(region, 0).strides[1] != 1) return {};
+  const i64 channels = filter[1].value();
+  const i64 depth = product(std::span(filter).subspan(1)).value();
+  const i64 pixels = SlidingShape(region).bind(typical).pixels();
+  return {channels, region.anchor->attrs.integer("groups") == 1 &&
+                        pairs_pay(*region.anchor, pixels, depth, filter[0].value(), channels)};
+}
+
+RightOperand filters(const Extents& shape, const Extents& strides, i64 groups, PanelForm form) {
   const Extents taps = tap_offsets(shape, strides);
-  return {.panels = Panels(std::ssize(taps) * shape[1], shape[0] / groups),
+  return {.panels = Panels(std::ssize(taps) * shape[1], shape[0] / groups, form),
           .batches = groups,
           .batch_extents = {groups},
           .batch_strides = {shape[0] / groups * strides[0]},
@@ -108,6 +118,7 @@ class DirectConvKernel : public HostKernel {
   DirectConvKernel(const Region& region, const Bindings& typical)
       : shape_(region),
         groups_(region.anchor->attrs.integer("groups")),
+        form_(form_of(region, typical)),
         filter_shape_(region.operands[1].shape),
         filter_(array_of(region, 1)),
         epilogue_(region.epilogue, pixels_by_channels(region), typical) {
@@ -116,7 +127,8 @@ class DirectConvKernel : public HostKernel {
       shape_.read_padded_copy(padded->strides);
     }
     if (const f32* weights = weights_of(region, 1)) {
-      packed_ = filters(evaluate(filter_shape_), evaluate(filter_.strides), groups_).packed(weights);
+      packed_ = filters(evaluate(filter_shape_), evaluate(filter_.strides), groups_, form_)
+                    .packed(weights, form_.in_pairs);
       if (has_buffer_to_itself(region, 1)) unread_buffer_ = filter_.buffer;
     }
   }
@@ -127,8 +139,8 @@ class DirectConvKernel : public HostKernel {
     Patches patches(shape_.bind(sizes), groups_);
     const Array filter(filter_, sizes);
     TiledProduct product(patches.sliding.pixels(),
-                         filters(evaluate(filter_shape_, sizes), filter.strides, groups_),
-                         packed_.elements<f32>().data(), {epilogue_, sizes});
+                         filters(evaluate(filter_shape_, sizes), filter.strides, groups_, form_), packed_,
+                         {epilogue_, sizes});
     return [padding = padding_ ? std::optional(BoundProgram(*padding_, sizes)) : std::nullopt,
             patches = std::move(patches), filter, product = std::move(product)](const Call& call) {
       if (padding) padding->run(call, call.workspace);
@@ -140,18 +152,20 @@ class DirectConvKernel : public HostKernel {
  private:
   SlidingShape shape_;
   i64 groups_;
+  PanelForm form_;
   Shape filter_shape_;
   Strided filter_;
   std::optional<CompiledProgram> padding_;
   Epilogue epilogue_;
-  Tensor packed_;
+  PackedWeights packed_;
   int unread_buffer_ = -1;
 };
 
 }  // namespace
 
-Choice direct_conv(const Region& region) {
-  Choice choice = choice_of<DirectConvKernel>("conv direct");
+Choice direct_conv(const Region& region, const Bindings& typical) {
+  Choice choice =
+      choice_of<DirectConvKernel>(form_of(region, typical).in_pairs ? "conv in pairs" : "conv direct");
   if (const auto padded = PaddedInput::of(region))
     choice.workspace_bytes = product(padded->program.shape) * sizeof(f32);
   return choice;

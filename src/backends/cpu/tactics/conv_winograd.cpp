@@ -255,8 +255,9 @@ bool winograd_pays(const Region& region, const Bindings& typical) {
   const auto squares = static_cast<double>(squares_of(sliding));
   const auto vectors =
       static_cast<double>(ceil_div(sliding.channels + panels.padded_columns(), simd::vector_lanes()));
-  const double direct =
-      9 * weights * std::max(product_cycles(static_cast<double>(sliding.pixels())), kWeightCycles);
+  const Panels grouped(sliding.channels, panels.columns(), {.run = sliding.channels});
+  const double direct = 9 * static_cast<double>(grouped.size()) *
+                        std::max(product_cycles(static_cast<double>(sliding.pixels())), kWeightCycles);
   const double winograd = kPoints * weights * std::max(product_cycles(squares), kWeightCycles) +
                           squares * vectors * kTransformCycles;
   return winograd < 0.9 * direct;

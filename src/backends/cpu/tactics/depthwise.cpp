@@ -14,13 +14,57 @@ constexpr i64 kTileElements = 4096;
 /// The inner loop takes this many pixels at once.
 constexpr i64 kPixelsTogether = 8;
 
+struct ChannelFilter {
+  TapCombiner combiner;
+  const f32* weights;  ///< a row of channels for each tap
+  i64 weights_pitch;
+};
+
+void slide(const Sliding& sliding, const ChannelFilter& filter, Range pixels, const f32* input,
+           TileWriter& writer) {
+  const SlidingAxis& last = sliding.axes.back();
+  const Range channels{0, sliding.channels};
+  const i64 outer_taps = sliding.taps() / last.taps;
+  const i64 tile_pixels = round_up(ceil_div(kTileElements, channels.size()), kPixelsTogether);
+  const Scratch tile(std::min(tile_pixels, last.positions) * channels.size() * sizeof(f32));
+  const Scratch line_memory(outer_taps * sizeof(simd::TapLine));
+  auto* const lines = reinterpret_cast<simd::TapLine*>(line_memory.data());
+
+  sliding.for_each_line(pixels, [&](i64 line, Range positions) {
+    simd::TapLine* lines_end = lines;
+    for (i64 outer = 0; outer < outer_taps; ++outer) {
+      if (const std::optional<i64> source = sliding.source_line(line, outer)) {
+        *lines_end++ = {input + *source, filter.weights + outer * last.taps * filter.weights_pitch};
+      }
+    }
+    for_each_piece(positions, tile_pixels, [&](Range piece) {
+      const Range rows = piece + line * last.positions;
+      const simd::Output output = writer.output(rows, channels, tile.floats());
+      simd::combine_taps({.combiner = filter.combiner,
+                          .lines = {lines, lines_end},
+                          .taps = last.taps,
+                          .stride = last.stride,
+                          .dilation = last.dilation,
+                          .first = last.source(piece.begin, 0),
+                          .size = last.size,
+                          .input_pitch = last.input_stride,
+                          .weights_pitch = filter.weights_pitch,
+                          .pixels = piece.size(),
+                          .channels = channels.size()},
+                         output);
+      writer.finish(rows, channels, output);
+    });
+  });
+}
+
 void slide_over_input(const Sliding& sliding, const ChannelFilter& filter, const BoundEpilogue& epilogue,
                       const Call& call) {
   if (sliding.channels == 0) return;
-  parallel_for(sliding.pixels(), sliding_cycles(sliding) + epilogue.cycles(), [&](Range pixels) {
+  const double cycles =
+      product_cycles(2 * static_cast<double>(sliding.pixels() * sliding.channels * sliding.taps()));
+  parallel_for(sliding.pixels(), cycles + epilogue.cycles(), [&](Range pixels) {
     TileWriter writer(epilogue, call);
-    slide(sliding, filter, pixels, writer,
-          [input = sliding.input.floats(call)](i64 offset) { return input + offset; });
+    slide(sliding, filter, pixels, sliding.input.floats(call), writer);
   });
 }
 
@@ -95,47 +139,6 @@ void pack_channel_filter(f32* to, const f32* filter, const Extents& shape, const
     simd::copy(to, {0, 1}, filter + tap, {0, strides[0]}, 1, shape[0]);
     to += shape[0];
   }
-}
-
-double sliding_cycles(const Sliding& sliding) {
-  return product_cycles(2 * static_cast<double>(sliding.pixels() * sliding.channels * sliding.taps()));
-}
-
-void slide(const Sliding& sliding, const ChannelFilter& filter, Range pixels, TileWriter& writer,
-           const std::function<const f32*(i64 offset)>& line_at) {
-  const SlidingAxis& last = sliding.axes.back();
-  const Range channels{0, sliding.channels};
-  const i64 outer_taps = sliding.taps() / last.taps;
-  const i64 tile_pixels = round_up(ceil_div(kTileElements, channels.size()), kPixelsTogether);
-  const Scratch tile(std::min(tile_pixels, last.positions) * channels.size() * sizeof(f32));
-  const Scratch line_memory(outer_taps * sizeof(simd::TapLine));
-  auto* const lines = reinterpret_cast<simd::TapLine*>(line_memory.data());
-
-  sliding.for_each_line(pixels, [&](i64 line, Range positions) {
-    simd::TapLine* lines_end = lines;
-    for (i64 outer = 0; outer < outer_taps; ++outer) {
-      if (const std::optional<i64> source = sliding.source_line(line, outer)) {
-        *lines_end++ = {line_at(*source), filter.weights + outer * last.taps * filter.weights_pitch};
-      }
-    }
-    for_each_piece(positions, tile_pixels, [&](Range piece) {
-      const Range rows = piece + line * last.positions;
-      const simd::Output output = writer.output(rows, channels, tile.floats());
-      simd::combine_taps({.combiner = filter.combiner,
-                          .lines = {lines, lines_end},
-                          .taps = last.taps,
-                          .stride = last.stride,
-                          .dilation = last.dilation,
-                          .first = last.source(piece.begin, 0),
-                          .size = last.size,
-                          .input_pitch = last.input_stride,
-                          .weights_pitch = filter.weights_pitch,
-                          .pixels = piece.size(),
-                          .channels = channels.size()},
-                         output);
-      writer.finish(rows, channels, output);
-    });
-  });
 }
 
 bool is_depthwise(const Node& conv) {

@@ -28,19 +28,29 @@ class LeftReader {
   const f32* data_;
 };
 
-RightOperand right_operand(const Extents& shape, const Extents& strides) {
+RightOperand right_operand(const Extents& shape, const Extents& strides, bool in_pairs) {
   const Extents batch(shape.begin(), shape.end() - 2);
-  return {.panels = Panels(shape.end()[-2], shape.back()),
+  return {.panels = Panels(shape.end()[-2], shape.back(), {.run = shape.end()[-2], .in_pairs = in_pairs}),
           .batches = std::reduce(batch.begin(), batch.end(), i64{1}, std::multiplies()),
           .batch_extents = batch,
           .batch_strides = strides,
           .strides = {strides.end()[-2], strides.back()}};
 }
 
+bool runs_in_pairs(const Region& region, const Bindings& typical) {
+  if (!weights_of(region, 1)) return false;
+  const Extents shape = evaluate(region.operands[1].shape);
+  const i64 depth = shape.end()[-2];
+  return product(region.operands[1].shape) == depth * shape.back() &&
+         pairs_pay(*region.anchor, region.operands[0].shape.end()[-2].evaluate(typical), depth, shape.back(),
+                   depth);
+}
+
 class MatmulKernel : public HostKernel {
  public:
   MatmulKernel(const Region& region, const Bindings& typical)
-      : rows_(region.operands[0].shape.end()[-2]),
+      : in_pairs_(runs_in_pairs(region, typical)),
+        rows_(region.operands[0].shape.end()[-2]),
         right_shape_(region.operands[1].shape),
         left_(array_of(region, 0)),
         right_(array_of(region, 1)),
@@ -49,7 +59,8 @@ class MatmulKernel : public HostKernel {
     // Weights that are repeated over the batch would be packed as many times.
     const f32* weights = weights_of(region, 1);
     if (weights && product(right_shape_).value() <= region.buffers[right_.buffer].size.value()) {
-      packed_ = right_operand(evaluate(right_shape_), evaluate(right_.strides)).packed(weights);
+      packed_ = right_operand(evaluate(right_shape_), evaluate(right_.strides), in_pairs_)
+                    .packed(weights, in_pairs_);
       if (has_buffer_to_itself(region, 1)) unread_buffer_ = right_.buffer;
     }
   }
@@ -58,21 +69,21 @@ class MatmulKernel : public HostKernel {
 
   Task bind(const Bindings& sizes) const override {
     const Array right(right_, sizes);
-    RightOperand operand = right_operand(evaluate(right_shape_, sizes), right.strides);
+    RightOperand operand = right_operand(evaluate(right_shape_, sizes), right.strides, in_pairs_);
     LeftOperand left{{left_, sizes}, operand.batch_extents};
-    TiledProduct product(rows_.evaluate(sizes), std::move(operand), packed_.elements<f32>().data(),
-                         {epilogue_, sizes});
+    TiledProduct product(rows_.evaluate(sizes), std::move(operand), packed_, {epilogue_, sizes});
     return [left = std::move(left), right, product = std::move(product)](const Call& call) {
       product.run<LeftReader>(call, left, left.array.floats(call), right.floats(call));
     };
   }
 
  private:
+  bool in_pairs_;
   Dim rows_;
   Shape right_shape_;
   Strided left_, right_;
   Epilogue epilogue_;
-  Tensor packed_;
+  PackedWeights packed_;
   int unread_buffer_ = -1;
 };
 
@@ -88,7 +99,10 @@ const Tactic kMatmulTactic{
     .takes = [](const Node& node) { return computes_in_f32(node) && node.result().dim(-1) != 1; },
     .need = need,
     .result_order = [](const Node& node) { return axis_range(0, node.result().rank()); },
-    .choose = [](const Region&, const Bindings&) { return choice_of<MatmulKernel>("matmul"); },
+    .choose =
+        [](const Region& region, const Bindings& typical) {
+          return choice_of<MatmulKernel>(runs_in_pairs(region, typical) ? "matmul in pairs" : "matmul");
+        },
     .needs_f32 = true,
 };
 

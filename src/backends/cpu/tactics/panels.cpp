@@ -1,16 +1,29 @@
 #include "backends/cpu/tactics/panels.h"
 
 #include <algorithm>
+#include <optional>
 
+#include "backends/cpu/memory.h"
 #include "ir/dim.h"
 
 namespace kiln::cpu {
 
-Panels::Panels(i64 depth, i64 columns) : depth_(depth), columns_(columns) {
+Panels::Panels(i64 depth, i64 columns, PanelForm form) : depth_(depth), columns_(columns) {
   const i64 lanes = simd::vector_lanes();
   padded_columns_ = round_up(columns, lanes);
   // Even widths: a narrow last panel would run slowly.
-  if (columns > 0) width_ = round_up(ceil_div(columns, ceil_div(columns, simd::widest_panel())), lanes);
+  if (columns > 0)
+    width_ = round_up(ceil_div(columns, ceil_div(columns, simd::widest_panel(form.in_pairs))), lanes);
+  for (const int group : {2, 4}) {
+    if (form.run % group == 0 && columns * group <= 2 * lanes) group_ = group;
+  }
+}
+
+i64 Panels::slice_depth() const {
+  constexpr i64 kPairOfVectors = 32;
+  return depth_ <= simd::kDeepestPanel
+             ? depth_
+             : round_up(ceil_div(depth_, ceil_div(depth_, simd::kDeepestPanel)), kPairOfVectors);
 }
 
 Range Panels::columns_of(Range panels) const {
@@ -26,6 +39,16 @@ Panels Panels::part(Range panels) const {
 
 void Panels::pack(f32* packed, Range rows, const f32* from, simd::Strides strides) const {
   static constexpr f32 kZero = 0;
+  if (group_ > 1) {
+    const i64 width = grouped_width();
+    f32* to = packed + rows.begin / group_ * width;
+    simd::copy(to, {width, 1}, &kZero, {}, rows.size() / group_, width);
+    for (int k = 0; k < group_; ++k) {
+      simd::copy(to + k, {width, group_}, from + k * strides.row, {group_ * strides.row, strides.column},
+                 rows.size() / group_, columns_);
+    }
+    return;
+  }
   for (i64 column = 0; column < columns_; column += width_) {
     const i64 width = std::min(width_, padded_columns_ - column);
     const i64 real = std::min(width_, columns_ - column);
@@ -35,11 +58,12 @@ void Panels::pack(f32* packed, Range rows, const f32* from, simd::Strides stride
   }
 }
 
-void Panels::multiply(const simd::LeftMatrix& left, i64 rows, const f32* packed,
-                      const simd::Output& output) const {
+void Panels::multiply(const simd::LeftMatrix& left, i64 rows, const f32* packed, const simd::Output& output,
+                      const PairScales& pairs) const {
   // A slice of the left operand stays in cache while it meets each panel.
-  const i64 slices = std::max<i64>(ceil_div(depth_, simd::kDeepestPanel), 1);
-  const i64 slice = slices == 1 ? depth_ : round_up(ceil_div(depth_, slices), 16);
+  const i64 slice = slice_depth();
+  std::optional<Scratch> scaled;
+  if (pairs.row_factors) scaled.emplace(rows * simd::kScaledPitch * sizeof(f32));
   i64 k = 0;
   do {
     const i64 depth = std::min(slice, depth_ - k);
@@ -49,6 +73,10 @@ void Panels::multiply(const simd::LeftMatrix& left, i64 rows, const f32* packed,
     } else {
       part.data += k;
     }
+    if (scaled) {
+      simd::scale_rows(scaled->floats(), part, rows, depth, pairs.row_factors + k);
+      part = {scaled->floats()};
+    }
     // The first slice takes the additions. Later ones add to it, and the last ends with the activation.
     simd::Output stage = k + depth == depth_ ? output : simd::Output{output.data, output.pitch};
     stage.bias = k == 0 ? output.bias : nullptr;
@@ -56,12 +84,16 @@ void Panels::multiply(const simd::LeftMatrix& left, i64 rows, const f32* packed,
     stage.addend_pitch = k == 0 ? output.addend_pitch : output.pitch;
     for (i64 column = 0; column < columns_; column += width_) {
       const i64 width = std::min(width_, padded_columns_ - column);
-      const f32* panel = packed + column * depth_ + k * width;
+      const f32* panel = packed + column * depth_ + (group_ == 1 ? k * width : k / group_ * grouped_width());
       const f32* next = column + width_ < columns_ ? panel + width_ * depth_
                         : k + depth < depth_       ? packed + (k + depth) * width_
                                                    : packed + size();
-      simd::multiply_panel({part, panel, rows, depth, std::min(width, columns_ - column), next},
-                           stage.from(0, column));
+      simd::PanelProduct product{part, panel, rows, depth, std::min(width, columns_ - column), next, group_};
+      if (scaled) {
+        product.column_factors = pairs.column_factors + column;
+        product.column_sums = pairs.column_sums + k / slice * pairs.sums_pitch + column;
+      }
+      simd::multiply_panel(product, stage.from(0, column));
     }
     k += depth;
   } while (k < depth_);

@@ -7,12 +7,24 @@
 
 namespace kiln::cpu {
 
+struct PanelForm {
+  /// The elements of the left operand's rows are neighbours in runs of this length.
+  i64 run = 1;
+  bool in_pairs = false;
+};
+
+/// What a Pairing adds to packed weights.
+struct PairScales {
+  const f32 *row_factors = nullptr, *column_factors = nullptr, *column_sums = nullptr;
+  i64 sums_pitch = 0;  ///< from one slice to the next
+};
+
 /// The layout of a [depth, columns] matrix that is cut into dense panels of a few vectors' width. The last
 /// one is filled up to whole vectors with zeros.
 class Panels {
  public:
   Panels() = default;
-  Panels(i64 depth, i64 columns);
+  Panels(i64 depth, i64 columns, PanelForm form = {});
 
   i64 depth() const { return depth_; }
   i64 columns() const { return columns_; }
@@ -20,7 +32,9 @@ class Panels {
   i64 count() const { return (padded_columns_ + width_ - 1) / width_; }
   i64 padded_columns() const { return padded_columns_; }
   /// In floats.
-  i64 size() const { return depth_ * padded_columns_; }
+  i64 size() const { return group_ == 1 ? depth_ * padded_columns_ : depth_ / group_ * grouped_width(); }
+  /// Products go through so much of the depth at a time.
+  i64 slice_depth() const;
 
   Range columns_of(Range panels) const;
   /// The layout of only those panels, which start at offset_of() the first.
@@ -29,10 +43,14 @@ class Panels {
 
   /// Packs some of the matrix's rows. `from` is the first element of the first of them.
   void pack(f32* packed, Range rows, const f32* from, simd::Strides strides) const;
-  void multiply(const simd::LeftMatrix& left, i64 rows, const f32* packed, const simd::Output& output) const;
+  void multiply(const simd::LeftMatrix& left, i64 rows, const f32* packed, const simd::Output& output,
+                const PairScales& pairs = {}) const;
 
  private:
+  i64 grouped_width() const { return columns_ * group_ > width_ ? 2 * width_ : width_; }
+
   i64 depth_ = 0, columns_ = 0, padded_columns_ = 0, width_ = 1;
+  int group_ = 1;  ///< as in simd::PanelProduct
 };
 
 /// What so many multiply-adds take at the peak rate.

@@ -6,6 +6,8 @@ namespace {
 constexpr i64 kMostTileRows = 240;
 constexpr i64 kLeastTileRows = 24;
 constexpr i64 kMostTileColumns = 256;
+/// Each tile scales its rows anew.
+constexpr i64 kMostPairedColumns = 528;
 /// An operand of this many floats stays in the second cache. If the right one does, tiles gain nothing from
 /// height, and are made to fit the first cache for the epilogue's sake.
 constexpr i64 kCachedOperand = 32 << 10;
@@ -36,7 +38,7 @@ void RightOperand::pack(f32* packed, const f32* data, i64 batch, Range range) co
   }
 }
 
-Tensor RightOperand::packed(const f32* data) const {
+PackedWeights RightOperand::packed(const f32* data, bool in_pairs) const {
   Tensor result = allocate_floats(batches * panels.size());
   for (i64 batch = 0; batch < batches; ++batch) {
     for (i64 panel = 0; panel < panels.count(); ++panel) {
@@ -44,21 +46,25 @@ Tensor RightOperand::packed(const f32* data) const {
            {panel, panel + 1});
     }
   }
-  return result;
+  return {result, in_pairs ? Pairing::of(panels, result.elements<f32>().data()) : std::nullopt};
 }
 
-TiledProduct::TiledProduct(i64 rows, RightOperand right, const f32* packed, BoundEpilogue epilogue)
-    : rows_(rows), right_(std::move(right)), packed_(packed), epilogue_(std::move(epilogue)) {
+TiledProduct::TiledProduct(i64 rows, RightOperand right, const PackedWeights& packed, BoundEpilogue epilogue)
+    : rows_(rows),
+      right_(std::move(right)),
+      packed_(static_cast<const f32*>(packed.panels.data())),
+      pairing_(packed.pairing ? &*packed.pairing : nullptr),
+      epilogue_(std::move(epilogue)) {
   const Panels& panels = right_.panels;
   cycles_ = product_cycles(static_cast<double>(right_.batches * std::max<i64>(rows, 6)) *
                            static_cast<double>(panels.size())) +
             epilogue_.cycles();
   if (rows == 0 || panels.columns() == 0) return;
 
-  column_tiles_ = ceil_div(panels.padded_columns(), kMostTileColumns);
+  column_tiles_ = ceil_div(panels.padded_columns(), pairing_ ? kMostPairedColumns : kMostTileColumns);
   const i64 cached_rows =
       kCachedTile * column_tiles_ / panels.padded_columns() / kLeastTileRows * kLeastTileRows;
-  const bool cached = panels.size() <= kCachedOperand && (packed || column_tiles_ == 1);
+  const bool cached = panels.size() <= kCachedOperand && (packed_ || column_tiles_ == 1);
   row_tiles_ =
       ceil_div(rows, cached ? std::clamp(cached_rows, kLeastTileRows, kMostTileRows) : kMostTileRows);
 

@@ -6,9 +6,15 @@
 
 #include "backends/cpu/simd/row_product.h"
 #include "backends/cpu/tactics/epilogue.h"
-#include "backends/cpu/tactics/panels.h"
+#include "backends/cpu/tactics/pairing.h"
 
 namespace kiln::cpu {
+
+/// A constant right operand, batch after batch.
+struct PackedWeights {
+  Tensor panels;
+  std::optional<Pairing> pairing;
+};
 
 /// Where a right operand's elements are. Its rows come in runs, one for each tap of a filter.
 struct RightOperand {
@@ -23,8 +29,7 @@ struct RightOperand {
   const f32* start(const f32* data, i64 batch, Range range) const;
   /// Packs those panels.
   void pack(f32* packed, const f32* data, i64 batch, Range range) const;
-  /// Packs it all, batch after batch.
-  Tensor packed(const f32* data) const;
+  PackedWeights packed(const f32* data, bool in_pairs) const;
 };
 
 /// The offset of the element at a row-major `position` among `extents`.
@@ -32,8 +37,8 @@ i64 offset_at(i64 position, std::span<const i64> extents, std::span<const i64> s
 
 class TiledProduct {
  public:
-  /// `packed` may be null: then each tile packs its part of `right`.
-  TiledProduct(i64 rows, RightOperand right, const f32* packed, BoundEpilogue epilogue);
+  /// `packed` may be empty: then each tile packs its part of `right`.
+  TiledProduct(i64 rows, RightOperand right, const PackedWeights& packed, BoundEpilogue epilogue);
 
   i64 most_tile_rows() const { return ceil_div(rows_, row_tiles_); }
 
@@ -47,6 +52,7 @@ class TiledProduct {
   i64 rows_;
   RightOperand right_;
   const f32* packed_;
+  const Pairing* pairing_;
   BoundEpilogue epilogue_;
   double cycles_;
   bool streams_ = false;
@@ -79,7 +85,8 @@ void TiledProduct::run(const Call& call, const Source& source, const f32* left_d
       const simd::Output output = writer.output(result_rows, columns, sums.floats());
       if (packed_) {
         panels.part(range).multiply(left, rows.size(),
-                                    packed_ + batch * panels.size() + panels.offset_of(range.begin), output);
+                                    packed_ + batch * panels.size() + panels.offset_of(range.begin), output,
+                                    pairing_ ? pairing_->scales_from(columns.begin) : PairScales());
       } else if (!left.depth_offsets && simd::is_better_unpacked(rows_, right_.strides)) {
         simd::multiply_unpacked(left.data, left.pitch, right_.start(right_data, batch, range), right_.strides,
                                 rows.size(), panels.depth(), columns.size(), output);

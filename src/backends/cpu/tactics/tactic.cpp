@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "backends/cpu/tactics/line_chain.h"
 #include "backends/cpu/tactics/onednn.h"
-#include "backends/cpu/tactics/separable.h"
 #include "base/dispatch.h"
 #include "ir/layer_ops.h"
 #include "ir/selection.h"
@@ -27,7 +27,7 @@ const Tactic* tactic_for(const Node& node) {
       {&ops::kNms, &kNmsTactic},
       {&ops::kRecurrent, &kRecurrentTactic},
       {&ops::kPartialArgsort, &kArgsortTactic},
-      {&kSeparableConv, &kSeparableConvTactic},
+      {&kLineChain, &kLineChainTactic},
       {&kWiden, &kWidenTactic},
   };
   for (const auto& [op, tactic] : kTactics) {
