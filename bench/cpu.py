@@ -11,6 +11,7 @@ is a median, and includes the call from Python.
 
 import argparse
 import importlib.util
+import math
 import os
 import statistics
 import sys
@@ -19,6 +20,9 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+# ONNX Runtime reports to its maker otherwise.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import numpy as np
 import onnxruntime
@@ -115,10 +119,13 @@ def median_times(runners: dict[str, Runner], options: argparse.Namespace) -> dic
 
 
 def relative_error(got: list[np.ndarray], want: list[np.ndarray]) -> float:
-    flat_got, flat_want = (
-        np.concatenate([x.ravel() for x in side], dtype=np.float64) for side in (got, want)
+    pairs = [
+        (a.ravel().astype(np.float32, copy=False), b.ravel().astype(np.float32, copy=False))
+        for a, b in zip(got, want, strict=True)
+    ]
+    return math.hypot(*(np.linalg.norm(a - b) for a, b in pairs)) / math.hypot(
+        *(np.linalg.norm(b) for _, b in pairs)
     )
-    return float(np.linalg.norm(flat_got - flat_want) / np.linalg.norm(flat_want))
 
 
 def print_profile(engine: kiln.Engine, inputs: Inputs) -> None:

@@ -7,6 +7,9 @@ import sys
 import time
 from pathlib import Path
 
+# ONNX Runtime reports to its maker otherwise.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 import numpy as np
 import onnxruntime
 

@@ -6,7 +6,6 @@ from Python. On a GPU it is the device's, with the operands already there.
 
 import argparse
 import importlib
-import statistics
 import sys
 from collections import defaultdict
 from fnmatch import fnmatch
@@ -15,7 +14,6 @@ import cpu
 import kiln
 from operator_cases import Case, cases
 
-GPU_RUNS = 10
 # TF32 is allowed on both sides.
 GPU_ERROR_LIMIT = 2e-3
 
@@ -38,14 +36,9 @@ def on_cpu(case: Case, options: argparse.Namespace) -> tuple[float, float] | Non
 
 
 def on_gpu(case: Case, _: argparse.Namespace) -> tuple[float, float] | None:
-    peer = importlib.import_module("operator_torch")
-    inputs = {name: peer.on_gpu(x) for name, x in case.inputs.items()}
-    context = kiln.build(case.model(), device="cuda").context()
-    got = context.run(inputs)["y"].numpy()
-    want, peer_seconds = peer.measure(case, list(inputs.values()), GPU_RUNS)
-    if got.size != want.size or not cpu.relative_error([got], [want]) <= GPU_ERROR_LIMIT:
-        return None
-    return statistics.median(context.time(inputs, GPU_RUNS)), peer_seconds
+    got, want, seconds, peer_seconds = importlib.import_module("operator_torch").compare(case)
+    is_right = got.size == want.size and cpu.relative_error([got], [want]) <= GPU_ERROR_LIMIT
+    return (seconds, peer_seconds) if is_right else None
 
 
 def main() -> int:

@@ -1,4 +1,4 @@
-"""What a user of PyTorch would write for each of operator_cases.py, and its time on a GPU."""
+"""What a user of PyTorch would write for each of operator_cases.py, timed beside kiln on a GPU."""
 
 import itertools
 import statistics
@@ -10,7 +10,11 @@ import torch
 import torch.nn.functional as F
 from torchvision.ops import batched_nms
 
+import kiln
 from operator_cases import Case, Fixed
+
+RUNS_TOGETHER = 4
+ROUNDS = 3
 
 # Gives the first output.
 Function = Callable[[], Any]
@@ -81,25 +85,49 @@ def equivalent(case: Case, inputs: list[Any]) -> Function:
     return functions[case.op]
 
 
-def median_seconds(run: Function, count: int) -> float:
-    """Between events that separate back-to-back runs, as kiln's Context.time does."""
-    events = [torch.cuda.Event(enable_timing=True) for _ in range(count + 1)]
-    for event in events:
-        run()
-        event.record()
-    events[-1].synchronize()
-    return statistics.median(a.elapsed_time(b) / 1e3 for a, b in itertools.pairwise(events))
+def seconds_of(run: Function, captures: bool) -> float:
+    """The device's time for a run, among several that form one CUDA graph if they can."""
 
+    def several() -> None:
+        for _ in range(RUNS_TOGETHER):
+            run()
 
-def measure(case: Case, inputs: list[Any], count: int) -> tuple[np.ndarray, float]:
-    """The first output, and the seconds of a run: as one CUDA graph, unless the host must see a value."""
-    with torch.no_grad(), torch.cuda.stream(torch.cuda.Stream()):
-        run = equivalent(case, inputs)
-        result = run().cpu().numpy()
-        if case.op == "NonMaxSuppression":
-            return result, median_seconds(run, count)
+    run()
+    launch = several
+    if captures:
         graph = torch.cuda.CUDAGraph()
         graph.capture_begin()
-        run()
+        several()
         graph.capture_end()
-        return result, median_seconds(graph.replay, count)
+        launch = graph.replay
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(ROUNDS + 1)]
+    for event in events:
+        launch()
+        event.record()
+    events[-1].synchronize()
+    return statistics.median(a.elapsed_time(b) for a, b in itertools.pairwise(events)) / 1e3 / RUNS_TOGETHER
+
+
+def compare(case: Case) -> tuple[np.ndarray, np.ndarray, float, float]:
+    """kiln's first output and PyTorch's, and then their times."""
+    engine = kiln.build(case.model(), device="cuda")
+    context = engine.context()
+    stream = torch.cuda.Stream()
+    with torch.no_grad(), torch.cuda.stream(stream):
+        inputs = {name: on_gpu(x) for name, x in case.inputs.items()}
+        peer = equivalent(case, list(inputs.values()))
+        outputs = {
+            name: torch.from_dlpack(y) for name, y in context.run(inputs, stream=stream.cuda_stream).items()
+        }
+        got, want = outputs["y"].cpu().numpy(), peer().cpu().numpy()
+        # Both sides must wait for the number of boxes.
+        if case.op == "NonMaxSuppression":
+            return (
+                got,
+                want,
+                seconds_of(lambda: context.run(inputs, stream=stream.cuda_stream), False),
+                seconds_of(peer, False),
+            )
+        is_one_launch = not any(layer.op == "loop" for layer in engine.layers)
+        ours = seconds_of(lambda: context.enqueue(inputs, outputs, stream.cuda_stream), is_one_launch)
+        return got, want, ours, seconds_of(peer, True)

@@ -1,0 +1,92 @@
+"""What it costs to start running a model on the CPU, for kiln and for ONNX Runtime.
+
+Models are given as for cpu.py. Each runtime has a new process, in which it loads the model and runs it three
+times. Memory is that process's peak, and "idle" its processor time in a second without work, soon after.
+"""
+
+import argparse
+import importlib
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+# Threads of both runtimes spin for a moment after their last work.
+SETTLING_SECONDS = 0.1
+IDLE_SECONDS = 0.2
+
+
+def start(runtime: str, model: str, inputs_file: str, threads: str) -> None:
+    """The new process, which imports no runtime but its own."""
+    inputs = dict(np.load(inputs_file))
+    began = time.perf_counter()
+    module = importlib.import_module(runtime)
+    imported = time.perf_counter()
+    arguments: list[Any] = [inputs]
+    if runtime == "kiln":
+        loaded = module.load(model, device="cpu", knobs={"threads": threads})
+    else:
+        settings = module.SessionOptions()
+        settings.intra_op_num_threads = int(threads)
+        settings.log_severity_level = 3
+        loaded = module.InferenceSession(model, settings, ["CPUExecutionProvider"])
+        arguments.insert(0, None)
+    ready = time.perf_counter()
+    for _ in range(3):
+        loaded.run(*arguments)
+    time.sleep(SETTLING_SECONDS)
+    busy = time.process_time()
+    time.sleep(IDLE_SECONDS)
+    (peak,) = re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    figures = {
+        "import": 1e3 * (imported - began),
+        "load": 1e3 * (ready - imported),
+        "memory": int(peak) / 1024,
+        "idle": 1e3 * (time.process_time() - busy) / IDLE_SECONDS,
+    }
+    print(json.dumps(figures))
+
+
+def least_of_starts(count: int, *arguments: object) -> dict[str, float]:
+    command = [sys.executable, __file__, "--start", *map(str, arguments)]
+    # NumPy's threads spin too.
+    environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    runs = [json.loads(subprocess.check_output(command, env=environment)) for _ in range(count)]
+    return {name: min(run[name] for run in runs) for name in runs[0]}
+
+
+def main() -> None:
+    cpu, kiln = importlib.import_module("cpu"), importlib.import_module("kiln")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="+", metavar="MODEL[:INPUT=SHAPE,...]")
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--starts", type=int, default=3, help="of which the best counts")
+    options = parser.parse_args()
+    titles = {"import": "Import, ms", "load": "Load, ms", "memory": "Memory, MiB", "idle": "Idle, ms"}
+    print(
+        f"| Model | Build, s | {' | '.join(f'{title}: kiln / ONNX Runtime' for title in titles.values())} |"
+    )
+    print(f"|---{'|---:' * (1 + len(titles))}|")
+    for model in options.models:
+        path, _, settings = model.partition(":")
+        with tempfile.TemporaryDirectory() as folder:
+            engine_file, inputs_file = Path(folder, "model.kiln"), Path(folder, "inputs.npz")
+            np.savez(inputs_file, **cpu.seeded_inputs(cpu.onnxruntime_session(path, 1), settings))
+            began = time.perf_counter()
+            kiln.build(path, device="cpu", cache=False).save(engine_file)
+            build_seconds = time.perf_counter() - began
+            ours = least_of_starts(options.starts, "kiln", engine_file, inputs_file, options.threads)
+            theirs = least_of_starts(options.starts, "onnxruntime", path, inputs_file, options.threads)
+        cells = " | ".join(f"{ours[name]:.1f} / {theirs[name]:.1f}" for name in titles)
+        print(f"| {cpu.title_of(model)} | {build_seconds:.2f} | {cells} |", flush=True)
+
+
+if __name__ == "__main__":
+    start(*sys.argv[2:]) if sys.argv[1:2] == ["--start"] else main()
