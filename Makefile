@@ -22,7 +22,8 @@ SITE_PACKAGES := .env/lib/python3.12/site-packages
 BUILD := build/default
 JOBS ?= $(shell nproc)
 SUITES ?= $(sort $(patsubst tests/%/,%,$(dir $(wildcard tests/*/*_test.cpp))))
-BUNDLED = $(SUITES:%=%_tests) c_program example_by_hand example_run_model example_nvinfer_program bench_host_cost
+BUNDLED = $(SUITES:%=%_tests) c_program example_by_hand example_run_model example_nvinfer_program bench_host_cost \
+          bench_call_times
 CXX_FILES = $(shell find include src tools integrations python tests examples -name '*.h' -o -name '*.c' \
                          -o -name '*.cpp' -o -name '*.cuh')
 
