@@ -44,12 +44,13 @@ def start(runtime: str, model: str, inputs_file: str, threads: str) -> None:
     time.sleep(SETTLING_SECONDS)
     busy = time.process_time()
     time.sleep(IDLE_SECONDS)
+    busy = time.process_time() - busy
     (peak,) = re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
     figures = {
         "import": 1e3 * (imported - began),
         "load": 1e3 * (ready - imported),
         "memory": int(peak) / 1024,
-        "idle": 1e3 * (time.process_time() - busy) / IDLE_SECONDS,
+        "idle": 1e3 * busy / IDLE_SECONDS,
     }
     print(json.dumps(figures))
 
