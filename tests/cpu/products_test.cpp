@@ -37,7 +37,7 @@ TEST(CpuProducts, Matmul) {
       {"input %a: f16[m, 33] input %w: f16[33, 17] output matmul(%a, %w, dtype=f16)", "matmul", rows,
        kHalfTolerance},
       {"input %a: f32[m, 33] input %w: f32[33, 1] output matmul(%a, %w, dtype=f32)", "reduce", rows},
-      {"input %a: i8[m, 33] input %w: i8[33, 17] output matmul(%a, %w, dtype=i32)", "matmul", rows},
+      {"input %a: i8[m, 33] input %w: i8[33, 17] output matmul(%a, %w, dtype=i32)", "", rows},
       {"input %a: i32[m, 33] input %w: i32[33, 17] output matmul(%a, %w, dtype=i32)", "reduce", rows},
       {"input %a: f64[m, 33] input %w: f64[33, 17] output matmul(%a, %w, dtype=f64)", "reduce", rows},
   });
