@@ -45,6 +45,14 @@ TEST(Simplify, Views) {
            "output neg(%x)"},
           {"two parts stay",
            "output slice(concat(%x, neg(%x), axis=1), starts=[0, 1, 0], steps=[1, 1, 1], shape=[n, 4, 6])"},
+          {"halves that are put together again",
+           "%a = slice(%x, starts=[0, 0, 0], steps=[1, 1, 1], shape=[n, 2, 6])"
+           " %b = slice(%x, starts=[0, 2, 0], steps=[1, 1, 1], shape=[n, 2, 6]) output concat(%a, %b, "
+           "neg(%b), axis=1)",
+           "output concat(%x, neg(slice(%x, starts=[0, 2, 0], steps=[1, 1, 1], shape=[n, 2, 6])), axis=1)"},
+          {"swapped ones stay",
+           "output concat(slice(%x, starts=[0, 2, 0], steps=[1, 1, 1], shape=[n, 2, 6]),"
+           " slice(%x, starts=[0, 0, 0], steps=[1, 1, 1], shape=[n, 2, 6]), axis=1)"},
           {"concats", "output concat(concat(%x, %x, axis=1), %x, axis=1)",
            "output concat(%x, %x, %x, axis=1)"},
           {"broadcasts go last", "output reshape(broadcast(%v, shape=[n, 4, 6]), shape=[4*n, 2, 3])",

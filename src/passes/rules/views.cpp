@@ -137,6 +137,34 @@ Replacement slice_of_concat(Rewriter& rw, const Node& node) {
   return {};
 }
 
+/// One slice in place of two, if the second goes on along `axis` where the first ends.
+Value joined_slices(Rewriter& rw, Value first, Value second, i64 axis) {
+  const Node* a = first.made_by(ops::kSlice);
+  const Node* b = second.made_by(ops::kSlice);
+  if (!a || !b || a->inputs[0] != b->inputs[0] || a->attrs.dims("steps") != b->attrs.dims("steps")) return {};
+  Shape end = a->attrs.dims("starts");
+  end[axis] += first.dim(axis) * a->attrs.dims("steps")[axis];
+  if (end != b->attrs.dims("starts")) return {};
+  Shape shape = first.shape();
+  shape[axis] += second.dim(axis);
+  return rw.slice(a->inputs[0], a->attrs.dims("starts"), a->attrs.dims("steps"), shape);
+}
+
+// A value that is split and put together again, as in YOLO, can then be written in place.
+Replacement concat_of_slices(Rewriter& rw, const Node& node) {
+  if (!node.is(ops::kConcat)) return {};
+  const i64 axis = node.attrs.integer("axis");
+  std::vector<Value> parts;
+  for (const Value part : node.inputs) {
+    if (const Value joined = parts.empty() ? Value() : joined_slices(rw, parts.back(), part, axis)) {
+      parts.back() = joined;
+    } else {
+      parts.push_back(part);
+    }
+  }
+  return parts == node.inputs ? Value() : rw.concat(parts, axis);
+}
+
 Replacement merge_concats(Rewriter& rw, const Node& node) {
   if (!node.is(ops::kConcat)) return {};
   const i64 axis = node.attrs.integer("axis");
@@ -267,6 +295,7 @@ Rules view_rules() {
           merge_transposes_across_reshape,
           merge_slices,
           slice_of_concat,
+          concat_of_slices,
           merge_concats,
           merge_broadcasts,
           transpose_before_broadcast,
