@@ -22,6 +22,10 @@ const std::string kSummedConvs =
 
 const std::vector<Case> kFused{
     {kSummedConvs, "wgmma", kOnce, kHalfTolerance},
+    // Rows in another order than the one in which they lie.
+    {"input %x: f16[3, 5, 16] input %w: f16[16, 24] output neg(%x)"
+     " output matmul(reshape(transpose(%x, perm=[1, 0, 2]), shape=[15, 16]), %w, dtype=f16)",
+     "mma", kOnce, kHalfTolerance},
     // The first convolution stores its result as it is, and activated.
     {"input %x: f16[2, 16, 9, 20] input %w: f16[16, 16, 3, 3] input %wp: f16[16, 16, 1, 1] input %ws: "
      "f16[16, 1, 1]"
@@ -36,7 +40,7 @@ const std::vector<Case> kFused{
      "plain normalized",
      {{{"m", 130}}, {{"m", 3}}},
      kHalfTolerance},
-    // With no limit on the rows, a kernel of its own measures them.
+    // With no limit on the rows, the norm has to follow a product.
     {"input %u: f16[m, 8] input %w0: f16[8, 200] %x = matmul(%u, %w0, dtype=f16) input %w: f16[200, 72] "
      "input %wg: f16[200] input %wb: f16[200] input %wc: f16[72]"
      " %y = add(mul(normalize(add(%x, 1), axes=[1], epsilon=0.1, center=1), %wg), %wb)"

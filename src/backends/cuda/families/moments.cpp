@@ -1,6 +1,8 @@
 #include "backends/cuda/families/moments.h"
 
 #include "backends/cuda/families/lines.h"
+#include "backends/cuda/families/programs.h"
+#include "backends/cuda/families/workspace_arrays.h"
 #include "base/dispatch.h"
 
 namespace kiln::cuda {
@@ -29,12 +31,11 @@ std::vector<Value> define(Builder& b, const Node& node) {
 /// `group` of neighbouring lines; and as a second row, if asked for, their mean.
 const OpDef kMoments{"moments", OpClass::Named, infer, define};
 
-Value moments_of(Builder& b, Value x, i64 group, const Node& norm, bool with_mean) {
-  const Attrs attrs{{"group", group},
-                    {"center", norm.attrs.flag("center")},
-                    {"epsilon", norm.attrs.real("epsilon")},
-                    {"with_mean", with_mean}};
-  return b.emit(kMoments, {x}, attrs).result();
+Attrs attrs_of(const Node& norm, i64 group, bool with_mean) {
+  return {{"group", group},
+          {"center", norm.attrs.flag("center")},
+          {"epsilon", norm.attrs.real("epsilon")},
+          {"with_mean", with_mean}};
 }
 
 std::vector<Proposal> measure(const Problem& problem) {
@@ -69,8 +70,20 @@ const FamilyRegistration kFamily({.op = &kMoments,
 
 }  // namespace
 
-Value row_factors(Builder& b, Value x, const Node& norm) {
-  return b.reshape(moments_of(b, x, 1, norm, false), {x.dim(0), 1});
+Proposal measure_rows(const Problem& problem, const Strided& factors) {
+  const Program& rows = problem.region.operands[0];
+  Node node{
+      .op = &kMoments, .inputs = {problem.anchor().inputs[0]}, .attrs = attrs_of(problem.anchor(), 1, false)};
+  node.types = infer(node);
+  Program factor = Program::over(node.types[0].shape);
+  factor.result = add_instruction(factor, {.kind = Instruction::Kind::Anchor, .dtype = DType::F32});
+  const Region region{.anchor = &node,
+                      .buffers = problem.region.buffers,
+                      .operands = {rows},
+                      .epilogue = storing(factor, factors)};
+  Proposal proposal = measure({region, problem.typical, problem.target}).front();
+  proposal.plain = false;
+  return proposal;
 }
 
 std::optional<Value> group_norm_by_channels(Builder& b, const Node& norm, const Target& /*target*/) {
@@ -92,8 +105,8 @@ std::optional<Value> group_norm_by_channels(Builder& b, const Node& norm, const 
   const Dim lines = product(by_channel);
   by_channel.resize(picture.rank(), 1);
   const bool center = norm.attrs.flag("center");
-  const Value moments = moments_of(
-      b, b.reshape(picture, {lines, product(std::span(picture.shape()).subspan(2))}), group, norm, center);
+  const Value channels = b.reshape(picture, {lines, product(std::span(picture.shape()).subspan(2))});
+  const Value moments = b.emit(kMoments, {channels}, attrs_of(norm, group, center)).result();
   const auto row = [&](int which) { return b.reshape(b.slice_axis(moments, 0, which, 1), by_channel); };
   const Value x = b.cast(picture, DType::F32);
   return b.reshape(b.cast(b.mul(center ? b.sub(x, row(1)) : x, row(0)), picture.dtype()), grouped);

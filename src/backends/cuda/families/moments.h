@@ -5,8 +5,9 @@
 
 namespace kiln::cuda {
 
-/// What a norm with those attributes multiplies each row of x[m, k] by, as f32[m, 1].
-Value row_factors(Builder& b, Value x, const Node& norm);
+/// A kernel that fills factors[1, m] with what a norm multiplies each row of the region's first operand by.
+/// The anchor has the norm's {center} and {epsilon}.
+Proposal measure_rows(const Problem& problem, const Strided& factors);
 
 /// A group norm is spelled as a norm of a picture reshaped to [image, group, rest]. Among convolutions the
 /// picture has channels last, so a group lies scattered over it. Measuring each channel reads it in order

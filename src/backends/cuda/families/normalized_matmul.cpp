@@ -4,6 +4,8 @@
 
 #include "backends/cuda/families/call_builder.h"
 #include "backends/cuda/families/moments.h"
+#include "backends/cuda/families/programs.h"
+#include "backends/cuda/families/workspace_arrays.h"
 #include "backends/cuda/products/fused_ops.h"
 #include "backends/cuda/products/product.h"
 #include "backends/cuda/products/tactics.h"
@@ -45,11 +47,59 @@ std::vector<Proposal> plain_normalized_matmul(const Problem& problem) {
   return {std::move(builder.proposal)};
 }
 
+/// The epilogue for sums that have yet to be multiplied by the factor of their row.
+Program with_row_factors(const Program& epilogue, const Strided& factors) {
+  using Kind = Instruction::Kind;
+  Program program = Program::over(epilogue.shape);
+  std::vector<int> moved_to;
+  for (Instruction instruction : epilogue.code) {
+    for (int& arg : instruction.args) arg = moved_to[arg];
+    if (instruction.kind == Kind::Anchor) {
+      const std::vector<int> args{add_instruction(program, {.kind = Kind::Anchor, .dtype = DType::F32}),
+                                  add_instruction(program, {.kind = Kind::Load,
+                                                            .dtype = DType::F32,
+                                                            .expression = program.index[0],
+                                                            .buffer = factors.buffer})};
+      const int scaled = add_instruction(
+          program, {.kind = Kind::Scalar, .dtype = DType::F32, .op = ScalarOp::Mul, .args = args});
+      instruction = {.kind = Kind::Scalar,
+                     .dtype = instruction.dtype,
+                     .op = ScalarOp::Cast,
+                     .args = {scaled},
+                     .narrowed = instruction.narrowed};
+    }
+    moved_to.push_back(add_instruction(program, std::move(instruction)));
+  }
+  return program;
+}
+
+/// Each column of tiles would measure the rows again. On a full device it is cheaper to do that once, first.
+std::vector<Proposal> measured_product(const Problem& problem) {
+  Node matmul = problem.anchor();
+  matmul.op = &ops::kMatmul;
+  matmul.types[0].dtype = DType::F32;
+  Region rest = problem.region;
+  rest.anchor = &matmul;
+  const Strided factors = add_scratch_array(rest, {DType::F32, {1, matmul.result().dim(0)}}, {{0, 1}});
+  rest.epilogue = with_row_factors(rest.epilogue, factors);
+  const Proposal measuring = measure_rows({rest, problem.typical, problem.target}, factors);
+
+  std::vector<Proposal> proposals;
+  for (const Tactic tactic : {wgmma_product, mma_product}) {
+    for (Proposal& product : tactic({rest, problem.typical, problem.target})) {
+      proposals.push_back(in_sequence(measuring, std::move(product)));
+      move_to_workspace(proposals.back(), rest, factors);
+    }
+  }
+  return proposals;
+}
+
 const FamilyRegistration kFamily({.op = &kNormalizedMatmul,
                                   .need = matmul_need,
                                   .result_order = matmul_order,
+                                  .batched_operands = {0},
                                   .tactics = {plain_normalized_matmul, wgmma_product, mma_product,
-                                              few_rows_product}});
+                                              few_rows_product, measured_product}});
 
 /// normalize(x) * scale + shift along the last axis. The scale and the shift are f32 constants of shape [k,
 /// 1], or null.
@@ -85,12 +135,6 @@ AffineNorm as_affine_norm(passes::Rewriter& rw, Value value) {
   return found;
 }
 
-/// What `matmul` gives for these operands, with each row of its sums multiplied by a factor.
-Value scaled_product(Builder& b, const Node& matmul, Value rows, Value weights, Value factors) {
-  const Value sums = b.emit(ops::kMatmul, {rows, weights}, matmul.attrs.with({"dtype", DType::F32})).result();
-  return b.cast(b.mul(sums, factors), matmul.types[0].dtype);
-}
-
 /// Whether the epilogue of an earlier product is likely to store the value, so that it takes no kernel to.
 bool follows_product(Value value, int budget = 8) {
   const Node& node = *value.node;
@@ -104,18 +148,12 @@ bool follows_product(Value value, int budget = 8) {
   return budget > 0 && passes_on && follows_product(*latest, budget - 1);
 }
 
-/// Whether take_in_norm made it.
-bool has_folded_norm(Value value) {
-  const Node* scaled = passes::uncast(value).made_by(ops::kMul);
-  return value.made_by(kNormalizedMatmul) || (scaled && scaled->inputs[0].made_by(ops::kMatmul));
-}
-
 }  // namespace
 
 const OpDef kNormalizedMatmul{"normalized_matmul", OpClass::Named, infer, define};
 
 std::optional<Value> take_in_norm(passes::Rewriter& rw, const Node& matmul, const Target& target) {
-  // Each column of tiles measures the rows again. On a full device, a kernel that does only that is cheaper.
+  // With more rows, a kernel of its own measures them, which is no gain if another has to store them first.
   constexpr i64 kMostRows = 1024;
   const Value a = matmul.inputs[0];
   const Value w = matmul.inputs[1];
@@ -124,8 +162,7 @@ std::optional<Value> take_in_norm(passes::Rewriter& rw, const Node& matmul, cons
     return std::nullopt;
   const AffineNorm affine = as_affine_norm(rw, a);
   if (!affine.norm || affine.is_shared) return std::nullopt;
-  const bool few_rows = a.dim(0).bounds().high <= kMostRows;
-  if (!few_rows && !follows_product(affine.norm->inputs[0])) return std::nullopt;
+  if (a.dim(0).bounds().high > kMostRows && !follows_product(affine.norm->inputs[0])) return std::nullopt;
 
   // Rounded to TF32 before it is centred, a row far from zero would lose digits that it still has.
   if (a.dtype() == DType::F32 && affine.norm->attrs.flag("center")) return std::nullopt;
@@ -133,19 +170,19 @@ std::optional<Value> take_in_norm(passes::Rewriter& rw, const Node& matmul, cons
   const Value wide = rw.cast(w, DType::F32);
   Value folded = affine.scale ? rw.mul(wide, affine.scale) : wide;
   if (affine.norm->attrs.flag("center")) folded = rw.sub(folded, rw.mean(folded, {0}));
-  const Attrs attrs = matmul.attrs.with({"epsilon", affine.norm->attrs.real("epsilon")})
-                          .with({"center", affine.norm->attrs.flag("center")});
+  Attrs attrs = matmul.attrs;
+  for (const Attrs::Entry& entry : affine.norm->attrs.entries()) {
+    if (entry.name != "axes") attrs.set(entry);
+  }
   const Value rows = rw.reshape(affine.norm->inputs[0], a.shape());
-  const Value weights = rw.cast(folded, w.dtype());
-  const Value result = few_rows
-                           ? rw.emit(kNormalizedMatmul, {rows, weights}, attrs).result()
-                           : scaled_product(rw, matmul, rows, weights, row_factors(rw, rows, *affine.norm));
+  const Value result = rw.emit(kNormalizedMatmul, {rows, rw.cast(folded, w.dtype())}, attrs).result();
   return affine.shift ? add_bias(rw, result, rw.sum(rw.mul(wide, affine.shift), {0})) : result;
 }
 
 std::optional<Value> merge_shifts(passes::Rewriter& rw, const Node& node) {
   const Node* first = node.is(ops::kAdd) ? node.inputs[0].made_by(ops::kAdd) : nullptr;
-  if (!first || !has_folded_norm(first->inputs[0]) || rw.uses(first->result()) != 1) return std::nullopt;
+  if (!first || !first->inputs[0].made_by(kNormalizedMatmul) || rw.uses(first->result()) != 1)
+    return std::nullopt;
   const Value shift = passes::unbroadcast(passes::uncast(first->inputs[1]));
   const Value bias = passes::unbroadcast(passes::uncast(node.inputs[1]));
   if (!rw.is_constant(shift) || !rw.is_constant(bias) || shift.shape() != bias.shape()) return std::nullopt;
