@@ -30,6 +30,35 @@ bool is_converted_weight(const Node& node) {
          (is_converted_source(node) && !node.inputs.empty() && is_converted_weight(*node.inputs[0].node));
 }
 
+/// The anchor of narrow operands whose 32-bit sums the node, after some scaling, casts to fewer bits; or
+/// null.
+const Node* anchor_of_narrowed_sums(const Node& node) {
+  constexpr int kLongestWay = 8;
+  const auto is_wide = [](const Node* each) { return bits_of(each->types[0].dtype) == 32; };
+  if (!node.is(ops::kCast) || bits_of(node.types[0].dtype) > 16) return nullptr;
+  const Node* source = node.inputs[0].node;
+  for (int i = 0; i < kLongestWay && source->op->op_class == OpClass::Elementwise && is_wide(source); ++i)
+    source = source->inputs[0].node;
+  const bool fits =
+      source->op->op_class == OpClass::Named && is_wide(source) && bits_of(source->inputs[0].dtype()) < 32;
+  return fits ? source : nullptr;
+}
+
+/// Whether elementwise work leads to `root` from an anchor after `anchor`, which then takes it as its
+/// epilogue.
+bool follows_later_anchor(const Node& root, const Node& anchor) {
+  std::vector<const Node*> pending{&root};
+  for (int visits = 0; !pending.empty() && visits < kMostNodesInKernel; ++visits) {
+    const Node* node = pending.back();
+    pending.pop_back();
+    if (node->id <= anchor.id) continue;
+    if (is_anchor(*node)) return true;
+    if (node->op->op_class != OpClass::Elementwise) continue;
+    for (const Value input : node->inputs) pending.push_back(input.node);
+  }
+  return false;
+}
+
 class Fuser {
  public:
   Fuser(const Boundaries& boundaries, const FusionPolicy& policy, Placement& placement)
@@ -138,6 +167,13 @@ class Fuser {
     const NodeCost& cost = costs_[node.id];
     // Storing a broadcast would write its every repeat.
     if (node.is(ops::kBroadcast) || is_converted_source(node)) return true;
+    // Unless its reader is the anchor's epilogue, this is what to store, and not the wide sums.
+    if (const Node* anchor = anchor_of_narrowed_sums(node)) {
+      const auto is_out_of_reach = [&](int route) {
+        return !routes_[route].invertible || follows_later_anchor(*routes_[route].kernel, *anchor);
+      };
+      if (std::ranges::any_of(readings, is_out_of_reach)) return false;
+    }
     std::unordered_set<const Node*> kernels;
     double reads = 0;
     for (const int route : readings) {

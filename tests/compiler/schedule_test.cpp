@@ -125,6 +125,18 @@ TEST(Schedule, Fuses) {
     EXPECT_EQ(kernels_of(schedule_of(std::string(graph))), kernels) << name;
 }
 
+TEST(Schedule, StoresNoWideSumsOfCodes) {
+  const std::string product =
+      "input %a: i8[9, 8] input %w: i8[8, 8] input %w2: i8[8, 8] %s = matmul(%a, %w, dtype=i32)"
+      " %t = matmul(%a, %w2, dtype=i32) %y = cast(round(mul(cast(%s, dtype=f32), 0.1)), dtype=i8) ";
+  for (const std::string reader : {"output add(cast(%y, dtype=f32), cast(%t, dtype=f32))",
+                                   "output reduce(cast(%y, dtype=f32), axes=[1], combine=add)"}) {
+    const Schedule plan = schedule_of(product + reader);
+    EXPECT_EQ(plan.steps.size(), 2) << reader;
+    EXPECT_EQ(std::ranges::count(plan.buffers, DType::I32, &Buffer::dtype), 0) << reader;
+  }
+}
+
 TEST(Schedule, KeepsTheFeaturesOfADenseBlockSideBySide) {
   const Schedule dense = schedule_of(std::string(kDenseBlock));
   for (int step = 1; step <= 3; ++step) {
