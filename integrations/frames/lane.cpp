@@ -38,6 +38,7 @@ Lane::Lane(const Chain& chain, const HostShapes& shapes, Arena& arena) : arena_(
   }
   if (std::ranges::all_of(chain, has_known_arena)) join_arena(device);
   if (stream_ && !arena_.released) arena_.released.emplace(device);
+  if (!stream_ && !arena_.thread) arena_.thread.emplace();
 
   for (const auto& [name, shape] : shapes) {
     device_inputs_.push_back(values.at(name));
@@ -73,7 +74,7 @@ void Lane::run() {
     stream_->wait();
   } else {
     const std::scoped_lock turn(arena_.turn);
-    for (Context& context : contexts_) context.enqueue();
+    arena_.thread->run([this] { std::ranges::for_each(contexts_, &Context::enqueue); });
   }
   for (Context& context : contexts_) context.wait();  // raises the kernels' faults
 }
@@ -82,7 +83,7 @@ void Lane::enqueue_in_turn() {
   const std::scoped_lock turn(arena_.turn);
   stream_->follow(*arena_.released);
   try {
-    for (Context& context : contexts_) context.enqueue();
+    std::ranges::for_each(contexts_, &Context::enqueue);
   } catch (...) {
     stream_->wait();  // what did start must have left the arena
     throw;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "frames/gpu.h"
+#include "frames/own_thread.h"
 #include "kiln/context.h"
 
 namespace kiln::frames {
@@ -23,7 +24,8 @@ using HostShapes = std::vector<std::pair<std::string, Extents>>;
 struct Arena {
   DeviceTensor memory;
   std::mutex turn;
-  std::optional<GpuEvent> released;
+  std::optional<GpuEvent> released;  ///< on a GPU
+  std::optional<OwnThread> thread;   ///< on the CPU
 };
 
 /// All else that one tile in flight needs: contexts, memory for these shapes, and on a GPU a stream.
