@@ -1,6 +1,8 @@
 #include "compiler/plan.h"
 
 #include <algorithm>
+#include <cmath>
+#include <tuple>
 
 namespace kiln::compiler {
 
@@ -21,13 +23,21 @@ Dim result_count(const Region& region) {
 
 const Winner& StepPlan::winner_for(const Bindings& sizes) const {
   if (winners.size() == 1) return winners.front();
-  const auto size = static_cast<double>(footprint.evaluate(sizes));
-  const Winner& nearest = *std::ranges::min_element(winners, {}, [&](const Winner& winner) {
-    const double ratio = static_cast<double>(winner.footprint) / size;
-    return -std::min(ratio, 1 / ratio);
-  });
-  if (nearest.guard.evaluate(sizes)) return nearest;
-  return winners.front().guard.evaluate(sizes) ? winners.front() : winners.back();
+  const auto distance = [](i64 a, i64 b) {
+    return std::abs(
+        std::log(static_cast<double>(std::max<i64>(a, 1)) / static_cast<double>(std::max<i64>(b, 1))));
+  };
+  const i64 elements = footprint.evaluate(sizes);
+  const i64 results = result_count.evaluate(sizes);
+  const Winner* nearest = nullptr;
+  double least = 0;
+  for (const Winner& winner : winners) {
+    if (winner.footprint == 0) break;
+    const double own = distance(winner.footprint, elements) + distance(winner.results, results);
+    if ((!nearest || own < least) && winner.guard.evaluate(sizes))
+      std::tie(nearest, least) = std::pair(&winner, own);
+  }
+  return nearest ? *nearest : winners.back();
 }
 
 }  // namespace kiln::compiler

@@ -18,9 +18,11 @@ struct Winner {
   std::shared_ptr<const Kernel> kernel;  ///< null in a plan for a device that is not there
   /// The footprint() at which it won; 0 for the fallback.
   i64 footprint = 0;
+  i64 results = 0;  ///< the result_count() there
 };
 
-/// How many elements the region's buffers hold, weights aside: the measure by which sizes are near or far.
+/// How many elements the region's buffers hold, weights aside: with result_count(), the measure by which
+/// sizes are near or far.
 Dim footprint(const Region& region);
 /// How many results the region computes. With none, it is not launched.
 Dim result_count(const Region& region);
@@ -39,7 +41,7 @@ struct StepPlan {
   /// Of a control step: an if's two branches, or a loop's body.
   std::vector<GraphPlan> nested;
 
-  /// The one that won at the size nearest to these, if its guard allows.
+  /// Of those whose guards allow, the one that won at the size nearest to these.
   const Winner& winner_for(const Bindings& sizes) const;
 };
 

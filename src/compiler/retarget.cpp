@@ -1,10 +1,10 @@
 #include "compiler/retarget.h"
 
 #include <algorithm>
-#include <cmath>
 #include <deque>
 
 #include "compiler/dump.h"
+#include "compiler/size_buckets.h"
 #include "compiler/size_rules.h"
 #include "compiler/tiling_contest.h"
 #include "compiler/tuner.h"
@@ -24,37 +24,6 @@ void guess(const Dim& symbol, TuningSizes& sizes, const Dim& value = kGuessedExt
     bucket.set(symbol, std::clamp(value.evaluate(bucket), bounds.low, bounds.high));
   }
   sizes.guessed.push_back(symbol);
-}
-
-/// Adds sizes between the typical one and each of the others, since what wins at both ends of a wide range
-/// may be several times too slow in its middle.
-void fill_gaps(const Graph& graph, TuningSizes& sizes) {
-  constexpr double kStepRatio = 3.3;
-  constexpr int kMostSteps = 6;
-  Shape extents;
-  for (const Port& input : graph.inputs())
-    std::ranges::copy(input.value.shape(), std::back_inserter(extents));
-  const Shape symbols = symbols_in(extents);
-  const std::vector<Bindings> ends = sizes.buckets;
-  for (const Bindings& end : ends) {
-    const auto ratio = [&](const Dim& size) {
-      return static_cast<double>(max(size, 1).evaluate(end)) /
-             static_cast<double>(max(size, 1).evaluate(ends[0]));
-    };
-    double distance = 0;  // a sum of logarithms, since the product of many sizes overflows
-    for (const Dim& symbol : symbols) distance += std::log(ratio(symbol));
-    const int steps = std::min(static_cast<int>(std::abs(distance) / std::log(kStepRatio)), kMostSteps);
-    for (int step = 1; step < steps; ++step, ++sizes.fillers) {
-      Bindings& between = sizes.buckets.emplace_back(ends[0]);
-      for (const Dim& symbol : symbols) {
-        const i64 extent = std::lround(static_cast<double>(symbol.evaluate(ends[0])) *
-                                       std::pow(ratio(symbol), 1.0 * step / steps));
-        // Round sizes are likelier to pass the graph's checks.
-        const i64 round = extent >= 64 ? round_up(extent - 7, i64{16}) : extent;
-        between.set(symbol, std::clamp(round, symbol.bounds().low, symbol.bounds().high));
-      }
-    }
-  }
 }
 
 /// Schedules a graph and those nested in it, and lists their regions for the tuner.
@@ -156,6 +125,7 @@ Retargeted retarget(const Graph& portable, const std::vector<Bindings>& sizes, c
     scheduling.step();
 
     fill_gaps(prepared, outermost);
+    if (!backend.info().shares_host_memory) add_likely_sizes(prepared, outermost);
     counts_runs = uses_run_count(prepared);
     if (counts_runs) {
       for (Bindings& bucket : outermost.buckets) bucket.set(run_count_symbol(), 0);

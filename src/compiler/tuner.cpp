@@ -25,7 +25,8 @@ constexpr std::array<Effort, kHighestLevel + 1> kEfforts = {{
     {.candidates = 1000, .rounds = 10, .check_seconds = kAnyTime, .rehearsal_seconds = kAnyTime},
 }};
 
-/// Another size gets a winner of its own if the region's footprint differs by this factor from all before.
+/// Another size gets a winner of its own if the region's footprint, or its number of results, differs by this
+/// factor from all before.
 constexpr double kBucketRatio = 3;
 constexpr int kFillerCandidates = 3;
 /// A launch this long fills the device, so what wins it wins larger sizes too.
@@ -152,10 +153,12 @@ class Tuner {
       if (!needed) continue;
       group.contests[slot] = contest_for(job, slot);
       Contest& contest = *group.contests[slot];
+      const int first_unmeasured = fallback - job.sizes->unmeasured;
+      if (slot >= first_unmeasured && slot < fallback) continue;
       if (!backend_.info().can_run || !can_measure(job, contest.sizes())) continue;
       Effort effort = effort_;
       if (slot == 0 && has_time_to_spare() && contest.is_short()) effort.candidates *= 2;
-      if (slot >= fallback - job.sizes->fillers)
+      if (slot >= first_unmeasured - job.sizes->fillers)
         effort.candidates = std::min(effort.candidates, kFillerCandidates);
       if (slot == fallback) effort.candidates = std::min(effort.candidates, 1);
       contest.set_effort(effort);
@@ -201,13 +204,15 @@ class Tuner {
   bool is_distinct(const Group& group, const Bindings& sizes) const {
     const TuningJob& job = jobs_[group.jobs.front()];
     if (!can_measure(job, sizes)) return false;
-    const Dim elements = footprint(*job.region);
-    return std::ranges::none_of(group.contests, [&](const std::unique_ptr<Contest>& contest) {
-      if (!contest) return false;
-      const double ratio = static_cast<double>(elements.evaluate(sizes)) /
-                           static_cast<double>(elements.evaluate(contest->sizes()));
-      const bool saturated = contest->ranking().front()->estimated_seconds >= kSaturatingSeconds;
+    const auto is_near = [&](const Dim& amount, const Contest& contest) {
+      const double ratio =
+          static_cast<double>(amount.evaluate(sizes)) / static_cast<double>(amount.evaluate(contest.sizes()));
+      const bool saturated = contest.ranking().front()->estimated_seconds >= kSaturatingSeconds;
       return ratio > 1 / kBucketRatio && (ratio < kBucketRatio || saturated);
+    };
+    return std::ranges::none_of(group.contests, [&](const std::unique_ptr<Contest>& contest) {
+      return contest && is_near(footprint(*job.region), *contest) &&
+             is_near(result_count(*job.region), *contest);
     });
   }
 
@@ -282,6 +287,7 @@ class Tuner {
       Winner winner = twin == chosen.end() ? loaded(*contest, contest->finalists().front(), region)
                                            : winners[twin - chosen.begin()];
       winner.footprint = contest == group.contests.back() ? 0 : footprint(region).evaluate(contest->sizes());
+      winner.results = result_count(region).evaluate(contest->sizes());
       winners.push_back(std::move(winner));
       chosen.push_back(contest->winner());
     }

@@ -20,8 +20,10 @@ struct TuningSizes {
   Shape guessed;
   /// What the graph's checks demand of the other symbols.
   Shape conditions;
-  /// How many of the last buckets only fill the gaps between the others, and get less effort.
+  /// After the buckets that were asked for, so many only fill the gaps between those, and get less effort.
   int fillers = 0;
+  /// The last so many are left to the cost model.
+  int unmeasured = 0;
 };
 
 struct TuningJob {

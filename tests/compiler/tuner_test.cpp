@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "compiler/retarget.h"
+#include "compiler/size_buckets.h"
+#include "compiler/size_rules.h"
 #include "fake_backend.h"
 #include "support/engines.h"
 #include "support/surroundings.h"
@@ -228,6 +230,26 @@ TEST(Tuner, AMatchingSectionNeedsNoCompilerAndAStaleOneIsMadeAgain) {
   const auto other = fake(candidates);
   other->device.target = "another";
   EXPECT_EQ(runtime::Engine(contents, other, kUncached, phase).contents().sections.size(), 2);
+}
+
+TEST(Tuner, LeavesLikelySizesOfAnInputWithoutARangeToTheCostModel) {
+  const Graph graph = parse_graph(
+      "input %ids: f32[batch, length] input %cache: f32[batch, 2, past, 4] output neg(%ids) output "
+      "neg(%cache)");
+  const Shape symbols = compiler::input_symbols(graph);
+  compiler::TuningSizes sizes{{{}}};
+  for (const Dim& symbol : symbols) sizes.buckets[0].set(symbol, symbol == symbols[0] ? 1 : 128);
+  compiler::add_likely_sizes(graph, sizes);
+  std::vector<Extents> likely;
+  for (const Bindings& bucket : sizes.buckets) likely.push_back(evaluate(symbols, bucket));
+  EXPECT_THAT(likely, testing::ElementsAre(Extents{1, 128, 128}, Extents{2, 256, 256}, Extents{6, 768, 768},
+                                           Extents{1, 1, 1024}));
+
+  const auto backend = fake(kMisjudged);
+  backend->device.shares_host_memory = false;
+  const runtime::EnginePtr engine = engine_of(parse_graph(kDynamic), backend, kUncached);
+  EXPECT_EQ(launched_for(128, engine, *backend), "c");
+  EXPECT_EQ(launched_for(5000, engine, *backend), "a");
 }
 
 TEST(Tuner, LogsEveryCandidateAtDebugLevel) {
