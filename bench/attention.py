@@ -1,16 +1,15 @@
 """Times attention in fp16 on a GPU beside PyTorch's scaled_dot_product_attention: attention.py [PATTERN]"""
 
-import statistics
 import sys
 from dataclasses import dataclass
 from fnmatch import fnmatch
-from itertools import pairwise
 
 import numpy as np
 import torch
 from torch.nn import functional as F
 
 import kiln
+from graph_timer import median_ms
 
 
 @dataclass(frozen=True)
@@ -60,40 +59,28 @@ def engine_for(case: Case, inputs: dict[str, torch.Tensor]) -> kiln.Engine:
     return kiln.build(network, device="cuda")
 
 
-def time_peer(case: Case, inputs: dict[str, torch.Tensor]) -> tuple[float, torch.Tensor]:
-    """Microseconds for a replay of a CUDA graph, and its result."""
+def attend(case: Case, inputs: dict[str, torch.Tensor]) -> torch.Tensor:
+    q, k, v, *mask = inputs.values()
+    return F.scaled_dot_product_attention(q, k, v, next(iter(mask), None), 0, case.causal, enable_gqa=True)
 
-    def attend() -> torch.Tensor:
-        q, k, v, *mask = inputs.values()
-        return F.scaled_dot_product_attention(
-            q, k, v, next(iter(mask), None), 0, case.causal, enable_gqa=True
-        )
 
-    attend()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        result = attend()
-    marks = [torch.cuda.Event(enable_timing=True) for _ in range(51)]  # type: ignore[no-untyped-call]
-    for mark in marks:
-        graph.replay()
-        mark.record()
-    torch.cuda.synchronize()
-    return 1e3 * statistics.median(a.elapsed_time(b) for a, b in pairwise(marks)), result
+def row(name: str, case: Case) -> str:
+    inputs = inputs_of(case)
+    engine = engine_for(case, inputs)
+    context, want = engine.context(), attend(case, inputs)
+    got = torch.empty(want.shape, dtype=want.dtype, device="cuda")
+    outputs = {engine.outputs[0].name: got}
+    own = 1e3 * median_ms(lambda: context.enqueue(inputs, outputs, torch.cuda.current_stream().cuda_stream))
+    peer = 1e3 * median_ms(lambda: attend(case, inputs))
+    difference = (got - want).float().norm() / want.float().norm()
+    return f"| {name} | {own:.1f} | {peer:.1f} | {difference:.2%} | {engine.layers[-1].tactic} |"
 
 
 def main(pattern: str = "*") -> None:
-    print("| Case | kiln, µs | PyTorch, µs | Difference | Kernels |\n|---|---:|---:|---:|---|")
+    print("| Case | kiln, µs | PyTorch, µs | Difference | Kernel |\n|---|---:|---:|---:|---|")
     for name, case in CASES.items():
-        if not fnmatch(name, pattern):
-            continue
-        inputs = inputs_of(case)
-        engine = engine_for(case, inputs)
-        own = 1e6 * statistics.median(engine.context().time(inputs, 50))
-        peer, want = time_peer(case, inputs)
-        [got] = engine.run(inputs).values()
-        difference = (torch.from_dlpack(got) - want).float().norm() / want.float().norm()
-        kernels = ", ".join(layer.tactic for layer in engine.layers)
-        print(f"| {name} | {own:.1f} | {peer:.1f} | {difference:.2%} | {kernels} |", flush=True)
+        if fnmatch(name, pattern):
+            print(row(name, case), flush=True)
 
 
 if __name__ == "__main__":

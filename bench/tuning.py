@@ -50,7 +50,7 @@ def exported(name: str, folder: Path, dynamic: bool) -> Path:
 
 
 def build(options: argparse.Namespace, **settings: Any) -> kiln.Engine:
-    narrow = {} if options.fp32 else {"precision": "fp16", "io_type": "fp16"}
+    narrow: dict[str, Any] = {} if options.fp32 else {"precision": "fp16", "io_type": "fp16"}
     return kiln.build(options.model, device=options.device, cache=options.cache, **narrow, **settings)
 
 
