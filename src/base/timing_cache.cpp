@@ -3,26 +3,19 @@
 #include <ranges>
 
 #include "base/error.h"
-#include "base/hash.h"
+#include "base/sealed.h"
 
 namespace kiln {
 namespace {
 
-// This line, then the digest of the rest, then a line of "key winner" for each entry.
-constexpr std::string_view kHeading = "kiln timing cache 1\n";
+// Its contents are a line of "key winner" for each entry.
+constexpr std::string_view kKind = "timing cache";
 
 }  // namespace
 
 void TimingCache::merge(std::string_view bytes) {
   if (bytes.empty()) return;
-  constexpr const char* kRemedy = "delete it; the next build makes a new one";
-  if (!bytes.starts_with(kHeading))
-    throw Error("this is not a timing cache of this version of kiln", kRemedy);
-  bytes.remove_prefix(kHeading.size());
-  const std::size_t digest_end = bytes.find('\n');
-  const std::string_view entries = bytes.substr(digest_end + 1);
-  if (bytes.substr(0, digest_end) != digest(entries)) throw Error("the timing cache is damaged", kRemedy);
-
+  const std::string_view entries = unsealed(kKind, bytes);
   const std::scoped_lock lock(mutex_);
   for (const auto characters : std::views::split(entries, '\n')) {
     const std::string_view line(characters.begin(), characters.end());
@@ -35,7 +28,7 @@ std::string TimingCache::serialize() const {
   const std::scoped_lock lock(mutex_);
   std::string entries;
   for (const auto& [key, winner] : winners_) entries += fmt::format("{} {}\n", key, winner);
-  return fmt::format("{}{}\n{}", kHeading, digest(entries), entries);
+  return sealed(kKind, entries);
 }
 
 std::size_t TimingCache::size() const {
