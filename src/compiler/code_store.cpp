@@ -29,7 +29,8 @@ CodeStore::Compilation::Compilation(CodeStore& store, const std::vector<const Ca
     }
   }
   if (tasks_.empty()) return;
-  workers_ = std::async(std::launch::async, [this] {
+  workers_ = std::async(std::launch::async, [this, query = cancellation_query()] {
+    const CancellationScope scope(query);
     const Phase logged(ProgressMonitor(), "compile kernels", std::ssize(tasks_));
     parallel_jobs(std::ssize(tasks_), [&](i64 task) {
       if (!abandoned_) tasks_[task]();
@@ -47,6 +48,7 @@ void CodeStore::Compilation::finish(const std::vector<const Candidate*>& candida
       try {
         store_.binaries_.emplace(source.key, result.mapped().get());
       } catch (const Error& error) {
+        stop_if_cancelled();  // an interrupted compiler says nothing about the source
         store_.failures_.emplace(source.key, error);
       }
     }
