@@ -133,7 +133,11 @@ EnginePtr engine_of_graph(EngineContents contents, compiler::BackendPtr backend,
                           const DeviceSettings& settings, const Phase& parent) {
   if (settings.describe_only && !has_section(contents, *backend))
     return std::make_shared<runtime::Engine>(std::move(contents), std::move(backend));
-  if (settings.kernel_cache) settings.kernel_cache->complete(section_for(*backend, contents));
+  if (settings.tuning.tiling_level > 0 && !has_section(contents, *backend)) {
+    contents.sections.push_back(cached_code(*backend, settings));  // tilings are timed only from scratch
+  } else if (settings.kernel_cache) {
+    settings.kernel_cache->complete(section_for(*backend, contents));
+  }
   return planned_engine(std::move(contents), std::move(backend), settings, parent);
 }
 
