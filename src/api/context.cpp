@@ -144,7 +144,6 @@ std::size_t Context::arena_bytes() { return current().arena_bytes(); }
 
 void Context::set_arena(void* address, std::size_t bytes) {
   runtime::Context& context = current();
-  if (address != nullptr && !has_loan_) context.own_arena(0);
   address != nullptr ? context.set_arena(address, bytes) : place_arena();
   has_loan_ = address != nullptr;
 }

@@ -90,6 +90,7 @@ void Context::set_arena(void* address, std::size_t bytes) {
     }
     return true;
   });
+  execution().workspace().resize_arena(0);
 }
 
 void Context::own_arena(std::size_t bytes) {

@@ -67,7 +67,8 @@ class Context {
   /// What the input shapes that are set need, leaving out whatever comes after a data-dependent size or
   /// branch.
   std::size_t arena_bytes();
-  /// Uses the caller's device memory, aligned to 256 bytes, for that. Null allows no such memory at all.
+  /// Uses the caller's device memory, aligned to 256 bytes, in place of its own. Null allows no such memory
+  /// at all.
   void set_arena(void* address, std::size_t bytes);
   /// Uses the context's own memory, of which it allocates exactly this much now. It grows if a run needs
   /// more.
