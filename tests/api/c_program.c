@@ -117,6 +117,40 @@ static void test_refitting(const kiln_network* network, const char* device) {
   kiln_config_free(config);
 }
 
+static void test_caches(const kiln_network* network, const char* device) {
+  kiln_engine* engine;
+  kiln_config* config = new_config(device);
+  void* bytes;
+  size_t empty, filled;
+  FAILS(kiln_config_save_timing_cache(config, &bytes, &empty), KILN_ERROR, "no such cache");
+  SUCCEEDS(kiln_config_set_kernel_cache(config, NULL, 0));
+  SUCCEEDS(kiln_config_save_kernel_cache(config, &bytes, &empty));
+  free(bytes);
+  SUCCEEDS(kiln_build(network, config, &engine));
+  kiln_engine_free(engine);
+  SUCCEEDS(kiln_config_save_kernel_cache(config, &bytes, &filled));
+  EXPECT(filled > empty);
+  SUCCEEDS(kiln_config_set_kernel_cache(config, bytes, filled));
+  FAILS(kiln_config_set_timing_cache(config, bytes, filled), KILN_ERROR, "not a timing cache");
+  free(bytes);
+  SUCCEEDS(kiln_config_set_tiling(config, 9, -1));
+  FAILS(kiln_build(network, config, &engine), KILN_ERROR, "tiling level");
+  kiln_config_free(config);
+}
+
+static void test_profiles_and_memory(const kiln_engine* engine) {
+  kiln_context* context;
+  size_t count, bytes;
+  SUCCEEDS(kiln_engine_profile_count(engine, &count));
+  EXPECT(count == 1 && strcmp(kiln_memory_name(KILN_MEMORY_PER_PROFILE), "per_profile") == 0);
+  FAILS(kiln_engine_arena_bytes(engine, 1, &bytes), KILN_ERROR, "no profile 1");
+  FAILS(kiln_context_new_with_memory(engine, (kiln_memory)7, &context), KILN_ERROR, "7");
+  SUCCEEDS(kiln_context_new_with_memory(engine, KILN_MEMORY_CALLERS, &context));
+  FAILS(kiln_context_select_profile(context, 1), KILN_ERROR, "no profile 1");
+  FAILS(kiln_context_set_arena(context, (void*)1, 256), KILN_ERROR, "aligned");
+  kiln_context_free(context);
+}
+
 static void test_host_runs(kiln_context* context) {
   const kiln_tensor* outputs;
   size_t count;
@@ -159,6 +193,7 @@ int main(int argc, char** argv) {
   test_refused_builds(network, device);
   test_description(network, device);
   test_refitting(network, device);
+  test_caches(network, device);
 
   int messages = 0;
   kiln_config* config = new_config(device);
@@ -178,6 +213,7 @@ int main(int argc, char** argv) {
   SUCCEEDS(kiln_load_bytes(bytes, size, config, &copied));
   free(bytes);
 
+  test_profiles_and_memory(loaded);
   kiln_context *on_device, *on_cpu;
   SUCCEEDS(kiln_context_new(loaded, &on_device));
   SUCCEEDS(kiln_context_new(copied, &on_cpu));
@@ -190,6 +226,7 @@ int main(int argc, char** argv) {
   kiln_context_free(on_device);
   kiln_context_free(on_cpu);
   kiln_context_free(NULL);
+  EXPECT(strcmp(kiln_version(), KILN_HEADER_VERSION) == 0);
   printf("kiln %s\n", kiln_version());
   return EXIT_SUCCESS;
 }

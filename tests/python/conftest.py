@@ -1,5 +1,7 @@
 import pytest
 
+import kiln
+
 
 @pytest.fixture
 def cli(program, tmp_path, monkeypatch):
@@ -10,3 +12,11 @@ def cli(program, tmp_path, monkeypatch):
         return program("kiln", *(arguments[0].split() if len(arguments) == 1 else arguments), **options)
 
     return run
+
+
+@pytest.fixture
+def compiled(capfd):
+    """Says whether a GPU kernel has been compiled since it was last asked."""
+    kiln.set_log_level("debug")
+    yield lambda: "compile kernels (" in capfd.readouterr().err
+    kiln.set_log_level("warning")

@@ -27,6 +27,28 @@ def test_the_c_example(program, tmp_path):
     assert "1x2" in program("example_run_model", model, 1, 2, status=1).stderr
 
 
+def test_the_example_that_upscales_a_picture(tmp_path):
+    image = pytest.importorskip("PIL.Image")
+    programs = LIBRARIES.with_name("bin")
+    if (
+        subprocess.run([programs / "kiln", "video", "--help"], capture_output=True, check=False).returncode
+        != 0
+    ):
+        pytest.skip("needs FFmpeg's libraries")
+    twice = """g (float[1, 3, h, w] x) => (float[1, 3, a, b] y) <float[4] scales = {1, 1, 2, 2}> {
+        y = Resize(x, "", scales)
+    }"""
+    command = [
+        sys.executable,
+        ROOT / "examples/upscale_picture.py",
+        save(twice, tmp_path / "m.onnx"),
+        tmp_path / "both.png",
+    ]
+    subprocess.run(command, env=os.environ | {"PATH": f"{programs}:{os.environ['PATH']}"}, check=True)
+    repeated, enlarged = np.hsplit(np.asarray(image.open(tmp_path / "both.png")), 2)
+    np.testing.assert_array_equal(enlarged, repeated)
+
+
 def test_the_c_interface(program, device, tmp_path):
     result = program("c_program", save(AFFINE, tmp_path / "m.onnx"), device, tmp_path / "m.kiln")
     assert result.stdout == f"kiln {kiln.__version__}\n"

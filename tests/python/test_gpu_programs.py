@@ -193,18 +193,14 @@ def test_a_cuda_plugin_runs_in_stream_order(cupy):
         kiln.unregister_plugin("Running")
 
 
-def loaded(plan, **options):
-    """Checks the engine of a convolution, and says whether loading it compiled anything."""
-    phases = set()
-    engine = kiln.load(
-        plan, device="cuda", cache=False, progress=lambda phase, *_: phases.add(phase), **options
-    )
+def load_and_check(plan, **options):
+    """For the engine of a convolution."""
+    engine = kiln.load(plan, device="cuda", cache=False, **options)
     y = engine.run({"x": np.ones((1, 32, 32, 32), np.float32)})["y"]
     np.testing.assert_allclose(y[0, :, 1:-1, 1:-1], 2.88, rtol=2e-3)
-    return "compile kernels" in phases
 
 
-def test_an_engine_built_where_there_is_no_gpu_runs_without_compiling(cupy, tmp_path, monkeypatch):
+def test_an_engine_built_where_there_is_no_gpu_runs_without_compiling(cupy, compiled, tmp_path, monkeypatch):
     model, plan = save(conv(32), tmp_path / "m.onnx"), tmp_path / "m.kiln"
     architectures = ["sm_75", f"sm_{cupy.cuda.Device().compute_capability}"]
     script = f"""import kiln
@@ -214,18 +210,21 @@ kiln.build({str(model)!r}, precision="fp16", architectures={architectures}).save
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
         patch.setenv("PYTHONPATH", str(Path(kiln.__file__).parents[1]))
         subprocess.run([sys.executable, "-c", script], check=True)
-    assert not loaded(plan)
+    load_and_check(plan)
+    assert not compiled()
 
 
-def test_a_saved_kernel_cache_spares_a_load_its_compiling():
+def test_a_saved_kernel_cache_spares_a_load_its_compiling(compiled):
     plan, first, second = (
         kiln.build(parse(conv(32)), device="cpu").serialize(),
         kiln.KernelCache(),
         kiln.KernelCache(),
     )
-    assert loaded(plan, kernel_cache=first, level=1)
+    load_and_check(plan, kernel_cache=first, level=1)
+    assert compiled()
     second.merge(first.serialize())
-    assert not loaded(plan, kernel_cache=second)
+    load_and_check(plan, kernel_cache=second)
+    assert not compiled()
 
 
 def test_the_stream_count_follows_the_branches_and_the_knob():

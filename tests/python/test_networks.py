@@ -95,13 +95,12 @@ def test_contexts_share_the_callers_arena():
         assert (context.allocated_bytes, memory.any()) == (0, True)
 
 
-def test_a_kernel_cache_spares_a_build_its_compiling():
+def test_a_kernel_cache_spares_a_build_its_compiling(compiled):
     def compiles(cache):
-        phases, options = set(), {"device": "cpu", "architectures": ["sm_75"], "cache": False}
         kiln.build(
-            dense(normal(4, 4)), kernel_cache=cache, progress=lambda phase, *_: phases.add(phase), **options
+            dense(normal(4, 4)), device="cpu", architectures=["sm_75"], cache=False, kernel_cache=cache
         )
-        return "compile kernels" in phases
+        return compiled()
 
     first, second = kiln.KernelCache(), kiln.KernelCache()
     assert compiles(first)

@@ -1,6 +1,7 @@
 """The tensorrt module, as programs written for TensorRT use it."""
 
 import gc
+import io
 import json
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -237,6 +238,50 @@ def test_a_runtime_cache_gets_the_kernels_of_an_engine_without_any(program):
         assert saved in (b"", bytes(cache.serialize()))
         saved = bytes(cache.serialize())
     assert b"ELF" in saved
+
+
+def test_tiling_is_timed_for_the_cache_that_is_allowed():
+    program = Program()
+    x = program.network.add_input("x", trt.float32, (16, 16, 16, 16))
+    for _ in range(3):
+        x = program.network.add_convolution_nd(x, 16, (3, 3), np.ones(2304, np.float32)).get_output(0)
+    program.network.mark_output(x)
+    config, entries = program.config, []
+    config.builder_optimization_level, config.max_num_tactics = 1, 1
+    config.set_flag(trt.BuilderFlag.DISABLE_COMPILATION_CACHE)
+    for level, limit in [("NONE", 200 << 10), ("FAST", 1 << 30), ("FAST", 200 << 10)]:
+        config.tiling_optimization_level, config.l2_limit_for_tiling = (
+            trt.TilingOptimizationLevel[level],
+            limit,
+        )
+        config.set_timing_cache(config.create_timing_cache(b""), ignore_mismatch=False)
+        assert program.plan() is not None
+        entries.append(len(config.get_timing_cache().queryKeys()))
+    assert entries[0] == entries[1] < entries[2]
+
+
+def test_a_plan_goes_through_streams(program):
+    class Stream(trt.IStreamWriter, trt.IStreamReaderV2):
+        def write(self, data):
+            return file.write(data)
+
+        def read(self, size, stream):
+            return file.read(min(size, 100))
+
+    file = io.BytesIO()
+    assert program.builder.build_serialized_network_to_stream(program.network, program.config, Stream())
+    file.seek(0)
+    assert list(trt.Runtime(program.log).deserialize_cuda_engine(Stream())) == ["x", "y"]
+
+
+@pytest.mark.skipif(kiln.devices() == ["cpu"], reason="needs a GPU")
+def test_the_consumed_event_follows_the_run(program):
+    cuda = pytest.importorskip("cupy").cuda
+    context, before, consumed = program.engine().create_execution_context(), cuda.Event(), cuda.Event()
+    assert context.set_input_consumed_event(consumed.ptr)
+    before.record()
+    run(context, x=X)
+    assert cuda.get_elapsed_time(before, consumed) > 0  # it raises for an event that was never recorded
 
 
 def test_the_entries_of_a_timing_cache_can_be_edited(program):

@@ -91,6 +91,19 @@ class CreatorV2(trt.IPluginCreator):
         return HeadV2(serialized_plugin[0])
 
 
+def test_a_plugin_overrides_an_operator_if_the_parser_is_told_to():
+    registry, creator, program = trt.get_plugin_registry(), CreatorV3(), Program()
+    creator.name = "Relu"
+    assert registry.register_creator(creator, "")
+    try:
+        assert not program.parse("(float[8, 4] x) => (float[m, 4] y) { y = Relu<parts = 2>(x) }")
+        program.parser.set_flag(trt.OnnxParserFlag.ENABLE_PLUGIN_OVERRIDE)
+        assert program.parser.parse(program.model), program.log.take()
+        assert program.network.get_output(0).shape == (4, 4)
+    finally:
+        assert registry.deregister_creator(creator)
+
+
 @pytest.mark.parametrize(
     ("creator", "add"),
     [
