@@ -1,6 +1,7 @@
 // Matrix products and convolutions of quantised operands.
 #include <bit>
 
+#include "ir/integer_product.h"
 #include "network/operators/quantization.h"
 #include "network/operators/windows.h"
 
@@ -16,22 +17,28 @@ Value by_column(Builder& b, Value parameter) {
 }
 
 struct Codes {
-  Value values;  ///< i8
-  Value zero;    ///< i32; null for 0
+  Value values;
+  Value zero;  ///< i32; null for 0
 };
 
-Codes as_signed(Builder& b, Value x, Value zero) {
+Codes as_codes(Builder& b, Value x, Value zero) {
   require(x.dtype() == DType::I8 || x.dtype() == DType::U8, "expected 8-bit integers, not {}", x.dtype());
-  if (x.dtype() == DType::I8) return {x, zero ? b.cast(zero, DType::I32) : zero};
+  return {x, zero ? b.cast(zero, DType::I32) : zero};
+}
+
+/// Processors and tensor cores multiply signed or unsigned bytes by signed ones.
+Codes as_signed(Builder& b, Value x, Value zero) {
+  const Codes codes = as_codes(b, x, zero);
+  if (x.dtype() == DType::I8) return codes;
   return {b.bitcast(b.bit_xor(x, 128), DType::I8), plus_optional(b, b.scalar(-128, DType::I32), zero)};
 }
 
-/// One product of signed bytes, then corrections for the zero points.
+/// One product of bytes, then corrections for the zero points.
 Value integer_matmul(Builder& b, Value a, Value a_zero, Value w, Value w_zero) {
   if (a.rank() == 1)
     return b.squeeze(integer_matmul(b, b.unsqueeze(a, 0), a_zero, w, w_zero), w.rank() == 1 ? -1 : -2);
   if (w.rank() == 1) return b.squeeze(integer_matmul(b, a, a_zero, b.unsqueeze(w, 1), w_zero), -1);
-  const Codes left = as_signed(b, a, by_row(b, a_zero));
+  const Codes left = as_codes(b, a, by_row(b, a_zero));
   const Codes right = as_signed(b, w, by_column(b, w_zero));
   Value y = b.matmul(left.values, right.values, DType::I32);
   if (left.zero) y = b.sub(y, b.mul(left.zero, b.sum(b.cast(right.values, DType::I32), {-2})));
@@ -75,13 +82,15 @@ Results quantized_matmul(Builder& b, const Call& c) {
 }
 
 Results conv_integer(Builder& b, const Call& c) {
-  const auto centered = [&](int input) {
-    const Value codes = b.cast(c[input], DType::I32);
-    return c.has(input + 2) ? b.sub(codes, b.cast(along_axis(b, c[input + 2], 0, codes.rank()), DType::I32))
-                            : codes;
+  const auto zero = [&](int input) {
+    return c.has(input) ? along_axis(b, c[input], 0, c[0].rank()) : Value();
   };
-  const Value x = centered(0);
-  return convolve(b, c, x, centered(1));
+  const Codes x = as_codes(b, c[0], zero(2));
+  const Codes w = as_signed(b, c[1], zero(3));
+  const Window window = window_of(c, spatial_shape(x.values), spatial_shape(w.values));
+  const Value product = b.conv(x.values, w.values, window, c.integer("group", 1), DType::I32);
+  const CentredSums sums = centred_sums(b, *product.node, x.zero, w.zero);
+  return sums.excess ? b.sub(sums.value, sums.excess) : sums.value;
 }
 
 /// The same nodes as the model's QuantizeLinear and DequantizeLinear around a Conv would give.
@@ -128,19 +137,19 @@ Results matmul_n_bits(Builder& b, const Call& c) {
 
 constexpr std::string_view kConvAttributes = "auto_pad dilations group kernel_shape pads strides";
 
-const Family kQuantizedProducts(
-    "Quantisation",
-    {
-        {"ConvInteger", conv_integer, 4, kConvAttributes},
-        {"MatMulInteger", matmul_integer, 4},
-        {"QLinearConv", quantized_conv, 9, kConvAttributes, "Sums in floating point."},
-        {"QLinearMatMul", quantized_matmul, 8},
-        {"com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_matmul, 5},
-        {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float, 7},
-        {"com.microsoft.MatMulNBits", matmul_n_bits, 6, "K N accuracy_level bits block_size weight_prepacked",
-         "2, 4 or 8 bits. No `g_idx` or prepacked weights."},
-        {"com.microsoft.QGemm", quantized_gemm, 9, "alpha transA transB"},
-    });
+const Family kQuantizedProducts("Quantisation",
+                                {
+                                    {"ConvInteger", conv_integer, 4, kConvAttributes},
+                                    {"MatMulInteger", matmul_integer, 4},
+                                    {"QLinearConv", quantized_conv, 9, kConvAttributes},
+                                    {"QLinearMatMul", quantized_matmul, 8},
+                                    {"com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_matmul, 5},
+                                    {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float, 7},
+                                    {"com.microsoft.MatMulNBits", matmul_n_bits, 6,
+                                     "K N accuracy_level bits block_size weight_prepacked",
+                                     "2, 4 or 8 bits. No `g_idx` or prepacked weights."},
+                                    {"com.microsoft.QGemm", quantized_gemm, 9, "alpha transA transB"},
+                                });
 
 }  // namespace
 
