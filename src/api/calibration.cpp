@@ -22,15 +22,16 @@ void set_precision(BuilderConfig& config, std::string_view name) {
   config.quantization.format = format;
 }
 
-std::string_view precision_name(const BuilderConfig& config) {
-  if (config.quantization.format != Quantization::None) return builder::name_of(config.quantization.format);
-  return config.precision == DType::F16 ? "fp16" : config.precision == DType::BF16 ? "bf16" : "fp32";
+std::string_view name_of(Quantization format) { return builder::format_name(format); }
+
+std::string_view name_of(RangeMethod method) {
+  return method == RangeMethod::MinMax ? "minmax" : method == RangeMethod::Entropy ? "entropy" : "percentile";
 }
 
 RangeMethod parse_range_method(std::string_view name) {
-  if (name == "minmax") return RangeMethod::MinMax;
-  if (name == "percentile") return RangeMethod::Percentile;
-  if (name == "entropy") return RangeMethod::Entropy;
+  for (const RangeMethod method : {RangeMethod::MinMax, RangeMethod::Percentile, RangeMethod::Entropy}) {
+    if (name == name_of(method)) return method;
+  }
   throw Error(fmt::format("'{}' is not a method of calibration", name), "use minmax, percentile or entropy");
 }
 

@@ -23,7 +23,8 @@ using compiler::Phase;
 using passes::CalibrationCache;
 using runtime::EnginePtr;
 
-constexpr std::array<std::string_view, 5> kFormatNames = {"", "int8", "fp8", "int8-weights", "int4-weights"};
+constexpr std::array<std::string_view, 5> kFormatNames = {"none", "int8", "fp8", "int8-weights",
+                                                          "int4-weights"};
 
 /// For each source layer that is a product, the tensor that it reads: TensorRT keeps ranges by those.
 std::map<std::string, std::string> product_inputs(const network::Network& network) {
@@ -66,7 +67,7 @@ CalibrationCache cache_of(passes::RangeTable ranges, RangeMethod method, const G
 void require_valid(const QuantizationConfig& config, bool needs_ranges) {
   if (needs_ranges && config.samples.empty() && config.cache.empty()) {
     throw Error(fmt::format("{} needs the ranges of the model's tensors, and kiln does not invent them",
-                            name_of(config.format)),
+                            format_name(config.format)),
                 "give sample inputs or a calibration cache; a model that is quantised already needs neither "
                 "those nor this precision");
   }
@@ -175,7 +176,8 @@ Attempt within_limit(const network::Network& network, const Graph& graph, const 
 Attempt calibrated(const network::Network& network, const Graph& graph, BuildSettings settings, Trials trials,
                    const Phase& parent) {
   QuantizationConfig& config = settings.quantization;
-  run_samples(trials, graph, network, config, passes::Narrowing{config.format}.needs_ranges() && config.cache.empty());
+  run_samples(trials, graph, network, config,
+              passes::Narrowing{config.format}.needs_ranges() && config.cache.empty());
   warn_of_wide_layers(graph, settings);
   Attempt result{build_engine(network, settings)};
   result.error = trials.error_of(result.engine);
@@ -187,8 +189,8 @@ Attempt calibrated(const network::Network& network, const Graph& graph, BuildSet
   return result;
 }
 
-/// Samples may be smaller than what the engine is for, as crops of pictures are. An untuned engine without its
-/// limits then stands in for it. None if the samples do not fit that either.
+/// Samples may be smaller than what the engine is for, as crops of pictures are. An untuned engine without
+/// its limits then stands in for it. None if the samples do not fit that either.
 std::optional<Attempt> calibrated_at_any_shape(const network::Network& network, BuildSettings settings,
                                                const compiler::BackendPtr& backend, const Phase& parent) {
   for (Profile& profile : settings.profiles) profile.shapes.clear();
@@ -209,7 +211,7 @@ std::string error_text(double error) { return fmt::format("{:.4g}", error); }
 
 }  // namespace
 
-std::string_view name_of(Quantization format) { return kFormatNames.at(static_cast<int>(format)); }
+std::string_view format_name(Quantization format) { return kFormatNames.at(static_cast<int>(format)); }
 
 std::optional<Quantization> quantization_named(std::string_view name) {
   const auto* found = std::ranges::find(kFormatNames, name);
@@ -241,7 +243,6 @@ EnginePtr build_narrowed_engine(const network::Network& network, BuildSettings s
   const std::optional<Graph> graph = simplified(network, settings);
   if (config.samples.empty()) {
     if (graph) warn_of_wide_layers(*graph, settings);
-    log(LogLevel::Warning, "without sample inputs, the error of this engine is not measured");
     return build_engine(network, settings);
   }
 
@@ -259,7 +260,8 @@ EnginePtr build_narrowed_engine(const network::Network& network, BuildSettings s
     settings.notes[kMeasuredError] = error_text(sibling->error);
     return build_engine(network, settings);
   }
-  Attempt result = calibrated(network, *graph, settings, Trials(std::move(runs), settings, backend, phase), phase);
+  Attempt result =
+      calibrated(network, *graph, settings, Trials(std::move(runs), settings, backend, phase), phase);
   runtime::EngineContents contents = std::exchange(result.engine, nullptr)->contents();
   contents.settings[kMeasuredError] = error_text(result.error);
   const auto make = contents.graph ? engine_of_graph : engine_of_network;

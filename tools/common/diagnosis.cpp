@@ -8,6 +8,7 @@
 #include <span>
 
 #include "common/messages.h"
+#include "kiln/calibration.h"
 #include "kiln/context.h"
 
 namespace kiln::tools {
@@ -180,7 +181,10 @@ class Investigation {
       return {label_of(*layer), fmt::format("overflow: this {} reaches {:.4g}, and f16 ends at {}",
                                             layer->op_type, largest, kLargestF16)};
     }
-    return {wide.front(), fmt::format("lost precision: {} is too coarse for it", name_of(config_.precision))};
+    const Quantization format = config_.quantization.format;
+    return {wide.front(),
+            fmt::format("lost precision: {} is too coarse for it",
+                        format == Quantization::None ? name_of(config_.precision) : name_of(format))};
   }
 
   const Network& network_;

@@ -29,6 +29,8 @@ QuantizationConfig choose_quantization(const Settings& settings, const Network& 
         "No layer runs in 8 bits: the model has no scales, and kiln invents none. Give --calib a cache, as "
         "`kiln build --precision int8 --sample-inputs FOLDER --calibration-cache FILE` writes");
   }
+  if (settings.int4)
+    warn("--int4 rounds the weights, and their error is not measured; `kiln check` does that");
   return {.format = settings.int4 ? Quantization::Int4Weights : Quantization::None};
 }
 

@@ -14,9 +14,13 @@ namespace {
 
 /// At 1 each channel fills its codes, and the weights of the large channels crowd out the others. At 0 the
 /// weights are even, and the small channels get few codes.
-constexpr float kSmoothing = 0.6F;
+constexpr float kSmoothing = 0.5F;
 /// A channel that stayed below this share of the tensor's limit may well exceed it on other inputs.
-constexpr float kLeastShare = 1.0F / 64;
+constexpr float kLeastShare = 1.0F / 32;
+/// The samples seldom hold a channel's greatest value.
+constexpr float kHeadroom = 1.1F;
+/// No result of a GELU is further below 0. Adding this frees the sign's bit.
+constexpr float kGeluDip = 0.17F;
 /// FP8 keeps its digits over a wide range, so room for greater values costs nothing.
 constexpr float kFp8TopCode = 448.0F / 4;
 
@@ -90,23 +94,47 @@ CodedActivations::Store& CodedActivations::store_for(const Channels& x) {
   for (const Channels& source : sources_of(x)) store.sources.push_back(&store_for(source));
   if (!store.sources.empty() && x.value.made_by(ops::kSlice))
     store.first = x.value.node->attrs.dims("starts")[x.axis].value();
-  store.is_signed = store.sources.empty() && !is_never_negative(x.value);
   return store;
 }
 
-void CodedActivations::request(Value x, const TensorRange& range, const std::vector<float>& shares,
-                               bool for_all) {
+void CodedActivations::request(Value x, const Request& request) {
   Store& store = store_for({x, 1});
+  const std::vector<float>& limits = request.range.limits;
+  // Without limits for the channels there is nothing to trade.
+  const bool trades = !request.shares.empty() && !limits.empty();
   for (std::size_t c = 0; c < store.limits.size(); ++c) {
-    store.limits[c] = std::max(store.limits[c], range.limits.empty() ? range.limit : range.limits[c]);
-    // Without limits for the channels there is nothing to trade.
-    const bool trades = !shares.empty() && !range.limits.empty();
-    store.shares[c] = std::max(store.shares[c], trades ? shares[c] : 1);
+    store.limits[c] = std::max(store.limits[c], limits.empty() ? request.range.limit : limits[c] * kHeadroom);
+    store.shares[c] = std::max(store.shares[c], trades ? request.shares[c] : 1);
   }
-  store.for_all = store.for_all || for_all;
+  store.for_all = store.for_all || request.for_all;
+  store.takes_shift = store.takes_shift && request.takes_shift;
 }
 
-void CodedActivations::agree_on_signs() {
+void CodedActivations::pass_requests_to_sources() {
+  for (Store& store : stores_ | std::views::values | std::views::reverse) {
+    for_each_source_channel(store, [&](i64 channel, Store& source, i64 c) {
+      source.limits[c] = std::max(source.limits[c], store.limits[channel]);
+      source.shares[c] = std::max(source.shares[c], store.shares[channel]);
+    });
+    const Node& node = *store.place.value.node;
+    for (Store* source : store.sources) {
+      // The limits hold only for the elements that were seen.
+      source->for_all = source->for_all || (store.for_all && keeps_all_elements(node));
+      source->takes_shift = source->takes_shift && store.takes_shift && node.inputs.size() == 1;
+    }
+  }
+}
+
+void CodedActivations::choose_signs() {
+  for (Store& store : stores_ | std::views::values) {
+    const Value x = store.place.value;
+    if (dtype_ == DType::I8 && store.takes_shift && x.made_by(ops::kGelu)) {
+      store.shift = kGeluDip;
+      for (float& limit : store.limits) limit += kGeluDip;
+    }
+    store.is_signed = store.sources.empty() && store.shift == 0 && !is_never_negative(x);
+  }
+  // The parts of a concat have one type.
   for (bool changed = true; std::exchange(changed, false);) {
     for (auto& [key, store] : stores_) {
       for (Store* source : store.sources) {
@@ -136,18 +164,11 @@ void CodedActivations::choose_own_scales(Store& store) const {
 }
 
 void CodedActivations::choose_scales() {
-  agree_on_signs();
-  for (Store& store : stores_ | std::views::values | std::views::reverse) {
-    for_each_source_channel(store, [&](i64 channel, Store& source, i64 c) {
-      source.limits[c] = std::max(source.limits[c], store.limits[channel]);
-      source.shares[c] = std::max(source.shares[c], store.shares[channel]);
-    });
-    // The limits hold only for the elements that were seen.
-    for (Store* source : store.sources)
-      source->for_all = source->for_all || (store.for_all && keeps_all_elements(*store.place.value.node));
-  }
+  pass_requests_to_sources();
+  choose_signs();
   for (Store& store : stores_ | std::views::values) {
     if (store.sources.empty()) choose_own_scales(store);
+    if (!store.sources.empty()) store.shift = store.sources[0]->shift;
     for_each_source_channel(
         store, [&](i64 channel, Store& source, i64 c) { store.scales[channel] = source.scales[c]; });
     if (store.for_all && !viewed(store.place.value).node->inputs.empty())
@@ -179,8 +200,10 @@ Value CodedActivations::codes(Rewriter& rw, Store& store) {
   std::vector<Value> operands;
   for (Store* source : store.sources) operands.push_back(codes(rw, *source));
   const Builder::Scope scope(rw, node.origin);
-  if (operands.empty())
-    return store.codes = scaled(rw, ops::kQuantize, rw.rewritten(store.place.value), store);
+  if (operands.empty()) {
+    const Value x = rw.rewritten(store.place.value);
+    return store.codes = scaled(rw, ops::kQuantize, store.shift == 0 ? x : rw.add(x, store.shift), store);
+  }
   if (node.is(ops::kPad)) operands.push_back(rw.scalar(0, dtype_of(store)));
   return store.codes = rw.emit(*node.op, operands, node.attrs).result();
 }

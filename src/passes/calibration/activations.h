@@ -19,15 +19,26 @@ class CodedActivations {
   /// `dtype` is I8, which becomes U8 for what cannot be negative, or F8E4M3.
   explicit CodedActivations(DType dtype) : dtype_(dtype) {}
 
-  /// Asks for the codes of `x`, whose channels are axis 1. `shares` are the reader's input_shares(), if it has
-  /// weights. With `for_all` other readers may take the codes too, so that nothing wider is stored.
-  void request(Value x, const TensorRange& range, const std::vector<float>& shares, bool for_all);
+  /// What the reader of some codes knows and needs.
+  struct Request {
+    const TensorRange& range;
+    /// Its input_shares(), if it has weights.
+    std::span<const float> shares;
+    /// Other readers may take the codes too, so that nothing wider is stored.
+    bool for_all = false;
+    /// It pads nothing, and can make up for shift() in its bias.
+    bool takes_shift = false;
+  };
+  /// The channels of `x` are axis 1.
+  void request(Value x, const Request& request);
   /// Others read `x` as it is, whatever was requested.
   void keep_wide(Value x) { wide_.push_back(x); }
   /// After all requests.
   void choose_scales();
 
   const std::vector<float>& scales(Value x) const { return stores_.at(key_of({x, 1})).scales; }
+  /// What is added to `x` before it is quantised.
+  float shift(Value x) const { return stores_.at(key_of({x, 1})).shift; }
   /// In the rewriter's graph, for a value of the old one.
   Value codes(Rewriter& rw, Value x) { return codes(rw, stores_.at(key_of({x, 1}))); }
   /// The dequantised codes that stand for `x` in readers other than layers. Null if they read x itself.
@@ -48,6 +59,8 @@ class CodedActivations {
     std::vector<float> limits, shares, scales;
     bool is_signed = false;
     bool for_all = false;
+    bool takes_shift = true;
+    float shift = 0;
     Value codes;
   };
   using Key = std::tuple<int, int, int>;  ///< in the graph's order
@@ -59,7 +72,8 @@ class CodedActivations {
   static void for_each_source_channel(Store& store, const Visit& visit);
 
   Store& store_for(const Channels& x);
-  void agree_on_signs();
+  void pass_requests_to_sources();
+  void choose_signs();
   void choose_own_scales(Store& store) const;
   DType dtype_of(const Store& store) const;
   Value codes(Rewriter& rw, Store& store);

@@ -87,10 +87,11 @@ class Narrower {
   void request_codes() {
     for (const auto& [layer, range, weights, shares, rounded, scale] : plans_) {
       if (!range) continue;
-      activations_.request(layer.input(), *range, shares, !switched_ && !layer.product->is(ops::kMatmul));
+      const bool is_matrix = layer.product->is(ops::kMatmul);
+      activations_.request(layer.input(), {*range, shares, !switched_ && !is_matrix, is_matrix});
       if (!layer.shortcut || switched_) continue;
       if (const auto result = measured_range(narrowing_.ranges, layer.shortcut_name(), layer.outputs()))
-        activations_.request(layer.shortcut, *result, {}, true);
+        activations_.request(layer.shortcut, {.range = *result, .for_all = true});
     }
     const Needs needs(graph_, true);
     for (const Port& output : graph_.outputs()) activations_.keep_wide(output.value);
@@ -109,9 +110,10 @@ class Narrower {
       std::vector<float> factors = activations_.scales(plan.layer.input());
       plan.input_scale = std::ranges::max(factors);
       for (float& factor : factors) factor /= plan.input_scale;
-      plan.rounded = plan.weights->rounded(code_type(), factors, plan.range->means);
+      plan.rounded = plan.weights->rounded(code_type(), factors, plan.range->means,
+                                           activations_.shift(plan.layer.input()));
     } else if (is_matrix && narrowing_.format == Quantization::Int8Weights) {
-      plan.rounded = plan.weights->rounded(DType::I8, {}, {});
+      plan.rounded = plan.weights->rounded(DType::I8, {}, {}, 0);
     } else if (is_matrix && narrowing_.format == Quantization::Int4Weights) {
       plan.rounded = plan.weights->rounded_in_blocks(kFourBitBlock);
     }

@@ -78,7 +78,9 @@ void LayerWeights::prune() {
   const i64 step = outputs_first_ ? taps_ : outputs_ * taps_;
   for_each([&](i64 position, i64 input, i64 /*output*/) {
     if (input % 4 != 0) return;
-    const auto magnitude = [&](i64 i) { return input + i < inputs_ ? std::abs(weights[position + i * step]) : 0; };
+    const auto magnitude = [&](i64 i) {
+      return input + i < inputs_ ? std::abs(weights[position + i * step]) : 0;
+    };
     const std::array magnitudes{magnitude(0), magnitude(1), magnitude(2), magnitude(3)};
     for (i64 i = 0; i < 4 && input + i < inputs_; ++i) {
       int ahead = 0;
@@ -92,7 +94,9 @@ void LayerWeights::prune() {
 std::vector<float> LayerWeights::input_shares() const {
   const std::span<const float> weights = tensor_.elements<const float>();
   std::vector<float> units(outputs_), shares(inputs_);
-  for_each([&](i64 i, i64 /*input*/, i64 output) { units[output] = std::max(units[output], std::abs(weights[i])); });
+  for_each([&](i64 i, i64 /*input*/, i64 output) {
+    units[output] = std::max(units[output], std::abs(weights[i]));
+  });
   for (float& unit : units) unit = 1 / scale_for(unit, 1);
   for_each([&](i64 i, i64 input, i64 output) {
     shares[input] = std::max(shares[input], std::abs(weights[i]) * units[output]);
@@ -101,7 +105,7 @@ std::vector<float> LayerWeights::input_shares() const {
 }
 
 RoundedWeights LayerWeights::rounded(DType dtype, std::span<const float> factors,
-                                     std::span<const float> means) const {
+                                     std::span<const float> means, float shift) const {
   const std::span<const float> weights = tensor_.elements<const float>();
   const auto factor = [&](i64 input) { return factors.empty() ? 1 : factors[input]; };
   Extents lined_up(tensor_.rank(), 1);
@@ -115,14 +119,16 @@ RoundedWeights LayerWeights::rounded(DType dtype, std::span<const float> factors
   for (float& scale : scales) scale = scale_for(scale, dtype == DType::I8 ? 127 : 448);
 
   // Each result of a transposed convolution meets other taps.
-  if (!means.empty() && !transposed_conv_) result.lost_means.resize(outputs_);
+  if ((!means.empty() || shift != 0) && !transposed_conv_) result.lost_means.resize(outputs_);
   const std::span<u8> codes = result.codes.elements<u8>();
   for_each([&](i64 i, i64 input, i64 output) {
     const float exact = weights[i] * factor(input) / scales[output];
-    codes[i] = dtype == DType::I8 ? static_cast<u8>(static_cast<i8>(nearest(exact))) : f8e4m3::from(exact).bits;
+    codes[i] =
+        dtype == DType::I8 ? static_cast<u8>(static_cast<i8>(nearest(exact))) : f8e4m3::from(exact).bits;
     if (result.lost_means.empty()) return;
     const float code = dtype == DType::I8 ? nearest(exact) : f8e4m3{codes[i]}.get();
-    result.lost_means[output] += (exact - code) * scales[output] * means[input] / factor(input);
+    const float mean = means.empty() ? 0 : means[input];
+    result.lost_means[output] += ((exact - code) * mean - code * shift) * scales[output] / factor(input);
   });
   return result;
 }
@@ -140,7 +146,8 @@ RoundedWeights LayerWeights::rounded_in_blocks(i64 block) const {
       const float scale = best_block_scale(column), inverse = 1 / scale;
       result.scales.elements<float>()[first / block * outputs_ + output] = scale;
       for (i64 i = 0; i < column.size(); ++i)
-        result.codes.elements<i4>()[position(i)] = i4::from(static_cast<i8>(four_bit_code(column[i], inverse)));
+        result.codes.elements<i4>()[position(i)] =
+            i4::from(static_cast<i8>(four_bit_code(column[i], inverse)));
     }
   }
   return result;

@@ -14,7 +14,7 @@ struct RoundedWeights {
   Tensor codes;
   /// f32. Of the codes' rank, with size 1 on all but the output channels; or [blocks, outputs].
   Tensor scales;
-  /// For each output channel, what rounding took from its mean. Empty if that is not known.
+  /// For each output channel, what its bias must gain to keep its mean. Empty if that is not known.
   std::vector<float> lost_means;
 };
 
@@ -32,8 +32,10 @@ class LayerWeights {
   std::vector<float> input_shares() const;
 
   /// i8 or f8e4m3 codes with a scale for each output channel. The weights of each input channel are first
-  /// multiplied by its entry of `factors`; `means` are those of the inputs. Either may be empty.
-  RoundedWeights rounded(DType dtype, std::span<const float> factors, std::span<const float> means) const;
+  /// multiplied by its entry of `factors`; `means` are those of the inputs. Either may be empty. The
+  /// layer will read its inputs with `shift` added.
+  RoundedWeights rounded(DType dtype, std::span<const float> factors, std::span<const float> means,
+                         float shift) const;
   /// i4 codes of a matrix, with a scale for each `block` of a column.
   RoundedWeights rounded_in_blocks(i64 block) const;
 

@@ -31,8 +31,13 @@ class Folder {
   Value times(Value x, Value factor, bool positive, int steps = kMostSteps) {
     if (const Value constant = constant_in(x))
       return splat(constant) == 0 ? constant : rw_.mul(constant, factor);
-    const Value folded = folded_into(x, factor, positive, steps);
-    return folded ? folded : rw_.mul(widened(x), factor);
+    if (const Value folded = folded_into(x, factor, positive, steps)) return folded;
+    // A multiplication and then an addition are one instruction.
+    const Value sum = unrounded(x);
+    const bool shifts = sum.made_by(ops::kAdd) && rw_.uses(sum) <= 1 && may_reassociate(*sum.node);
+    const Value shift = shifts ? constant_in(sum.node->inputs[1]) : Value();
+    if (!shift) return rw_.mul(widened(x), factor);
+    return rw_.add(rw_.mul(widened(sum.node->inputs[0]), factor), rw_.mul(shift, factor));
   }
 
   /// The same, if it takes no multiplication more; else null.
@@ -62,9 +67,11 @@ class Folder {
     return bias ? rw_.add(x.node->inputs[0], rw_.add(bias, shift)) : rw_.add(x, shift);
   }
 
-  Value widened(Value x) const {
+  Value widened(Value x) const { return rw_.cast(unrounded(x), DType::F32); }
+
+  Value unrounded(Value x) const {
     while (rounds_nothing(*x.node) && rw_.uses(x) <= 1) x = x.node->inputs[0];
-    return rw_.cast(x, DType::F32);
+    return x;
   }
 
   /// Whether `x` is a scaled sum of products of codes, with or without a bias, that nothing else reads.
@@ -126,10 +133,7 @@ Value expand_quantize(Rewriter& rw, const Node& node, bool exact) {
 
   Value y = exact ? rw.div(rw.cast(x, DType::F32), scale) : Folder(rw).times(x, rw.div(1, scale), true);
   y = stretch(rw, y, x.shape());
-  if (is_integer(dtype)) {
-    const Builder::Scope scope(rw, node.origin, !exact);
-    y = rw.round(y);
-  }
+  if (is_integer(dtype)) y = rw.round(y);
   if (zero) y = rw.add(y, zero);
   // A cast to an integer of whole bytes saturates by itself.
   const bool clamps = is_integer(dtype) ? bits_of(dtype) < 8 : node.attrs.flag("saturate");

@@ -16,7 +16,7 @@ using TakesCodes = std::function<bool(const Node& product)>;
 ///
 ///     cast(round(max(cast(conv(x, w, dtype=i32), dtype=f32) * scale + bias, 0)), dtype=u8)
 ///
-/// in f32 throughout. The round is marked as narrowed where its operand need not be exact.
+/// in f32 throughout. Only a value that is known to the last bit, such as an input, is divided by its scale.
 Graph lower_quantized(const Graph& graph, const TakesCodes& takes);
 
 }  // namespace kiln::passes
