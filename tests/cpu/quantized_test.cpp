@@ -77,6 +77,8 @@ TEST(CpuQuantized, Epilogues) {
       codes("select(less(%y, 0), mul(%y, cast(%ws, dtype=f32)), %y)", 0.25, "i8[1,1,1,1]{0}"),
       codes("abs(%y)", 0.25, "i8[1,1,1,1]{0}"),
       "cast(%y, dtype=i8)",
+      codes("add(%y, f32[20,1,1]{nan, inf, -inf, 3e9, 0,0,0,0, 0,0,0,0, 0,0,0,0, 1,2,3,4})", 0.25,
+            "u8[1,1,1,1]{9}"),
       fmt::format("transpose({}, perm=[0,3,2,1])", codes("%y", 0.25, "i8[1,1,1,1]{0}")),
   };
   for (const std::string& output : outputs) {

@@ -29,7 +29,7 @@ HWY_INLINE void store_floats(T* to, Floats x, Lanes lanes) {
     lanes.store(to, x);
   } else {
     const hn::Rebind<T, FloatTag> bytes;
-    lanes.store(bytes, to, hn::DemoteTo(bytes, hn::ConvertInRangeTo(kWords, x)));
+    lanes.store(bytes, to, hn::DemoteTo(bytes, hn::NearestInt(x)));
   }
 }
 
@@ -69,14 +69,14 @@ HWY_INLINE void requantize_block(const Requantization& work, i64 first_row, i64 
         apply([&](Floats x) HWY_ATTR { return hn::MaskedMulOr(x, hn::Lt(x, splat(0)), x, a); });
         break;
       case SumStage::Kind::Clamp: apply([&](Floats x) HWY_ATTR { return at_most(at_least(x, a), b); }); break;
-      case SumStage::Kind::Saturate:
-        apply([&](Floats x) HWY_ATTR { return hn::IfThenZeroElse(hn::IsNaN(x), hn::Clamp(x, a, b)); });
+      case SumStage::Kind::NanToZero:
+        apply([&](Floats x) HWY_ATTR { return hn::IfThenZeroElse(hn::IsNaN(x), x); });
         break;
       case SumStage::Kind::AddArray:
         with_element(
             stage.array, first_row + row, column, [&](const auto* first) HWY_ATTR KILN_ALWAYS_INLINE {
               for_each_row([&, pitch = stage.array.pitch](Floats& x, int r) HWY_ATTR KILN_ALWAYS_INLINE {
-                x = hn::Add(x, hn::MulAdd(load_as_floats(first + r * pitch, lanes), a, b));
+                x = hn::MulAdd(load_as_floats(first + r * pitch, lanes), a, x);
               });
             });
         break;

@@ -19,11 +19,11 @@ struct TypedMatrix {
 struct SumStage {
   enum class Kind : u8 {
     Affine,    ///< x * factors + shifts
-    AddArray,  ///< x + array * factors + shifts
+    AddArray,  ///< x + array * factors
     Slopes,    ///< x * factors, if x is negative
     Clamp,     ///< to low..high
     Round,
-    Saturate,  ///< as Clamp, but NaN becomes 0
+    NanToZero,
   };
   Kind kind;
   const f32* factors = nullptr;
@@ -37,7 +37,7 @@ struct Requantization {
   i64 columns;
   const i32* excess;  ///< for each column, what is first taken from the sums; may be null
   std::span<const SumStage> stages;
-  /// May be the sums' own memory. For bytes the stages must leave whole numbers in their range.
+  /// May be the sums' own memory. A value that is not NaN becomes the nearest byte.
   TypedMatrix result;
 };
 

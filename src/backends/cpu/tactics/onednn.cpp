@@ -154,20 +154,23 @@ class OnednnKernel : public HostKernel {
         constant_.data() ? bands_of(whole, window_ ? window_->strides[0] : 1, reach_) : std::vector{whole};
     return [this, epilogue, weights, input = Array(input_, sizes),
             steps = steps_for(bands, weights)](const Call& call) {
-      const Scratch sums(steps[0].product->sums.get_size());  // no later band is larger
+      const Scratch sums(steps[0].product->sum_bytes);  // no later band is larger
       for (const auto& [band, product] : steps) {
+        const auto point = [&](int argument, void* data) {
+          product->arguments.at(argument).set_data_handle(data);
+        };
         const Tensor filters =
             product->packed.data()
                 ? product->packed
                 : repacked(weights_layout_,
                            start(call.buffers[weights.buffer], weights.offset, weights_type_),
-                           product->weights);
-        const Scratch scratch(product->scratch.get_size());
-        void* first = start(call.buffers[input.buffer], input.offset + band.first_input, input_type_);
-        execute(product->primitive, {{DNNL_ARG_SRC, {product->input, engine(), first}},
-                                     {DNNL_ARG_WEIGHTS, {product->weights, engine(), filters.data()}},
-                                     {DNNL_ARG_DST, {product->sums, engine(), sums.data()}},
-                                     {DNNL_ARG_SCRATCHPAD, {product->scratch, engine(), scratch.data()}}});
+                           product->arguments.at(DNNL_ARG_WEIGHTS).get_desc());
+        const Scratch scratch(product->scratch_bytes);
+        point(DNNL_ARG_SRC, start(call.buffers[input.buffer], input.offset + band.first_input, input_type_));
+        point(DNNL_ARG_WEIGHTS, filters.data());
+        point(DNNL_ARG_DST, sums.data());
+        point(DNNL_ARG_SCRATCHPAD, scratch.data());
+        execute(product->primitive, product->arguments);
         epilogue(call, band.rows(), sums.data());
       }
     };
@@ -176,7 +179,8 @@ class OnednnKernel : public HostKernel {
  private:
   struct Product {
     dnnl::primitive primitive;
-    Layout input, weights, sums, scratch;
+    std::unordered_map<int, dnnl::memory> arguments;  ///< only one thread at a time runs a task
+    std::size_t sum_bytes, scratch_bytes;
     Tensor packed;  ///< the weights, if they are constant
   };
   struct Step {
@@ -195,10 +199,18 @@ class OnednnKernel : public HostKernel {
       auto& product = products[{band.input, band.before, band.after}];
       if (!product) {
         const dnnl::primitive_desc chosen = choose(band);
+        const auto unplaced = [](const Layout& layout) {
+          return dnnl::memory(layout, engine(), DNNL_MEMORY_NONE);
+        };
         product = std::make_shared<Product>(
-            dnnl::primitive(chosen), chosen.src_desc(), chosen.weights_desc(), chosen.dst_desc(),
-            chosen.scratchpad_desc(),
-            constant_.data() ? packed_once(weights, chosen.weights_desc()) : Tensor());
+            Product{dnnl::primitive(chosen),
+                    {{DNNL_ARG_SRC, unplaced(chosen.src_desc())},
+                     {DNNL_ARG_WEIGHTS, unplaced(chosen.weights_desc())},
+                     {DNNL_ARG_DST, unplaced(chosen.dst_desc())},
+                     {DNNL_ARG_SCRATCHPAD, unplaced(chosen.scratchpad_desc())}},
+                    chosen.dst_desc().get_size(),
+                    chosen.scratchpad_desc().get_size(),
+                    constant_.data() ? packed_once(weights, chosen.weights_desc()) : Tensor()});
       }
       steps.push_back({band, product});
     }

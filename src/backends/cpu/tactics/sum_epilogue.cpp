@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "backends/cpu/tactics/chain.h"
 
@@ -11,6 +12,11 @@ namespace {
 using Kind = Instruction::Kind;
 using StageKind = simd::SumStage::Kind;
 using Numbers = std::vector<f32>;
+
+/// A few such factors cannot take a sum to infinity, and so not to NaN.
+bool are_moderate(const std::vector<double>& numbers) {
+  return std::ranges::all_of(numbers, [](double x) { return std::abs(x) <= 1e6; });
+}
 
 bool is_byte(DType dtype) { return dtype == DType::U8 || dtype == DType::I8; }
 
@@ -73,7 +79,7 @@ class SumStagePeeler : Chain {
     const bool subtracts = step.op == ScalarOp::Sub && side == 0;
     if (step.op != ScalarOp::Mul && step.op != ScalarOp::Add && !subtracts) return false;
     const std::optional<std::vector<double>> constant = by_column(program_.code[step.args[1 - side]]);
-    if (!constant || !std::ranges::all_of(*constant, [](double x) { return std::isfinite(x); })) return false;
+    if (!constant || !are_moderate(*constant)) return false;
     for (i64 c = 0; c < epilogue_.columns_; ++c) {
       const auto number = static_cast<f32>((*constant)[c]);
       if (step.op == ScalarOp::Mul) {
@@ -114,6 +120,10 @@ class SumStagePeeler : Chain {
     return true;
   }
 
+  bool ends_with(StageKind kind) const {
+    return !epilogue_.stages_.empty() && epilogue_.stages_.back().kind == kind;
+  }
+
   bool push(Stage stage, int user) {
     epilogue_.stages_.push_back(std::move(stage));
     value_ = user;
@@ -126,7 +136,7 @@ class SumStagePeeler : Chain {
     const Instruction& step = program_.code[user];
     const int side = step.args[0] == value_ ? 0 : 1;
     std::vector<Stage>& stages = epilogue_.stages_;
-    const bool continues = !stages.empty() && stages.back().kind == StageKind::Affine;
+    const bool continues = ends_with(StageKind::Affine);
     if (Stage affine = continues ? stages.back() : Stage{StageKind::Affine, repeated(1), repeated(0)};
         take_constant(step, side, affine)) {
       if (continues) stages.pop_back();
@@ -137,6 +147,11 @@ class SumStagePeeler : Chain {
         step.op == ScalarOp::Add ? as_addend(program_.code[step.args[1 - side]]) : std::nullopt;
     if (!addend) return false;
     whole_ = false;
+    may_be_nan_ = may_be_nan_ || addend->array_type == DType::F32;
+    if (const Numbers shifts = std::exchange(addend->shifts, {}); shifts != repeated(0)) {
+      if (!continues) stages.push_back({StageKind::Affine, repeated(1), repeated(0)});
+      std::ranges::transform(stages.back().shifts, shifts, stages.back().shifts.begin(), std::plus());
+    }
     return push(std::move(*addend), user);
   }
 
@@ -145,7 +160,7 @@ class SumStagePeeler : Chain {
     const bool lower = applies(user, ScalarOp::Max);
     if (!lower && !applies(user, ScalarOp::Min)) return false;
     const std::optional<f32> limit = number_of(partner(user, program_.code[user].op));
-    if (!limit || std::isnan(*limit)) return false;
+    if (!limit || !are_moderate({*limit})) return false;
     whole_ = whole_ && are_whole({*limit});
     return push(
         {.kind = StageKind::Clamp, .low = lower ? *limit : -HUGE_VALF, .high = lower ? HUGE_VALF : *limit},
@@ -157,6 +172,7 @@ class SumStagePeeler : Chain {
     const auto factors = found ? by_column(*found->slope) : std::nullopt;
     if (!factors) return false;
     whole_ = false;
+    may_be_nan_ = may_be_nan_ || !are_moderate(*factors);
     return push({StageKind::Slopes, Numbers(factors->begin(), factors->end())}, found->select);
   }
 
@@ -173,8 +189,27 @@ class SumStagePeeler : Chain {
     const int next = only_user(user);
     const bool widens = applies(next, ScalarOp::Cast) && program_.code[next].dtype == DType::F32;
     if (!widens && !stores(user)) return false;
+    if (std::exchange(may_be_nan_, false)) push({StageKind::NanToZero}, user);
     const f32 low = program_.code[user].dtype == DType::U8 ? 0 : -128;
-    return push({.kind = StageKind::Saturate, .low = low, .high = low + 255}, user);
+    widens ? saturate(low) : leave_rounding_to_the_store(low);
+    value_ = user;
+    return true;
+  }
+
+  /// A zero point that was just added moves after the limits, where it joins the arithmetic that follows.
+  void saturate(f32 low) {
+    std::vector<Stage>& stages = epilogue_.stages_;
+    const bool shifts = ends_with(StageKind::Affine) && stages.back().factors == repeated(1) &&
+                        stages.back().shifts == repeated(stages.back().shifts[0]);
+    if (shifts) low -= stages.back().shifts[0];
+    stages.insert(stages.end() - (shifts ? 1 : 0), {.kind = StageKind::Clamp, .low = low, .high = low + 255});
+  }
+
+  void leave_rounding_to_the_store(f32 low) {
+    std::vector<Stage>& stages = epilogue_.stages_;
+    if (ends_with(StageKind::Round)) stages.pop_back();
+    if (ends_with(StageKind::Clamp) && stages.back().low <= low && stages.back().high >= low + 255)
+      stages.pop_back();
   }
 
   /// Whether all that the program still does is to store `value` in a matrix.
@@ -194,6 +229,7 @@ class SumStagePeeler : Chain {
 
   const std::vector<RegionBuffer>& buffers_;
   SumEpilogue& epilogue_;
+  bool may_be_nan_ = false;
   bool whole_ = true;  ///< the value is a whole number, or not finite
 };
 
