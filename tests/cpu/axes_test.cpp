@@ -62,6 +62,24 @@ TEST(CpuAxes, WholeRows) {
   });
 }
 
+TEST(CpuAxes, GroupNorms) {
+  const std::vector<Sizes> images{{{"n", 0}, {"w", 2}}, {{"n", 1}, {"w", 1}}, {{"n", 2}, {"w", 40}}};
+  expect_agreement({
+      {"input %x: f32[n, 3, w, 12] output normalize(reshape(transpose(%x, perm=[0, 3, 1, 2]), shape=[n, 4, "
+       "9*w]),"
+       " axes=[2], epsilon=1e-2, center=1)",
+       "reduce",
+       images,
+       {1e-5, 1e-5}},
+      {"input %x: f32[n, 6, 3, w] output normalize(reshape(%x, shape=[n, 2, 3, 3, w]), axes=[2, 3, 4], "
+       "epsilon=1e-2,"
+       " center=0)",
+       "reduce",
+       images,
+       {1e-5, 1e-5}},
+  });
+}
+
 TEST(CpuAxes, Selections) {
   const std::vector<Sizes> rows{{{"m", 0}, {"n", 9}}, {{"m", 1}, {"n", 9}}, {{"m", 19}, {"n", 700}}};
   expect_agreement({

@@ -160,6 +160,17 @@ TEST(CpuProducts, ChainsOfLayers) {
   expect_agreement({{std::string(kText), "conv chain", images, {1e-3, 1e-5}}});
 }
 
+TEST(CpuProducts, PointwiseWithFusedInput) {
+  for (const std::string_view input : {"%x", "mul(%x, sigmoid(%gate))", "max(add(%x, 0.5), 0)"}) {
+    const std::string text = fmt::format(
+        "input %x: f32[n, 100, h, w] input %gate: f32[n, 100, 1, 1] input %w: f32[20, 100, 1, 1] output "
+        "conv({}, %w,"
+        " groups=1, dtype=f32, strides=[1, 1], dilations=[1, 1], before=[0, 0], after=[0, 0])",
+        input);
+    expect_agreement({{text, input == "%x" ? "" : "conv direct, fused input", kImages, kProduct}});
+  }
+}
+
 TEST(CpuProducts, FewColumns) {
   for (const int columns : {2, 3, 4, 7, 8, 9, 16}) {
     for (const int depth : {6, 12, 1028}) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/rewrites.h"
 #include "backends/cpu/tactics/byte_products.h"
 #include "backends/cpu/tactics/line_chain.h"
 #include "backends/cpu/tactics/onednn.h"
@@ -9,6 +10,7 @@
 #include "backends/cpu/widen.h"
 #include "base/dispatch.h"
 #include "ir/layer_ops.h"
+#include "passes/match.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
 
@@ -20,20 +22,36 @@ using passes::Rewriter;
 
 bool is_narrow(Value value) { return value.dtype() != compute_type(value.dtype()); }
 
+bool multiplies(const Node& node) { return node.is(ops::kMatmul) || node.is(ops::kConv); }
+bool suits_onednn(const Node& node) { return multiplies(node) && is_faster_on_onednn(node); }
+
+bool has_narrow_values(const Node& node) { return std::ranges::any_of(node.results(), is_narrow); }
+
+bool has_codes(const Node& node) {
+  return node.is(ops::kQuantize) || node.is(ops::kDequantize) ||
+         (passes::is_product(node) && !is_float(node.types[0].dtype));
+}
+
+bool lacks_a_tactic(const Node& node) { return node.op->op_class == OpClass::Named && !tactic_for(node); }
+
+/// A broadcast is never worth storing.
+bool may_fold(const Node& node) {
+  const auto is_fixed = [](Value input) {
+    const Node& source = *passes::unbroadcast(input).node;
+    return source.op->op_class == OpClass::Source && !source.is(ops::kInput);
+  };
+  return !node.inputs.empty() && !node.is(ops::kBroadcast) && std::ranges::all_of(node.inputs, is_fixed);
+}
+
 Replacement mark_for_onednn(Rewriter& rw, const Node& node) {
-  const bool is_product = node.is(ops::kMatmul) || node.is(ops::kConv);
-  if (!is_product || rw.is_constant(node.inputs[0]) || !rw.is_constant(node.inputs[1]) ||
-      !is_faster_on_onednn(node))
-    return {};
+  if (!suits_onednn(node) || rw.is_constant(node.inputs[0]) || !rw.is_constant(node.inputs[1])) return {};
   return rw.emit(*node.op, node.inputs, node.attrs.with({kOnOnednn, true})).result();
 }
 
-/// Pairs round differently from a plain sum, though far less than TF32 or a 16-bit type does.
+/// Pairs round differently from a plain sum, though far less than TF32 does.
 Replacement allow_pairs(Rewriter& rw, const Node& node) {
-  if (!node.is(ops::kMatmul) && !node.is(ops::kConv)) return {};
-  const bool may_round =
-      node.attrs.flag("tf32") || (is_float(node.inputs[0].dtype()) && is_narrow(node.inputs[0]));
-  return may_round ? rw.emit(*node.op, node.inputs, node.attrs.with({kInPairs, true})).result() : Value();
+  if (!multiplies(node) || !node.attrs.flag("tf32")) return {};
+  return rw.emit(*node.op, node.inputs, node.attrs.with({kInPairs, true})).result();
 }
 
 /// For the kernels that read or write memory themselves, and only in compute types.
@@ -58,12 +76,34 @@ Replacement widen_narrow_operands(Rewriter& rw, const Node& node) {
 }  // namespace
 
 Graph prepare(const Graph& graph, const PrepareOptions& options) {
-  Graph result = passes::rewrite_once(prepare_byte_products(graph), {mark_for_onednn});
-  result = passes::expand(result, [](const Node& node) { return !tactic_for(node); });
-  if (options.in_pairs) result = passes::rewrite_once(result, {allow_pairs});
-  if (!options.emulate_narrow) result = widen_halves(result);
-  result = passes::fold_weights(passes::rewrite_once(result, {widen_narrow_operands}));
-  return fuse_chains(result);
+  // Every pass copies the graph, which would take most of the time that a small engine needs to load.
+  Graph result;
+  const Graph* current = &graph;
+  const auto run_if_any = [&](bool (*is_affected)(const Node&),
+                              const std::function<Graph(const Graph&)>& pass) {
+    bool any = false;
+    passes::for_each_graph(*current, [&](const Graph& each) {
+      any = any || std::ranges::any_of(each.nodes(), [&](const auto& node) { return is_affected(*node); });
+    });
+    if (!any) return;
+    result = pass(*current);
+    current = &result;
+  };
+  const auto once = [](const passes::Rule& rule) {
+    return [rule](const Graph& each) { return passes::rewrite_once(each, {rule}); };
+  };
+
+  run_if_any(has_codes, prepare_byte_products);
+  run_if_any(suits_onednn, once(mark_for_onednn));
+  run_if_any(normalizes_groups, once(sum_groups_by_channel));
+  run_if_any(lacks_a_tactic, [](const Graph& each) { return passes::expand(each, lacks_a_tactic); });
+  if (!options.emulate_narrow) run_if_any(has_narrow_values, widen_halves);
+  run_if_any(has_narrow_values, once(widen_narrow_operands));
+  run_if_any(may_fold, passes::fold_weights);
+  run_if_any(joins_gathered_parts, once(separate_gathered_parts));
+  std::vector<passes::Rule> last{fuse_chains_of(*current)};
+  if (options.in_pairs) last.emplace_back(allow_pairs);
+  return passes::rewrite_once(*current, last);
 }
 
 }  // namespace kiln::cpu

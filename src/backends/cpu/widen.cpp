@@ -2,6 +2,7 @@
 
 #include "backends/cpu/tactics/onednn.h"
 #include "ir/builder.h"
+#include "passes/match.h"
 
 namespace kiln::cpu {
 namespace {
@@ -16,7 +17,7 @@ class Widener {
   void run(const Graph& graph) {
     for (const auto& node : graph.nodes()) {
       const Builder::Scope scope(b_, *node);
-      results_.push_back(translate(*node).results());
+      results_.push_back(translate(*node));
     }
     for (const auto& [name, value] : graph.outputs()) b_.output(name, as(value, value.dtype()));
   }
@@ -27,7 +28,7 @@ class Widener {
     return b_.cast(results_[old.node->id][old.index], dtype);
   }
 
-  const Node& translate(const Node& node) {
+  std::vector<Value> translate(const Node& node) {
     const bool keeps_types =
         node.op->op_class == OpClass::Control || node.is(ops::kBitcast) || node.attrs.has(kOnOnednn);
     std::vector<Value> operands;
@@ -42,7 +43,11 @@ class Widener {
     const bool must_round =
         node.is(ops::kInput) || node.is(ops::kBitcast) || (node.is(ops::kCast) && !node.narrowed);
     if (attrs.has("dtype") && !must_round) attrs.set({"dtype", widened(attrs.dtype("dtype"))});
-    return b_.emit(*node.op, std::move(operands), std::move(attrs));
+    if (node.is(ops::kCast) && attrs.dtype("dtype") == operands[0].dtype()) return operands;
+    // What was allowed 16 bits is allowed 19.
+    if (passes::is_product(node) && !keeps_types && is_half(node.inputs[0].dtype()))
+      attrs.set({"tf32", true});
+    return b_.emit(*node.op, std::move(operands), std::move(attrs)).results();
   }
 
   std::shared_ptr<Graph> translate(const Graph& nested) {

@@ -22,9 +22,10 @@ HWY_INLINE Floats plus(Floats x, f32 factor, Floats y) { return hn::MulAdd(splat
 HWY_INLINE void filter_line(const Floats (&g)[3], Floats (&out)[6]) {
   const auto at = [&](f32 point, f32 other_squared) HWY_ATTR {
     const f32 square = point * point;
-    return hn::Div(plus(plus(g[0], square, g[2]), point, g[1]), splat(2 * square * (square - other_squared)));
+    return hn::Mul(plus(plus(g[0], square, g[2]), point, g[1]),
+                   splat(1 / (2 * square * (square - other_squared))));
   };
-  out[0] = hn::Div(g[0], splat(kA2 * kB2));
+  out[0] = hn::Mul(g[0], splat(1 / (kA2 * kB2)));
   out[1] = at(kA, kB2);
   out[2] = at(-kA, kB2);
   out[3] = at(kB, kA2);

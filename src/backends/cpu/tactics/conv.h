@@ -5,6 +5,10 @@
 
 namespace kiln::cpu {
 
+/// Whether the input is a program, and not an array that the kernels can read. Only a pointwise convolution's
+/// is.
+bool computes_input(const Region& region);
+
 /// Takes any convolution.
 Choice direct_conv(const Region& region, const Bindings& typical);
 

@@ -93,12 +93,35 @@ class PatchReader {
   Scratch row_offsets_;
 };
 
+/// Computes the pixels of a pointwise convolution's input a tile at a time.
+struct ComputedPixels {
+  const BoundProgram& program;
+  const Call& call;
+};
+
+class PixelReader {
+ public:
+  PixelReader(const ComputedPixels& pixels, const f32* /*input*/, i64 most_rows)
+      : channels_(pixels.program.columns()),
+        executor_(pixels.program, pixels.call),
+        tile_(most_rows * channels_ * sizeof(f32)) {}
+
+  simd::LeftMatrix read(i64 /*group*/, Range pixels) {
+    return {reinterpret_cast<const f32*>(executor_.read(pixels, {0, channels_}, tile_.data())), channels_};
+  }
+
+ private:
+  i64 channels_;
+  Executor executor_;
+  Scratch tile_;
+};
+
 PanelForm form_of(const Region& region, const Bindings& typical) {
   const Shape& filter = region.operands[1].shape;
-  if (!weights_of(region, 1) || array_of(region, 0).strides[1] != 1) return {};
+  if (!weights_of(region, 1) || (!computes_input(region) && array_of(region, 0).strides[1] != 1)) return {};
   const i64 channels = filter[1].value();
   const i64 depth = product(std::span(filter).subspan(1)).value();
-  const i64 pixels = SlidingShape(region).bind(typical).pixels();
+  const i64 pixels = region.anchor->result().size().evaluate(typical) / std::max<i64>(filter[0].value(), 1);
   return {channels, region.anchor->attrs.integer("groups") == 1 &&
                         pairs_pay(*region.anchor, pixels, depth, filter[0].value(), channels)};
 }
@@ -113,19 +136,15 @@ RightOperand filters(const Extents& shape, const Extents& strides, i64 groups, P
           .strides = {strides[1], strides[0]}};
 }
 
-class DirectConvKernel : public HostKernel {
+/// All but the reading of the input.
+class ConvKernel : public HostKernel {
  public:
-  DirectConvKernel(const Region& region, const Bindings& typical)
-      : shape_(region),
-        groups_(region.anchor->attrs.integer("groups")),
+  ConvKernel(const Region& region, const Bindings& typical)
+      : groups_(region.anchor->attrs.integer("groups")),
+        filter_(array_of(region, 1)),
         form_(form_of(region, typical)),
         filter_shape_(region.operands[1].shape),
-        filter_(array_of(region, 1)),
         epilogue_(region.epilogue, pixels_by_channels(region), typical) {
-    if (const std::optional<PaddedInput> padded = PaddedInput::of(region)) {
-      padding_.emplace(padded->program, MatrixAxes{padded->order}, typical);
-      shape_.read_padded_copy(padded->strides);
-    }
     if (const f32* weights = weights_of(region, 1)) {
       packed_ = filters(evaluate(filter_shape_), evaluate(filter_.strides), groups_, form_)
                     .packed(weights, form_.in_pairs);
@@ -135,14 +154,41 @@ class DirectConvKernel : public HostKernel {
 
   bool reads(int buffer) const override { return buffer != unread_buffer_; }
 
+ protected:
+  TiledProduct product_at(const Bindings& sizes, i64 pixels) const {
+    return {pixels,
+            filters(evaluate(filter_shape_, sizes), evaluate(filter_.strides, sizes), groups_, form_),
+            packed_,
+            {epilogue_, sizes}};
+  }
+
+  i64 groups_;
+  Strided filter_;
+
+ private:
+  PanelForm form_;
+  Shape filter_shape_;
+  Epilogue epilogue_;
+  PackedWeights packed_;
+  int unread_buffer_ = -1;
+};
+
+class DirectConvKernel : public ConvKernel {
+ public:
+  DirectConvKernel(const Region& region, const Bindings& typical)
+      : ConvKernel(region, typical), shape_(region) {
+    if (const std::optional<PaddedInput> padded = PaddedInput::of(region)) {
+      padding_.emplace(padded->program, MatrixAxes{padded->order}, typical);
+      shape_.read_padded_copy(padded->strides);
+    }
+  }
+
   Task bind(const Bindings& sizes) const override {
     Patches patches(shape_.bind(sizes), groups_);
-    const Array filter(filter_, sizes);
-    TiledProduct product(patches.sliding.pixels(),
-                         filters(evaluate(filter_shape_, sizes), filter.strides, groups_, form_), packed_,
-                         {epilogue_, sizes});
+    TiledProduct product = product_at(sizes, patches.sliding.pixels());
     return [padding = padding_ ? std::optional(BoundProgram(*padding_, sizes)) : std::nullopt,
-            patches = std::move(patches), filter, product = std::move(product)](const Call& call) {
+            patches = std::move(patches), filter = Array(filter_, sizes),
+            product = std::move(product)](const Call& call) {
       if (padding) padding->run(call, call.workspace);
       const f32* input = padding ? static_cast<f32*>(call.workspace) : patches.sliding.input.floats(call);
       product.run<PatchReader>(call, patches, input, filter.floats(call));
@@ -151,21 +197,32 @@ class DirectConvKernel : public HostKernel {
 
  private:
   SlidingShape shape_;
-  i64 groups_;
-  PanelForm form_;
-  Shape filter_shape_;
-  Strided filter_;
   std::optional<CompiledProgram> padding_;
-  Epilogue epilogue_;
-  PackedWeights packed_;
-  int unread_buffer_ = -1;
+};
+
+class ComputedConvKernel : public ConvKernel {
+ public:
+  ComputedConvKernel(const Region& region, const Bindings& typical)
+      : ConvKernel(region, typical), input_(region.operands[0], pixels_by_channels(region), typical) {}
+
+  Task bind(const Bindings& sizes) const override {
+    const BoundProgram input(input_, sizes);
+    return
+        [input, filter = Array(filter_, sizes), product = product_at(sizes, input.rows())](const Call& call) {
+          product.run<PixelReader>(call, ComputedPixels{input, call}, nullptr, filter.floats(call));
+        };
+  }
+
+ private:
+  CompiledProgram input_;
 };
 
 }  // namespace
 
 Choice direct_conv(const Region& region, const Bindings& typical) {
-  Choice choice =
-      choice_of<DirectConvKernel>(form_of(region, typical).in_pairs ? "conv in pairs" : "conv direct");
+  const std::string name = form_of(region, typical).in_pairs ? "conv in pairs" : "conv direct";
+  if (computes_input(region)) return choice_of<ComputedConvKernel>(name + ", fused input");
+  Choice choice = choice_of<DirectConvKernel>(name);
   if (const auto padded = PaddedInput::of(region))
     choice.workspace_bytes = product(padded->program.shape) * sizeof(f32);
   return choice;

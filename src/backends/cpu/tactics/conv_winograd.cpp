@@ -42,15 +42,14 @@ void prefetch_pixels(const f32* first, i64 pitch, i64 channels) {
 /// For each panel of `panels`, the matrix of each point.
 Tensor transformed_filters(const Panels& panels, const f32* weights, const Extents& strides) {
   Tensor result = allocate_floats(kPoints * panels.size());
+  const Extents offsets = tap_offsets({0, 0, 3, 3}, strides);
   const Scratch taps(9 * panels.depth() * panels.width() * sizeof(f32));
   for (i64 panel = 0; panel < panels.count(); ++panel) {
     const Panels part = panels.part({panel, panel + 1});
     const i64 size = part.size();
-    for (i64 tap = 0; tap < 9; ++tap) {
-      const f32* first =
-          weights + panel * panels.width() * strides[0] + tap / 3 * strides[2] + tap % 3 * strides[3];
-      part.pack(taps.floats() + tap * size, {0, part.depth()}, first, {strides[1], strides[0]});
-    }
+    Panels(9 * part.depth(), part.columns())
+        .pack_taps(taps.floats(), offsets, weights + panel * panels.width() * strides[0],
+                   {strides[1], strides[0]});
     simd::transform_filter(result.elements<f32>().data() + kPoints * panels.offset_of(panel),
                            {kInputSide * size, size}, taps.floats(), {3 * size, size}, size);
   }

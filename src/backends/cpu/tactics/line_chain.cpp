@@ -48,10 +48,8 @@ struct Layer : ChainLayer {
     }
     panels = Panels(taps[0] * taps[1] * inputs, channels, {.run = inputs});
     weights = allocate_floats(panels.size());
-    for (Range rows{0, inputs}; const i64 tap : tap_offsets(shape, strides)) {
-      panels.pack(weights.elements<f32>().data(), rows, source + tap, {strides[1], strides[0]});
-      rows = rows + inputs;
-    }
+    panels.pack_taps(weights.elements<f32>().data(), tap_offsets(shape, strides), source,
+                     {strides[1], strides[0]});
   }
 
   /// The product reads padding as it does any pixel; the other layers skip it.

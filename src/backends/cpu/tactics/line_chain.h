@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "backends/cpu/tactics/tactic.h"
-#include "ir/ops.h"
+#include "passes/rewriter.h"
 
 namespace kiln::cpu {
 
@@ -34,7 +34,7 @@ extern const Tactic kLineChainTactic;
 
 std::vector<ChainLayer> layers_of(const Node& chain);
 
-/// The weights must have been folded.
-Graph fuse_chains(const Graph& graph);
+/// A rule for one pass over that graph, whose weights must have been folded.
+passes::Rule fuse_chains_of(const Graph& graph);
 
 }  // namespace kiln::cpu

@@ -5,7 +5,6 @@
 #include "backends/cpu/tactics/depthwise.h"
 #include "backends/cpu/tactics/line_chain.h"
 #include "passes/match.h"
-#include "passes/rewriter.h"
 
 namespace kiln::cpu {
 namespace {
@@ -263,14 +262,13 @@ std::vector<ChainLayer> layers_of(const Node& chain) {
   return layers;
 }
 
-Graph fuse_chains(const Graph& graph) {
+passes::Rule fuse_chains_of(const Graph& graph) {
   ChainFinder finder;
   passes::for_each_graph(graph, [&](const Graph& each) { finder.search(each); });
-  const auto fuse = [&](passes::Rewriter& rw, const Node&) -> passes::Replacement {
-    const auto found = finder.chains.find(&rw.original());
-    return found == finder.chains.end() ? Value() : emit_chain(rw, found->second);
+  return [chains = std::move(finder.chains)](passes::Rewriter& rw, const Node&) -> passes::Replacement {
+    const auto found = chains.find(&rw.original());
+    return found == chains.end() ? Value() : emit_chain(rw, found->second);
   };
-  return passes::rewrite_once(graph, {fuse});
 }
 
 }  // namespace kiln::cpu

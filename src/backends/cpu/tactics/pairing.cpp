@@ -4,6 +4,9 @@
 #include <cmath>
 #include <random>
 
+// These loops go over all the weights whenever an engine is loaded.
+#define KILN_WIDE_VECTORS [[gnu::target_clones("avx512f", "default")]]
+
 namespace kiln::cpu {
 namespace {
 
@@ -14,7 +17,8 @@ constexpr f32 kMostSize = 1e15f;
 f32 inverse_or_zero(f32 x) { return x == 0 ? 0 : 1 / x; }
 
 /// The mean size in each column of a panel, once its rows have been multiplied by `factors`.
-std::vector<f32> column_sizes(const Panels& panel, const f32* weights, const std::vector<f32>& factors) {
+KILN_WIDE_VECTORS std::vector<f32> column_sizes(const Panels& panel, const f32* weights,
+                                                const std::vector<f32>& factors) {
   const i64 width = panel.padded_columns();
   std::vector<f32> sizes(width);
   for (i64 k = 0; k < panel.depth(); ++k, weights += width) {
@@ -26,7 +30,7 @@ std::vector<f32> column_sizes(const Panels& panel, const f32* weights, const std
 }
 
 /// The mean size in each row, once every column has been brought to size 1. Empty for unsuitable weights.
-std::vector<f32> row_sizes(const Panels& panels, const f32* packed) {
+KILN_WIDE_VECTORS std::vector<f32> row_sizes(const Panels& panels, const f32* packed) {
   const std::vector<f32> ones(panels.depth(), 1);
   std::vector<f32> sizes(panels.depth());
   i64 nonzero = 0;
@@ -52,6 +56,19 @@ std::vector<f32> row_sizes(const Panels& panels, const f32* packed) {
     }
   }
   return 4 * nonzero >= 3 * panels.depth() * panels.columns() ? sizes : std::vector<f32>();
+}
+
+/// Also adds their products to `sums`.
+KILN_WIDE_VECTORS void scale_two_rows(f32* first, f32* second, f32 first_factor, f32 second_factor,
+                                      const std::vector<f32>& column_factors, f32* sums) {
+  const f32* factors = column_factors.data();
+  const auto width = std::ssize(column_factors);
+#pragma omp simd
+  for (i64 c = 0; c < width; ++c) {
+    first[c] = first[c] * factors[c] * first_factor;
+    second[c] = second[c] * factors[c] * second_factor;
+    sums[c] += first[c] * second[c];
+  }
 }
 
 }  // namespace
@@ -97,14 +114,8 @@ void Pairing::scale_panel(const Panels& panel, f32* weights, i64 first_column,
   for_each_piece({0, panel.depth()}, panel.slice_depth(), [&](Range slice) {
     const i64 half = slice.size() / 2;
     for (i64 k = slice.begin; k < slice.begin + half; ++k) {
-      f32* const first = weights + k * width;
-      f32* const second = first + half * width;
-#pragma omp simd
-      for (i64 c = 0; c < width; ++c) {
-        first[c] = first[c] * factors[c] * inverses[k];
-        second[c] = second[c] * factors[c] * inverses[k + half];
-        sums[c] += first[c] * second[c];
-      }
+      scale_two_rows(weights + k * width, weights + (k + half) * width, inverses[k], inverses[k + half],
+                     factors, sums);
     }
     sums += column_factors_.size();
   });

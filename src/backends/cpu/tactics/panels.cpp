@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 
 #include "backends/cpu/memory.h"
 #include "ir/dim.h"
@@ -55,6 +56,21 @@ void Panels::pack(f32* packed, Range rows, const f32* from, simd::Strides stride
     f32* to = packed + column * depth_ + rows.begin * width;
     if (real < width) simd::copy(to, {width, 1}, &kZero, {}, rows.size(), width);
     simd::copy(to, {width, 1}, from + column * strides.column, strides, rows.size(), real);
+  }
+}
+
+void Panels::pack_taps(f32* packed, std::span<const i64> tap_offsets, const f32* from,
+                       simd::Strides strides) const {
+  const auto taps = std::ssize(tap_offsets);
+  // Where taps are neighbours, as ONNX has them, one transposition is far quicker than one for each tap.
+  const bool turns_first =
+      taps > 1 && strides.row == taps && std::ranges::equal(tap_offsets, std::views::iota(i64{0}, taps));
+  const Scratch turned(turns_first ? depth_ * columns_ * sizeof(f32) : 0);
+  if (turns_first) simd::copy(turned.floats(), {columns_, 1}, from, {1, strides.column}, depth_, columns_);
+  for (i64 tap = 0; tap < taps; ++tap) {
+    pack(packed, share(depth_, taps, tap),
+         turns_first ? turned.floats() + tap * columns_ : from + tap_offsets[tap],
+         turns_first ? simd::Strides{taps * columns_, 1} : strides);
   }
 }
 

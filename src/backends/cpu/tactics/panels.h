@@ -1,6 +1,8 @@
 // Right operands of products, packed for the inner loop.
 #pragma once
 
+#include <span>
+
 #include "backends/cpu/simd/copy.h"
 #include "backends/cpu/simd/panel_product.h"
 #include "backends/cpu/threads.h"
@@ -43,6 +45,8 @@ class Panels {
 
   /// Packs some of the matrix's rows. `from` is the first element of the first of them.
   void pack(f32* packed, Range rows, const f32* from, simd::Strides strides) const;
+  /// Packs a filter, whose rows come in a run for each tap. `strides` are those within a run.
+  void pack_taps(f32* packed, std::span<const i64> tap_offsets, const f32* from, simd::Strides strides) const;
   void multiply(const simd::LeftMatrix& left, i64 rows, const f32* packed, const simd::Output& output,
                 const PairScales& pairs = {}) const;
 

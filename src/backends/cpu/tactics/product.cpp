@@ -31,11 +31,7 @@ const f32* RightOperand::start(const f32* data, i64 batch, Range range) const {
 }
 
 void RightOperand::pack(f32* packed, const f32* data, i64 batch, Range range) const {
-  data = start(data, batch, range);
-  const Panels part = panels.part(range);
-  for (i64 run = 0; run < run_offsets.size(); ++run) {
-    part.pack(packed, share(panels.depth(), std::ssize(run_offsets), run), data + run_offsets[run], strides);
-  }
+  panels.part(range).pack_taps(packed, run_offsets, start(data, batch, range), strides);
 }
 
 PackedWeights RightOperand::packed(const f32* data, bool in_pairs) const {

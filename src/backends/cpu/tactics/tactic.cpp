@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/tactics/line_chain.h"
+#include "backends/cpu/tactics/map.h"
 #include "backends/cpu/tactics/onednn.h"
 #include "base/dispatch.h"
 #include "ir/layer_ops.h"
@@ -13,14 +14,23 @@ namespace kiln::cpu {
 const Tactic* tactic_for(const Node& node) {
   if (node.attrs.has(kOnOnednn)) return &kOnednnTactic;
   static constexpr std::pair<const OpDef*, const Tactic*> kTactics[] = {
-      {&ops::kReduce, &kReduceTactic},       {&ops::kScan, &kScanTactic},
-      {&ops::kArgsort, &kArgsortTactic},     {&ops::kScatter, &kScatterTactic},
-      {&ops::kSoftmax, &kSoftmaxTactic},     {&ops::kNormalize, &kNormalizeTactic},
-      {&ops::kMatmul, &kMatmulTactic},       {&ops::kConv, &kConvTactic},
-      {&ops::kPool, &kPoolTactic},           {&ops::kPool, &kCodePoolTactic},
-      {&ops::kAttention, &kAttentionTactic}, {&ops::kNms, &kNmsTactic},
-      {&ops::kRecurrent, &kRecurrentTactic}, {&ops::kPartialArgsort, &kArgsortTactic},
-      {&kLineChain, &kLineChainTactic},      {&kWiden, &kWidenTactic},
+      {&ops::kReduce, &kReduceTactic},
+      {&ops::kScan, &kScanTactic},
+      {&ops::kArgsort, &kArgsortTactic},
+      {&ops::kScatter, &kScatterTactic},
+      {&ops::kSoftmax, &kSoftmaxTactic},
+      {&ops::kNormalize, &kNormalizeTactic},
+      {&ops::kMatmul, &kMatmulTactic},
+      {&ops::kConv, &kConvTactic},
+      {&ops::kPool, &kPoolTactic},
+      {&ops::kPool, &kCodePoolTactic},
+      {&ops::kAttention, &kAttentionTactic},
+      {&ops::kNms, &kNmsTactic},
+      {&ops::kRecurrent, &kRecurrentTactic},
+      {&ops::kPartialArgsort, &kArgsortTactic},
+      {&kLineChain, &kLineChainTactic},
+      {&kSeparate, &kSeparateTactic},
+      {&kWiden, &kWidenTactic},
   };
   for (const auto& [op, tactic] : kTactics) {
     if (node.op == op && (!tactic->takes || tactic->takes(node))) return tactic;

@@ -1,0 +1,70 @@
+#include "backends/cpu/rewrites.h"
+
+#include <algorithm>
+
+#include "backends/cpu/tactics/map.h"
+#include "base/dispatch.h"
+
+namespace kiln::cpu {
+namespace {
+
+/// Whether a gather is among the first `budget` nodes of the work that would be fused into the reading of
+/// `value`.
+bool is_gathered(Value value, int& budget) {
+  const Node& node = *value.node;
+  if (node.is(ops::kGather)) return true;
+  const bool fuses = node.op->op_class == OpClass::Elementwise || node.op->op_class == OpClass::View;
+  return fuses && !node.is(ops::kBroadcast) && budget-- > 0 &&
+         std::ranges::any_of(node.inputs, [&](Value input) { return is_gathered(input, budget); });
+}
+
+bool is_gathered(Value value) {
+  int budget = 16;
+  return is_gathered(value, budget);
+}
+
+}  // namespace
+
+bool normalizes_groups(const Node& node) {
+  const Node* reshape = node.is(ops::kNormalize) ? node.inputs[0].made_by(ops::kReshape) : nullptr;
+  if (!reshape) return false;
+  const Value image = reshape->inputs[0];
+  const Value grouped = node.inputs[0];
+  return image.rank() >= 4 && grouped.rank() >= 3 &&
+         node.attrs.integers("axes") == axis_range(2, grouped.rank()) && grouped.dim(0) == image.dim(0) &&
+         is_static({grouped.dim(1), image.dim(1)}) && grouped.dim(1) != 0 &&
+         image.dim(1).value() % grouped.dim(1).value() == 0;
+}
+
+passes::Replacement sum_groups_by_channel(passes::Rewriter& rw, const Node& node) {
+  if (!normalizes_groups(node)) return {};
+  const Value grouped = node.inputs[0];
+  Value x = rw.cast(grouped.node->inputs[0], compute_type(grouped.dtype()));
+  const Shape by_group{x.dim(0), grouped.dim(1), x.dim(1) / grouped.dim(1)};
+  const auto group_mean = [&](Value values) {
+    const Value by_channel = rw.mean(values, axis_range(2, values.rank()));
+    return rw.reshape(rw.broadcast_to(rw.mean(rw.reshape(by_channel, by_group), {2}), by_group),
+                      by_channel.shape());
+  };
+  if (node.attrs.flag("center")) x = rw.sub(x, group_mean(x));
+  const Value scale = rw.rsqrt(rw.add(group_mean(rw.mul(x, x)), node.attrs.real("epsilon")));
+  return rw.reshape(rw.cast(rw.mul(x, scale), grouped.dtype()), grouped.shape());
+}
+
+bool joins_gathered_parts(const Node& node) {
+  constexpr i64 kLeastElements = 16 << 10;
+  return node.is(ops::kConcat) && is_float(node.types[0].dtype) &&
+         node.result().size().bounds().high >= kLeastElements &&
+         std::ranges::any_of(node.inputs, [](Value part) { return is_gathered(part); });
+}
+
+passes::Replacement separate_gathered_parts(passes::Rewriter& rw, const Node& node) {
+  if (!joins_gathered_parts(node)) return {};
+  std::vector<Value> parts = node.inputs;
+  for (Value& part : parts) {
+    if (is_gathered(part) && !rw.is_constant(part)) part = rw.emit(kSeparate, {part}).result();
+  }
+  return rw.emit(*node.op, std::move(parts), node.attrs).result();
+}
+
+}  // namespace kiln::cpu

@@ -1,0 +1,18 @@
+// Rewrites that suit a graph to the block executor. Each has a quick test of whether it applies to a node.
+#pragma once
+
+#include "passes/rewriter.h"
+
+namespace kiln::cpu {
+
+/// A group norm: a norm over the last axes of an image whose channels have been reshaped into groups.
+bool normalizes_groups(const Node& node);
+/// Sums over each channel first. Where channels are last, a group is only a few floats of each pixel.
+passes::Replacement sum_groups_by_channel(passes::Rewriter& rw, const Node& node);
+
+/// A large concat, of which some part is made by gathering.
+bool joins_gathered_parts(const Node& node);
+/// Gives those parts kernels of their own. The executor would otherwise compute every part for all elements.
+passes::Replacement separate_gathered_parts(passes::Rewriter& rw, const Node& node);
+
+}  // namespace kiln::cpu
