@@ -1,20 +1,33 @@
 // Regions that are only a program.
 #include "backends/cpu/tactics/map.h"
 
-#include <cstring>
-
 #include "backends/cpu/executor/executor.h"
-#include "backends/cpu/tactics/rows.h"
-#include "base/dispatch.h"
 #include "ir/builder.h"
 
 namespace kiln::cpu {
 namespace {
 
+/// The epilogue, after the operand of a kSeparate if there is one.
+Program whole_program(const Region& region) {
+  if (!region.anchor) return region.epilogue;
+  Program program = Program::over(region.epilogue.shape);
+  const int value = append(program, region.operands[0]);
+  append(program, region.epilogue);
+  for (Instruction& anchor : program.code) {
+    if (anchor.kind != Instruction::Kind::Anchor) continue;
+    anchor = {.kind = Instruction::Kind::Scalar,
+              .dtype = anchor.dtype,
+              .op = ScalarOp::Cast,
+              .args = {value},
+              .narrowed = true};
+  }
+  return program;
+}
+
 class MapKernel : public HostKernel {
  public:
   MapKernel(const Region& region, const Bindings& typical)
-      : program_(region.epilogue, {region.epilogue.memory_order(typical)}, typical) {}
+      : program_(whole_program(region), {region.epilogue.memory_order(typical)}, typical) {}
 
   Task bind(const Bindings& sizes) const override {
     return [program = BoundProgram(program_, sizes)](const Call& call) { program.run(call); };
@@ -47,14 +60,6 @@ std::vector<Value> define_widen(Builder& b, const Node& node) { return {b.cast(n
 std::vector<Type> infer_separate(const Node& node) { return {node.inputs.at(0).type()}; }
 std::vector<Value> define_separate(Builder& /*b*/, const Node& node) { return node.inputs; }
 
-KernelPtr load_separate(const Region& region, const Bindings& typical) {
-  const std::size_t bytes = bytes_of(compute_type(region.anchor->types[0].dtype));
-  const auto copy = [bytes](void* results, const void* values, i64 rows, i64 length, i64 /*result_length*/) {
-    std::memcpy(results, values, rows * length * bytes);
-  };
-  return row_kernel({{region.operands[0].memory_order(typical).back()}, 0, copy}, region, typical);
-}
-
 const OpRegistration kOwnOps{&kWiden, &kSeparate};
 
 }  // namespace
@@ -62,8 +67,13 @@ const OpRegistration kOwnOps{&kWiden, &kSeparate};
 constinit const OpDef kWiden{"cpu_widen", OpClass::Named, infer_widen, define_widen};
 constinit const OpDef kSeparate{"cpu_separate", OpClass::Named, infer_separate, define_separate};
 
-const Tactic kSeparateTactic{
-    .choose = [](const Region&, const Bindings&) { return Choice{"separate", load_separate}; }};
+int append(Program& program, const Program& other) {
+  const int first = static_cast<int>(program.code.size());
+  for (const Instruction& instruction : other.code) {
+    for (int& arg : program.code.emplace_back(instruction).args) arg += first;
+  }
+  return first + other.result;
+}
 
 const Tactic kMapTactic{.choose = [](const Region&, const Bindings&) { return choice_of<MapKernel>("map"); }};
 

@@ -1,21 +1,12 @@
 // A scatter is two programs: one copies the data, and one stores each update where its indices say.
 #include "backends/cpu/executor/executor.h"
-#include "backends/cpu/tactics/tactic.h"
+#include "backends/cpu/tactics/map.h"
 #include "ir/builder.h"
 
 namespace kiln::cpu {
 namespace {
 
 using Kind = Instruction::Kind;
-
-/// Gives the position of the operand's result in `program`.
-int append(Program& program, const Program& operand) {
-  const int first = static_cast<int>(program.code.size());
-  for (const Instruction& instruction : operand.code) {
-    for (int& arg : program.code.emplace_back(instruction).args) arg += first;
-  }
-  return first + operand.result;
-}
 
 Instruction store_in(const Region& region, int value) {
   return {.kind = Kind::Store,

@@ -29,7 +29,7 @@ const Tactic* tactic_for(const Node& node) {
       {&ops::kRecurrent, &kRecurrentTactic},
       {&ops::kPartialArgsort, &kArgsortTactic},
       {&kLineChain, &kLineChainTactic},
-      {&kSeparate, &kSeparateTactic},
+      {&kSeparate, &kMapTactic},
       {&kWiden, &kWidenTactic},
   };
   for (const auto& [op, tactic] : kTactics) {
