@@ -60,7 +60,7 @@ void bind_plugins(nb::module_& m) {
       .def(std::int64_t() * nb::self)
       .def("__floordiv__", [](const SymbolicSize& a, const SymbolicSize& b) { return a / b; });
   nb::class_<ValueType>(m, "ValueType")
-      .def(nb::init<DType, std::vector<SymbolicSize>>())
+      .def(nb::init<DType, std::vector<SymbolicSize>, std::map<int, int>>())
       .def_ro("dtype", &ValueType::dtype)
       .def_ro("shape", &ValueType::shape, nb::rv_policy::copy);
   nb::class_<PluginInfo>(m, "PluginInfo")

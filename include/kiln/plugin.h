@@ -41,6 +41,10 @@ SymbolicSize greater(const SymbolicSize& a, const SymbolicSize& b);
 struct ValueType {
   DType dtype = DType::F32;
   std::vector<SymbolicSize> shape;
+  /// For an output with sizes that depend on data: by axis, the position of another output, a scalar integer,
+  /// that gives the size. `shape` then has the most, and the code writes the true shape densely from the
+  /// start.
+  std::map<int, int> counts;
 };
 
 /// The layer's attributes, which the engine stores. Numbers and lists of them are i64 and f32 tensors.

@@ -13,11 +13,12 @@ from kiln._build import build, load
 from kiln._engine import Context, Engine, Port, Weight
 from kiln._native import Error, KernelCache, Layer, LayerTime, NoDevice, Size, TimingCache
 from kiln._network import Network, SourceLayer, Value
-from kiln._plugins import GpuBuffer, load_plugin_library, plugins, register_plugin, unregister_plugin
+from kiln._plugins import Counted, GpuBuffer, load_plugin_library, plugins, register_plugin, unregister_plugin
 from kiln._quantization import Quantization
 
 __all__ = [
     "Context",
+    "Counted",
     "DeviceArray",
     "Engine",
     "Error",

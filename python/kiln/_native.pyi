@@ -82,7 +82,7 @@ class Size:
 class ValueType:
     dtype: DType
     shape: list[Size]
-    def __init__(self, dtype: DType, shape: Sequence[Size | int], /) -> None: ...
+    def __init__(self, dtype: DType, shape: Sequence[Size | int], counts: Mapping[int, int], /) -> None: ...
 
 class PluginInfo:
     name: str

@@ -11,8 +11,20 @@ from numpy.typing import DTypeLike
 from kiln import _arrays, _dtypes, _native
 from kiln._native import PluginInfo, Size
 
+
+@dataclass(frozen=True)
+class Counted:
+    """A size that depends on data. The plugin writes it to its output at position `by`, a scalar integer.
+
+    The plugin's code gets room for `most`, and writes the true shape densely from the start.
+    """
+
+    by: int
+    most: int | Size
+
+
 Fields = dict[str, Any]
-Shape = Sequence[int | Size]
+Shape = Sequence[int | Size | Counted]
 Infer = Callable[[list[tuple[Any, list[int | Size]]], Fields], Sequence[tuple[DTypeLike, Shape]]]
 
 _registered: set[tuple[str, str]] = set()
@@ -44,7 +56,7 @@ def register_plugin(
 
     Args:
         infer: From the inputs' (dtype, shape) and the fields to the outputs'. A size that varies is a
-            `kiln.Size`, which has +, -, * and //.
+            `kiln.Size`, which has +, -, * and //. One that depends on data is a `kiln.Counted`.
         cpu: Takes the inputs, the outputs to fill, and the fields. The arrays are valid only during the call.
         cuda: The same on the GPU; it queues its work on the stream that it is given last. Without it, an
             engine on a GPU copies through the host.
@@ -53,7 +65,7 @@ def register_plugin(
 
     def infer_types(inputs: list[_native.ValueType], given: Mapping[str, Any]) -> list[_native.ValueType]:
         types = [(_dtypes.to_numpy(each.dtype), [_plain(size) for size in each.shape]) for each in inputs]
-        return [_native.ValueType(_dtypes.of(dtype), shape) for dtype, shape in infer(types, _fields(given))]
+        return [_value_type(dtype, shape) for dtype, shape in infer(types, _fields(given))]
 
     def on_cpu(inputs: list[Any], outputs: list[Any], given: Mapping[str, Any], _stream: int) -> None:
         assert cpu is not None
@@ -89,6 +101,12 @@ def plugins() -> list[PluginInfo]:
 def _release_callbacks() -> None:
     for name, version in list(_registered):
         unregister_plugin(name, version)
+
+
+def _value_type(dtype: DTypeLike, shape: Shape) -> _native.ValueType:
+    most = [size.most if isinstance(size, Counted) else size for size in shape]
+    counts = {axis: size.by for axis, size in enumerate(shape) if isinstance(size, Counted)}
+    return _native.ValueType(_dtypes.of(dtype), most, counts)
 
 
 def _plain(size: Size) -> int | Size:

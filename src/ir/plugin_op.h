@@ -18,8 +18,11 @@ std::vector<PluginPtr> registered_plugins();
 /// Throws an Error with the remedy if it is not registered.
 PluginPtr plugin_named(const std::string& name, const std::string& version);
 
+std::vector<ValueType> infer_outputs(const Plugin& plugin, const std::vector<Value>& inputs,
+                                     const PluginFields& fields);
+/// The results have the largest shapes that `outputs` allow.
 std::vector<Value> call_plugin(Builder& b, const Plugin& plugin, std::vector<Value> inputs,
-                               const PluginFields& fields);
+                               const PluginFields& fields, const std::vector<ValueType>& outputs);
 
 /// A plugin node with its code.
 class PluginLayer {

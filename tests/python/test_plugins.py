@@ -40,6 +40,49 @@ def test_a_python_plugin_runs_between_kernels_with_stored_fields(device, repeat,
         np.testing.assert_array_equal(engine.run({"x": x})["y"], np.repeat(-x, 3, -1).T)
 
 
+@pytest.fixture
+def positive():
+    """The columns whose first element is positive, and their number plus the field `excess`."""
+
+    def infer(inputs, fields):
+        dtype, (rows, columns) = inputs[0]
+        return [(dtype, [rows, kiln.Counted(by=int(fields["by"]), most=columns)]), (np.int32, [])]
+
+    def cpu(inputs, outputs, fields):
+        kept = inputs[0][:, inputs[0][0] > 0]
+        outputs[0].reshape(-1)[: kept.size] = kept.reshape(-1)
+        outputs[1][...] = kept.shape[1] + fields["excess"]
+
+    def network(**fields):
+        network = kiln.Network()
+        kept, _ = network.add_layer(
+            "Positive", [network.add_input("x", np.float32, [2, "n"])], ["kept", "count"], fields
+        )
+        network.mark_output(network.add("Neg", kept, name="y"))
+        return network
+
+    kiln.register_plugin("Positive", infer, cpu=cpu, fields=["by", "excess"])
+    yield network
+    kiln.unregister_plugin("Positive")
+
+
+def test_a_plugin_counts_a_size_that_depends_on_data(device, positive):
+    engine = kiln.load(kiln.build(positive(by=1, excess=0), device=device).serialize(), device=device)
+    for first in ([1, -2, 3, 4, -5], [-1, -2], [7]):
+        x = np.array([first, np.arange(len(first))], np.float32)
+        np.testing.assert_array_equal(engine.run({"x": x})["y"], -x[:, x[0] > 0], strict=True)
+
+
+def test_a_wrong_count_is_an_error(positive):
+    with pytest.raises(kiln.Error, match="output 0 is to give a size"):
+        positive(by=0, excess=0)
+    x = np.ones((2, 3), np.float32)
+    with pytest.raises(kiln.Error, match="counts 4 where it has room for 3"):
+        kiln.build(positive(by=1, excess=1), device="cpu").run({"x": x})
+    with pytest.raises(kiln.Error, match="-1"):
+        kiln.build(positive(by=1, excess=-4), device="cpu").run({"x": x})
+
+
 def test_misuse_of_plugins(repeat):
     assert {"Repeat", "EfficientNMS_TRT", "BatchedNMSDynamic_TRT"} <= {each.name for each in kiln.plugins()}
     with pytest.raises(kiln.Error, match="registered already"):

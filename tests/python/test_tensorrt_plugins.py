@@ -130,3 +130,43 @@ def test_a_plugin_from_onnx_and_by_hand(creator, add):
     assert [[each.tolist() for each in pair] for pair in results] == [
         [ROWS[:half].tolist(), ROWS[:2].tolist()] for half in (2, 4)
     ]
+
+
+class Leading(trt.IPluginV3, trt.IPluginV3OneCore, trt.IPluginV3OneBuild, trt.IPluginV3OneRuntime):
+    """As many rows as a scalar input says, up to the value of a shape input."""
+
+    plugin_name, num_outputs = "Leading", 2
+
+    def get_output_data_types(self, input_types):
+        return input_types
+
+    def get_output_shapes(self, inputs, shape_inputs, builder):
+        most = shape_inputs[0][0]
+        return [trt.DimsExprs([builder.declare_size_tensor(1, most, most), inputs[0][1]]), trt.DimsExprs(0)]
+
+    def enqueue(self, input_desc, output_desc, inputs, outputs, workspace, stream):
+        rows, count = inputs
+        copy(outputs[0], rows, 4 * trt.volume(output_desc[0].dims), stream)
+        copy(outputs[1], count, 4, stream)
+
+
+def test_a_plugin_takes_a_shape_input_and_declares_a_size_tensor():
+    registry, creator, program = trt.get_plugin_registry(), trt.IPluginCreatorV3One(), Program()
+    creator.name, creator.create_plugin = "Leading", lambda *_: Leading()
+    network = program.network
+    x, count = network.add_input("x", trt.float32, (7, 4)), network.add_input("count", trt.int32, ())
+    most = network.add_constant((1,), np.array([5], np.int64)).get_output(0)
+    assert registry.register_creator(creator, "")
+    try:
+        y = network.add_plugin_v3([x, count], [most], Leading()).get_output(0)
+        assert y.shape == (-1, 4)
+        network.mark_output(y)
+        context = program.engine().create_execution_context()
+        for rows in (5, 0, 2):
+            np.testing.assert_array_equal(
+                run(context, x=ROWS, count=np.array(rows, np.int32))[0], ROWS[:rows]
+            )
+        with pytest.raises(AssertionError, match="counts 6 where it has room for 5"):
+            run(context, x=ROWS, count=np.array(6, np.int32))
+    finally:
+        assert registry.deregister_creator(creator)

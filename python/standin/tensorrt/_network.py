@@ -394,9 +394,8 @@ class INetworkDefinition(Logged):
     def add_plugin_v3(
         self, inputs: Sequence[ITensor], shape_inputs: Sequence[ITensor], plugin: Any
     ) -> ILayer:
-        if shape_inputs:
-            raise Error("a plugin cannot take shape inputs in kiln")
-        layer = self._add(IPluginV3Layer, *inputs, plugin=plugin)
+        layer = self._add(IPluginV3Layer, *inputs, *shape_inputs, plugin=plugin)
+        layer._shape_inputs = range(len(inputs), layer.num_inputs)
         self._add_outputs(layer, layer._output_count())
         return layer
 

@@ -14,6 +14,7 @@ from tensorrt._enums import PluginCapabilityType, TensorRTPhase
 from tensorrt._logging import ILogger
 from tensorrt._plugins import (
     SERIALIZED,
+    SHAPE_INPUTS,
     DimsExprs,
     DynamicPluginTensorDesc,
     IDimensionExpr,
@@ -82,9 +83,12 @@ class _Adapter:
 
     def infer(self, inputs: list[tuple[Any, list[int | Size]]], fields: dict[str, Any]) -> list[Any]:
         plugin = self._create(fields).get_capability_interface(PluginCapabilityType.BUILD)
+        inputs, shape_inputs = _without_shape_inputs(inputs, fields)
         types = plugin.get_output_data_types([from_kiln(_dtypes.of(dtype)) for dtype, _ in inputs])
         shapes = plugin.get_output_shapes(
-            [DimsExprs(map(IDimensionExpr, shape)) for _, shape in inputs], [], IExprBuilder()
+            [DimsExprs(map(IDimensionExpr, shape)) for _, shape in inputs],
+            [DimsExprs(map(IDimensionExpr, shape[1:])) for _, shape in shape_inputs],
+            IExprBuilder(),
         )
         outputs = [
             (_dtypes.to_numpy(to_kiln(dtype)), [each.size for each in shape])
@@ -101,6 +105,7 @@ class _Adapter:
 
     def run(self, inputs: list[Any], outputs: list[Any], fields: dict[str, Any], stream: int = 0) -> None:
         instance = self._instance(fields, stream)
+        inputs, _ = _without_shape_inputs(inputs, fields)
         ports = [[_describe(each.dtype, each.shape) for each in side] for side in (inputs, outputs)]
         if ports != instance.ports:
             instance.fit(ports, f"cuda:{_native.current_gpu()}" if stream else "cpu")
@@ -141,11 +146,17 @@ class _Adapter:
         return _OlderPlugin(creator.create_plugin(creator.name, given))
 
 
-def _describe(dtype: Any, shape: Sequence[int | Size]) -> PluginTensorDesc:
-    sizes = (
-        size if isinstance(size, int) else -1 if size.constant is None else size.constant for size in shape
+def _without_shape_inputs(inputs: list[Any], fields: dict[str, Any]) -> tuple[list[Any], list[Any]]:
+    """The other inputs, and then those."""
+    listed = list(fields.get(SHAPE_INPUTS, ()))
+    return [each for index, each in enumerate(inputs) if index not in listed], [inputs[i] for i in listed]
+
+
+def _describe(dtype: Any, shape: Sequence[Any]) -> PluginTensorDesc:
+    sizes = (size.constant if isinstance(size, Size) else size for size in shape)
+    return PluginTensorDesc(
+        Dims(size if isinstance(size, int) else -1 for size in sizes), from_kiln(_dtypes.of(dtype))
     )
-    return PluginTensorDesc(Dims(sizes), from_kiln(_dtypes.of(dtype)))
 
 
 class IPluginRegistry:
@@ -176,7 +187,7 @@ class IPluginRegistry:
             adapter.infer,
             cpu=adapter.run,
             cuda=adapter.run,
-            fields=[*names, SERIALIZED] if isinstance(creator, IPluginCreator) else names,
+            fields=[*names, SERIALIZED if isinstance(creator, IPluginCreator) else SHAPE_INPUTS],
             version=creator.plugin_version,
         )
         self._creators[creator.name, creator.plugin_version] = creator

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from kiln import Error, Size
+from kiln import Counted, Error, Size
 from tensorrt._basics import Dims
 from tensorrt._draft import Writer
 from tensorrt._enums import (
@@ -33,6 +33,8 @@ _OPERATIONS: dict[str, Callable[[Size, Size], Size]] = {
 _BUILT_IN_OUTPUTS = 4
 # The field that holds what an IPluginV2DynamicExt has serialised.
 SERIALIZED = "(serialized)"
+# The attribute that lists the inputs whose values decide shapes.
+SHAPE_INPUTS = "tensorrt_plugin_shape_input_indices"
 
 
 @dataclass
@@ -66,7 +68,10 @@ class IDimensionExpr:
     size: Any
 
     def is_constant(self) -> bool:
-        return not isinstance(self.size, Size)
+        return not isinstance(self.size, Size | Counted)
+
+    def is_size_tensor(self) -> bool:
+        return isinstance(self.size, Counted)
 
     def get_constant_value(self) -> int | None:
         return self.size if self.is_constant() else None
@@ -82,14 +87,21 @@ class IExprBuilder:
         return IDimensionExpr(value)
 
     def operation(self, op: Any, first: IDimensionExpr, second: IDimensionExpr) -> IDimensionExpr:
+        if first.is_size_tensor() or second.is_size_tensor():
+            raise Error(
+                "a size tensor must be an extent by itself\n  fix: have the plugin count the whole extent"
+            )
         sizes = (each.size if isinstance(each.size, Size) else Size(each.size) for each in (first, second))
         result = _OPERATIONS[op.name](*sizes)
         return IDimensionExpr(result if result.constant is None else result.constant)
 
-    def declare_size_tensor(self, *_arguments: Any) -> None:
-        raise Error(
-            "a plugin's sizes cannot depend on data\n  fix: pad the output, and give a count beside it"
-        )
+    def declare_size_tensor(
+        self,
+        outputIndex: int,
+        opt: IDimensionExpr,
+        upper: IDimensionExpr,
+    ) -> IDimensionExpr:
+        return IDimensionExpr(Counted(outputIndex, upper.size))
 
 
 class IPluginV3:
@@ -186,6 +198,7 @@ class IPluginCreator(IPluginCreatorV3One):
 class IPluginV3Layer(ILayer):
     _TYPE = LayerType.PLUGIN_V3
     _OUTPUTS = 0
+    _shape_inputs: Sequence[int] = ()
     plugin = Setting()
 
     def _output_count(self) -> int:
@@ -197,6 +210,8 @@ class IPluginV3Layer(ILayer):
         attributes = {each.name: _attribute(each.data) for each in fields} | {
             "plugin_version": core.plugin_version
         }
+        if self._shape_inputs:
+            attributes[SHAPE_INPUTS] = list(self._shape_inputs)
         return w.several(self.num_outputs, core.plugin_name, *w.inputs(), **attributes)
 
 

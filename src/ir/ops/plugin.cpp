@@ -113,15 +113,19 @@ PluginPtr plugin_named(const std::string& name, const std::string& version) {
               "register it, or load its library, first");
 }
 
-std::vector<Value> call_plugin(Builder& b, const Plugin& plugin, std::vector<Value> inputs,
-                               const PluginFields& fields) {
+std::vector<ValueType> infer_outputs(const Plugin& plugin, const std::vector<Value>& inputs,
+                                     const PluginFields& fields) {
   std::vector<ValueType> types;
   for (const Value input : inputs) {
     types.push_back({input.dtype(), std::vector<SymbolicSize>(input.shape().begin(), input.shape().end())});
   }
+  return in_plugin(plugin, [&] { return plugin.infer(types, fields); });
+}
+
+std::vector<Value> call_plugin(Builder& b, const Plugin& plugin, std::vector<Value> inputs,
+                               const PluginFields& fields, const std::vector<ValueType>& outputs) {
   Attrs attrs{{"plugin", plugin.name}, {"version", plugin.version}};
-  for (std::size_t i = 0;
-       const ValueType& type : in_plugin(plugin, [&] { return plugin.infer(types, fields); })) {
+  for (std::size_t i = 0; const ValueType& type : outputs) {
     Shape shape;
     for (const SymbolicSize& size : type.shape) {
       b.check(is_less_equal(0, size.dim()), "an output would have a size of {}", {size.dim()});

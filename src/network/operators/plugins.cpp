@@ -12,6 +12,8 @@ namespace {
 
 /// EfficientNMS_TRT considers only the best scores of a picture.
 constexpr i64 kMostCandidates = 5000;
+/// The attribute that lists a layer's inputs whose values decide the shapes of its outputs.
+constexpr std::string_view kShapeInputs = "tensorrt_plugin_shape_input_indices";
 
 std::vector<Value> best(Builder& b, Value scores, const Dim& most) {
   const int axis = scores.rank() - 1;
@@ -153,16 +155,53 @@ PluginFields::mapped_type field_of(const std::string& name, const Attribute& att
   refuse("attribute '{}' is of a kind that plugins do not take", name);
 }
 
+/// Those that hold sizes become empty tensors, whose shapes have the sizes after a 0.
+std::vector<Value> plugin_inputs(Builder& b, const Call& c) {
+  std::vector<Value> inputs = c.values();
+  for (const i64 index : c.integers(kShapeInputs)) {
+    require(index >= 0 && index < std::ssize(inputs) && is_integer(inputs[index].dtype()),
+            "shape input {} is not an input of integers", index);
+    inputs[index] = b.full(joined({0}, c.frame().sizes(c[static_cast<int>(index)])), 0, DType::I64);
+  }
+  return inputs;
+}
+
+/// The part of `whole` that the plugin has counted in its other outputs.
+Value counted_part(Builder& b, const Call& c, Value whole, const std::map<int, int>& counts,
+                   const std::vector<Value>& outputs) {
+  if (counts.empty()) return whole;
+  Shape shape = whole.shape();
+  for (const auto [axis, output] : counts) {
+    require(axis >= 0 && axis < whole.rank(), "an output of rank {} has no axis {}", whole.rank(), axis);
+    require(output >= 0 && output < std::ssize(outputs) && outputs[output].rank() == 0 &&
+                is_integer(outputs[output].dtype()),
+            "output {} is to give a size, but is not a scalar integer", output);
+    shape[axis] = c.frame().sizes(outputs[output])[0];
+    b.check(is_less_equal(shape[axis], whole.dim(axis)), "the plugin counts {} where it has room for {}",
+            {shape[axis], whole.dim(axis)});
+  }
+  return b.reshape(b.slice_axis(b.reshape(whole, {whole.size()}), 0, 0, product(shape)), shape);
+}
+
 Results registered(Builder& b, const Call& c) {
   const PluginPtr plugin = plugin_named(c.layer().op_type, c.text("plugin_version", "1"));
   PluginFields fields;
   for (const auto& [name, attribute] : c.layer().attributes) {
     const Attribute* value = c.scope().resolve(attribute);
     if (value == nullptr || names_a_plugin(name)) continue;
-    if (std::ranges::count(plugin->fields, name) == 0) refuse("the plugin has no field '{}'", name);
-    fields[name] = field_of(name, *value);
+    if (std::ranges::count(plugin->fields, name) > 0) {
+      fields[name] = field_of(name, *value);
+    } else if (name != kShapeInputs) {
+      refuse("the plugin has no field '{}'", name);
+    }
   }
-  return call_plugin(b, *plugin, c.values(), fields);
+  const std::vector<Value> inputs = plugin_inputs(b, c);
+  const std::vector<ValueType> types = infer_outputs(*plugin, inputs, fields);
+  const std::vector<Value> outputs = call_plugin(b, *plugin, inputs, fields, types);
+  Results results;
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    results.push_back(counted_part(b, c, outputs[i], types[i].counts, outputs));
+  return results;
 }
 
 }  // namespace
