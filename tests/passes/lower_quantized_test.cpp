@@ -1,4 +1,4 @@
-#include "passes/match.h"
+#include "ir/spread_blocks.h"
 #include "passes/passes.h"
 #include "passes/quantized/coded.h"
 #include "passes/quantized/lower.h"
@@ -119,6 +119,17 @@ TEST(LowerQuantized, AnEpilogueHasOneFactorForEachTerm) {
   }
 }
 
+TEST(LowerQuantized, ALeakyLayerMultipliesOnlyForItsSlope) {
+  const Graph original =
+      portable(fmt::format("{} %y = {} output {}", filter("i8", 0), conv(picture("%x", "i8", 0)),
+                           picture("select(less(%y, 0), mul(%y, 0.1), %y)", "i8", 0)));
+  for (const DType dtype : {DType::F32, DType::F16}) {
+    const Graph graph = lowered(passes::assign_precision(original, {.dtype = dtype}));
+    EXPECT_EQ(count_ops(graph, "mul"), 3) << print_graph(graph);
+    EXPECT_TRUE(interpreter_agrees(original, graph));
+  }
+}
+
 TEST(LowerQuantized, CodesPassWhatOnlyPicksElements) {
   constexpr std::string_view kPool = "taps=[2,2], strides=[2,2], dilations=[1,1], before=[0,0], after=[0,0]";
   const auto pool = [&](std::string_view x, std::string_view kind = "max") {
@@ -162,24 +173,43 @@ TEST(LowerQuantized, QuantisedProjectionsMerge) {
 }
 
 TEST(BlockWeights, AreFoundBehindViews) {
-  const Graph original = portable(
-      "input %a: f32[n,8] input %w: u4[2,8] input %ws: f32[2,2,1]"
-      " %s = reshape(broadcast(%ws, shape=[2,2,4]), shape=[2,8])"
-      " %k = dequantize(%w, %s, broadcast(u4[1,1]{8}, shape=[2,8]))"
-      " output matmul(%a, transpose(%k, perm=[1,0]), dtype=f32)");
-  const passes::Rule rebuild = [](passes::Rewriter& rw, const Node& node) -> passes::Replacement {
-    if (!node.is(ops::kMatmul)) return {};
-    const passes::BlockWeights w = passes::block_weights(rw, node.inputs[1]).value();
-    EXPECT_EQ(w.block, 4);
-    EXPECT_EQ(w.codes.dtype(), DType::I4);
-    EXPECT_FALSE(w.zeros);
-    const Value blocks =
-        rw.mul(rw.reshape(rw.cast(w.codes, DType::F32), {2, 4, 2}), rw.unsqueeze(w.scales, 1));
-    return rw.matmul(node.inputs[0], rw.reshape(blocks, {8, 2}));
+  const std::string tables =
+      "input %a: f32[n,7] input %w: u4[2,7] input %ws: f32[2,2,1] input %wz: u4[2,4,1] input %wc: f32[2,1]"
+      " %fours = slice(reshape(broadcast(%ws, shape=[2,2,4]), shape=[2,8]), starts=[0,0], steps=[1,1], "
+      "shape=[2,7])"
+      " %twos = slice(reshape(broadcast(%wz, shape=[2,4,2]), shape=[2,8]), starts=[0,0], steps=[1,1], "
+      "shape=[2,7])"
+      " %middle = broadcast(u4[1,1]{8}, shape=[2,7])";
+  const struct {
+    std::string_view name, scale, zero;
+    i64 block;
+    bool has_zeros;
+  } cases[] = {
+      {"blocks", "%fours", "%middle", 4, false},
+      {"zero points in smaller blocks", "%fours", "%twos", 2, true},
+      {"columns", "broadcast(%wc, shape=[2,7])", "%middle", 7, false},
+      {"spelled out", "f32[2,7]{1,1,1,2,2,2,3, 4,4,4,4,4,4,5}", "%middle", 3, false},
   };
-  const Graph rebuilt = passes::rewrite_once(original, {rebuild});
-  EXPECT_EQ(count_ops(rebuilt, "dequantize"), 0);
-  EXPECT_TRUE(interpreter_agrees(original, rebuilt));
+  for (const auto& row : cases) {
+    const Graph original = portable(fmt::format(
+        "{} %k = transpose(dequantize(%w, {}, {}), perm=[1,0]) output matmul(%a, concat(%k, %k, axis=1),"
+        " dtype=f32)",
+        tables, row.scale, row.zero));
+    const passes::Rule rebuild = [&](passes::Rewriter& rw, const Node& node) -> passes::Replacement {
+      if (!node.is(ops::kMatmul)) return {};
+      const passes::BlockWeights w = passes::block_weights(rw, node.inputs[1]).value();
+      EXPECT_EQ(w.block, row.block) << row.name;
+      EXPECT_EQ(w.codes.dtype(), DType::I4) << row.name;
+      EXPECT_EQ(static_cast<bool>(w.zeros), row.has_zeros) << row.name;
+      const auto spread = [&](Value table) { return spread_blocks(rw, table, 0, w.block, 7); };
+      const Value codes = rw.cast(w.codes, DType::F32);
+      return rw.matmul(node.inputs[0],
+                       rw.mul(w.zeros ? rw.sub(codes, spread(w.zeros)) : codes, spread(w.scales)));
+    };
+    const Graph rebuilt = passes::rewrite_once(original, {rebuild});
+    EXPECT_EQ(count_ops(rebuilt, "dequantize"), 0) << row.name;
+    EXPECT_TRUE(interpreter_agrees(original, rebuilt)) << row.name;
+  }
 }
 
 }  // namespace

@@ -111,6 +111,12 @@ def test_calibrated_layers_round_and_no_more(name, precision, least, most, devic
     assert least < error_of(engine, model, inputs_for(name, 9)) < most
 
 
+def test_upsampling_is_folded_before_the_weights_are_rounded():
+    engine = build(named("upsampled"), precision="int8", samples=SAMPLES, shapes={"x": (1, 3, 64, 64)})
+    unfolded = 2 * 128 * 128 * WEIGHTS["same"].size
+    assert max(layer.flops for layer in engine.layers) < unfolded / 2
+
+
 def test_each_channel_has_its_own_scale():
     uneven = np.float32(np.geomspace(1, 100, 32))
     model = model_of(

@@ -1,6 +1,7 @@
 #include "passes/calibration/narrow_layers.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "base/parallel.h"
 #include "ir/layer_ops.h"
@@ -9,6 +10,7 @@
 #include "passes/calibration/weights.h"
 #include "passes/match.h"
 #include "passes/precision/needs.h"
+#include "passes/upsampling.h"
 
 namespace kiln::passes {
 namespace {
@@ -24,15 +26,16 @@ std::optional<TensorRange> measured_range(const RangeTable& ranges, const std::s
               "the cache is of another model; calibrate again");
 }
 
-/// Another program's cache knows only source layers, several of which may have become this one.
+/// A layer may stand for several source layers, and another program's cache knows only those.
 std::optional<TensorRange> input_range(const RangeTable& ranges, const WeightedLayer& layer) {
   std::optional<TensorRange> range = measured_range(ranges, layer.name, layer.inputs());
   if (range) return range;
   for (const std::string& source : layer.product->origin) {
     const auto found = ranges.find(source);
-    if (found != ranges.end() && (!range || range->limit < found->second.limit))
-      range = {found->second.limit};
+    if (found == ranges.end()) continue;
+    range = range ? TensorRange{std::max(range->limit, found->second.limit)} : found->second;
   }
+  if (range && range->limits.size() != layer.inputs()) range = TensorRange{range->limit};
   return range;
 }
 
@@ -40,6 +43,17 @@ Value dequantized(Builder& b, Value codes, Value scales, DType dtype) {
   const Value zero = b.full(codes.shape(), 0, codes.dtype());
   return b.cast(b.emit(ops::kDequantize, {codes, b.broadcast_to(scales, codes.shape()), zero}).result(),
                 dtype);
+}
+
+/// Weights can be summed only before they are rounded.
+Graph with_fewer_taps(const Graph& graph, const Narrowing& narrowing) {
+  std::unordered_set<const Node*> quantized;
+  if (narrowing.needs_ranges() && !narrowing.prune) {
+    for (const WeightedLayer& layer : narrowed_layers(graph, narrowing)) quantized.insert(layer.product);
+  }
+  return rewrite_once(graph, {[&](Rewriter& rw, const Node& node) {
+                        return quantized.contains(&rw.original()) ? without_upsampling(rw, node) : Value();
+                      }});
 }
 
 class Narrower {
@@ -182,11 +196,11 @@ std::vector<WeightedLayer> narrowed_layers(const Graph& graph, const Narrowing& 
 }
 
 Graph narrow_layers(const Graph& graph, const Narrowing& narrowing) {
-  return Narrower(graph, narrowing, false).run();
+  return Narrower(with_fewer_taps(graph, narrowing), narrowing, false).run();
 }
 
 Graph with_switched_layers(const Graph& graph, const Narrowing& narrowing) {
-  return Narrower(graph, narrowing, true).run();
+  return Narrower(with_fewer_taps(graph, narrowing), narrowing, true).run();
 }
 
 }  // namespace kiln::passes

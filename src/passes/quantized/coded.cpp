@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "ir/layer_ops.h"
+#include "ir/spread_blocks.h"
 #include "passes/constants.h"
 #include "passes/match.h"
 
@@ -101,6 +102,54 @@ i64 common_block(const Tensor& matrix, i64 block) {
   return block;
 }
 
+/// A row for each `block` rows of a matrix; with a block of 0, one row for all.
+struct Table {
+  Value rows;
+  i64 block = 0;
+};
+
+/// Finds what spread_blocks() repeated along `axis`, without computing the repeats.
+std::optional<Table> spread_table(Builder& b, Value x, int axis) {
+  const Node& node = *x.node;
+  if (x.dim(axis) == 1) return Table{axis == 0 ? x : b.transpose(x, {1, 0})};
+  if (node.is(ops::kTranspose) && node.attrs.integers("perm") == Extents{1, 0})
+    return spread_table(b, node.inputs[0], 1 - axis);
+  if (node.is(ops::kSlice) && node.attrs.dims("starts") == Shape{0, 0} &&
+      node.attrs.dims("steps") == Shape{1, 1} && x.dim(1 - axis) == node.inputs[0].dim(1 - axis)) {
+    return spread_table(b, node.inputs[0], axis);
+  }
+  if (node.is(ops::kConcat) && axis == 0 && node.attrs.integer("axis") == 1) {
+    std::vector<Value> parts;
+    i64 block = 0;
+    for (const Value input : node.inputs) {
+      const std::optional<Table> part = spread_table(b, input, axis);
+      if (!part || (!parts.empty() && (part->block != block || part->rows.dim(0) != parts[0].dim(0))))
+        return std::nullopt;
+      block = part->block;
+      parts.push_back(part->rows);
+    }
+    return Table{b.concat(parts, 1), block};
+  }
+  const Value repeated = operand_of(x, ops::kReshape), source = operand_of(repeated, ops::kBroadcast);
+  if (!source || source.rank() != 3) return std::nullopt;
+  Shape table = x.shape(), unspread = x.shape();
+  table[axis] = unspread[axis] = repeated.dim(axis);
+  unspread.insert(unspread.begin() + axis + 1, 1);
+  if (source.shape() != unspread || repeated.dim(axis) * repeated.dim(axis + 1) != x.dim(axis))
+    return std::nullopt;
+  const Value rows = b.reshape(source, table);
+  return Table{axis == 0 ? rows : b.transpose(rows, {1, 0}), repeated.dim(axis + 1).value()};
+}
+
+std::optional<Table> table_of(Builder& b, Value parameter) {
+  if (const std::optional<Table> table = spread_table(b, parameter, 0)) return table;
+  const std::optional<Tensor> all = evaluated(parameter);
+  if (!all) return std::nullopt;
+  const i64 block = common_block(*all, 0);
+  const Dim count = block == 0 ? 1 : ceil_div(parameter.dim(0), block);
+  return Table{b.slice_axis(b.constant(*all), 0, 0, count, std::max<i64>(block, 1)), block};
+}
+
 }  // namespace
 
 Coded operands_of(const Node& node) {
@@ -176,23 +225,23 @@ std::optional<BlockWeights> block_weights(Rewriter& rw, Value weights) {
   const std::optional<Coded> found = coded(rw, weights);
   if (!found || bits_of(found->codes.dtype()) > 8) return std::nullopt;
   const Builder::Scope scope(rw, weights.node->origin);
-  const Coded w = with_signed_codes(rw, *found);
+  const std::optional<Table> scales = table_of(rw, found->scale), zeros = table_of(rw, found->zero);
+  if (!scales || !zeros) return std::nullopt;
+  const Coded w = with_signed_codes(rw, {found->codes, scales->rows, zeros->rows});
   const bool centred = uniform_value(rw, w.zero) == 0;
 
-  i64 block = 0;
-  for (const Value parameter : centred ? std::vector{w.scale} : std::vector{w.scale, w.zero}) {
-    const std::optional<Tensor> rows = evaluated(parameter);
-    if (!rows) return std::nullopt;
-    block = common_block(*rows, block);
-  }
-  if (block == 0) block = weights.dim(0).value();
-  const Dim blocks = ceil_div(weights.dim(0), block);
-  const auto by_block = [&](Value parameter) {
-    if (parameter.dim(0) != 1) parameter = rw.slice_axis(parameter, 0, 0, blocks, block);
-    const Tensor table = evaluated(stretch(rw, parameter, {blocks, weights.dim(1)})).value();
-    return rw.constant(table.converted(DType::F32));
+  const i64 common = std::gcd(scales->block, centred ? 0 : zeros->block);
+  const i64 block = common == 0 ? weights.dim(0).value() : common;
+  const Shape shape{ceil_div(weights.dim(0), block), weights.dim(1)};
+  const auto by_block = [&](Value rows, i64 own_block) {
+    if (own_block != 0) {
+      const i64 repeats = own_block / block;
+      rows = rw.slice_axis(spread_blocks(rw, rows, 0, repeats, rows.dim(0) * repeats), 0, 0, shape[0]);
+    }
+    return rw.constant(evaluated(stretch(rw, rows, shape)).value().converted(DType::F32));
   };
-  return BlockWeights{w.codes, by_block(w.scale), centred ? Value() : by_block(w.zero), block};
+  return BlockWeights{w.codes, by_block(w.scale, scales->block),
+                      centred ? Value() : by_block(w.zero, zeros->block), block};
 }
 
 }  // namespace kiln::passes

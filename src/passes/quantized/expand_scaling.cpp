@@ -41,9 +41,10 @@ class Folder {
   }
 
   /// The same, if it takes no multiplication more; else null.
-  Value folded_into(Value x, Value factor, bool positive, int steps = kMostSteps) {
+  Value folded_into(Value x, Value factor, bool positive, int steps = kMostSteps, int readers = 1) {
     const Node& node = *x.node;
-    if (steps == 0 || rw_.uses(x) > 1 || !may_reassociate(node)) return {};
+    if (steps == 0 || (rw_.uses(x) > readers && !is_scaled_codes(x)) || !may_reassociate(node)) return {};
+    if (node.is(ops::kSelect)) return positive ? folded_into_slopes(node, factor, steps - 1) : Value();
     const auto fold = [&](int operand) {
       return folded_into(node.inputs[operand], factor, positive, steps - 1);
     };
@@ -92,6 +93,26 @@ class Folder {
   static bool may_reassociate(const Node& node) { return node.narrowed || node.types[0].dtype == DType::F32; }
 
  private:
+  /// Each reader of such a value computes it for itself.
+  bool is_scaled_codes(Value x) const {
+    while (rounds_nothing(*x.node)) x = x.node->inputs[0];
+    const Value codes = operand_of(operand_of(x, ops::kMul), ops::kCast);
+    return codes && bits_of(codes.dtype()) <= 8 && !is_product(*codes.node);
+  }
+
+  /// select(x < 0, x * slope, x) grows with x.
+  Value folded_into_slopes(const Node& select, Value factor, int steps) {
+    const Value test = select.inputs[0], sloped = select.inputs[1], x = select.inputs[2];
+    if (operand_of(test, ops::kLess) != x || operand_of(sloped, ops::kMul) != x || rw_.uses(test) != 1 ||
+        rw_.uses(sloped) != 1) {
+      return {};
+    }
+    const Value limit = constant_in(test.node->inputs[1]), slope = constant_in(sloped.node->inputs[1]);
+    const Value scaled =
+        limit && slope && splat(limit) == 0 ? folded_into(x, factor, true, steps, 3) : Value();
+    return scaled ? rw_.select(rw_.less(scaled, 0), rw_.mul(scaled, slope), scaled) : Value();
+  }
+
   Rewriter& rw_;
 };
 

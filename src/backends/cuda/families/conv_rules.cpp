@@ -5,6 +5,7 @@
 #include "backends/cuda/families/tiled_conv.h"
 #include "backends/cuda/products/product.h"
 #include "ir/builder.h"
+#include "passes/upsampling.h"
 
 namespace kiln::cuda {
 namespace {
@@ -62,38 +63,11 @@ std::optional<Value> strides_to_channels(Builder& b, const Node& conv, const Tar
 }
 
 std::optional<Value> absorb_upsampling(Builder& b, const Node& conv, const Target& target) {
-  const Value x = conv.inputs[0];
-  const Node* merge = x.made_by(ops::kReshape);
-  const Node* repeat = merge ? merge->inputs[0].made_by(ops::kBroadcast) : nullptr;
-  const std::optional<TiledConv> tiled = TiledConv::of(conv, target);
-  if (!repeat || !tiled || !multiplies_floats(conv, target) || tiled->row_dilation != 1 ||
-      tiled->column_dilation != 1 || repeat->result().rank() != 6 ||
-      !conv.inputs[1].made_by(ops::kConstant)) {
+  if (!TiledConv::of(conv, target) || !multiplies_floats(conv, target) ||
+      !conv.inputs[1].made_by(ops::kConstant))
     return std::nullopt;
-  }
-  const Shape& large = repeat->types[0].shape;
-  if (repeat->inputs[0].shape() != Shape{large[0], large[1], large[2], 1, large[4], 1} ||
-      !is_static({large[3], large[5]}) ||
-      x.shape() != Shape{large[0], large[1], large[2] * large[3], large[4] * large[5]}) {
-    return std::nullopt;
-  }
-
-  Window window = Window::of(conv);
-  window.strides = evaluate({large[3], large[5]});
-  Value w = b.cast(b.transpose(conv.inputs[1], {1, 0, 2, 3}), DType::F32);
-  for (int axis = 0; axis < 2; ++axis) {
-    const Dim reach = w.dim(axis + 2) - 1;
-    window.before[axis] = reach - window.before[axis];
-    window.after[axis] = reach - window.after[axis];
-    const Value flipped = b.flip(w, axis + 2);
-    for (i64 shift = 0; shift < window.strides[axis]; ++shift) {
-      const Value shifted =
-          b.pad_axis(flipped, axis + 2, shift, window.strides[axis] - 1 - shift, b.scalar(0, DType::F32));
-      w = shift == 0 ? shifted : b.add(w, shifted);
-    }
-  }
-  const Value small = b.reshape(repeat->inputs[0], {large[0], large[1], large[2], large[4]});
-  return b.emit(ops::kConvTranspose, {small, b.cast(w, x.dtype())}, with_window(conv.attrs, window)).result();
+  const Value y = passes::without_upsampling(b, conv);
+  return y ? std::optional(y) : std::nullopt;
 }
 
 }  // namespace kiln::cuda
