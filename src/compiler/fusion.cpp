@@ -165,7 +165,6 @@ class Fuser {
 
   bool may_inline(const Node& node, const std::vector<int>& readings) {
     const NodeCost& cost = costs_[node.id];
-    if (cost.must_be_stored) return false;
     // Storing a broadcast would write its every repeat.
     if (node.is(ops::kBroadcast) || is_converted_source(node)) return true;
     // Unless its reader is the anchor's epilogue, this is what to store, and not the wide sums.

@@ -39,25 +39,6 @@ std::vector<int> meeting_points(const Graph& graph) {
   return meets;
 }
 
-/// Where the epilogues of two products meet, the later takes the rest. The earlier one has to store
-/// something, and its 32-bit sums may be the widest value on its way.
-void mark_narrowest_results(const Graph& graph, const std::vector<int>& meets, std::vector<NodeCost>& costs) {
-  struct Way {
-    int product = kNowhere, narrowest = kNowhere;
-  };
-  const auto bits = [&](int id) { return bits_of(graph.nodes()[id]->types[0].dtype); };
-  std::vector<Way> ways(costs.size());
-  for (const auto& node : graph.nodes()) {
-    Way way = ways[node->id];
-    if (node->is(ops::kConv) || node->is(ops::kMatmul)) way = {node->id, node->id};
-    if (way.product == kNowhere || meets[node->id] < 0) continue;
-    if (bits(node->id) < bits(way.narrowest)) way.narrowest = node->id;
-    Way& other = ways[meets[node->id]];
-    if (other.product < way.product) std::swap(way, other);
-    if (way.narrowest != way.product) costs[way.narrowest].must_be_stored = true;
-  }
-}
-
 double own_operations(const Node& node) {
   constexpr double kSlowFunction = 10;
   constexpr double kScatteredLoad = 8;
@@ -132,7 +113,6 @@ std::vector<NodeCost> node_costs(const Graph& graph) {
     if (cost.bytes == 0 && node->types[0].dtype == DType::I64 && !node->is(ops::kCast))
       cost.operations -= own_operations(*node);
   }
-  mark_narrowest_results(graph, meets, costs);
   return costs;
 }
 

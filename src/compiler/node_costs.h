@@ -20,8 +20,6 @@ struct NodeCost {
   /// All that becomes of some anchor's result passes through it, by elementwise ops and invertible views.
   /// That anchor's epilogue can store it anywhere, with no kernel of its own.
   bool ends_epilogue = false;
-  /// It is the narrowest value in an epilogue that cannot go on.
-  bool must_be_stored = false;
   int users = 0;
   double operations = 0;  ///< for one element
   double bytes = 0;       ///< read for all elements

@@ -51,16 +51,6 @@ constexpr std::string_view kDenseBlock = R"(
     %c = max(conv(concat(%a, %b, axis=1), %w2, CONV), 0)
     output add(conv(concat(%a, %b, %c, axis=1), %w3, CONV), %a))";
 
-TEST(Schedule, AShortcutIsStoredAtItsNarrowest) {
-  const Schedule found = schedule_of(R"(
-      input %x: f32[2, 4, h, w]  input %w0: f32[4, 4, 3, 3]  input %w1: f32[4, 4, 3, 3]
-      %shortcut = conv(%x, %w0, CONV)
-      %y = conv(%x, %w1, CONV)
-      output add(mul(cast(cast(round(%shortcut), dtype=i8), dtype=f32), 2), %y))");
-  ASSERT_EQ(kernels_of(found), "map conv conv");
-  EXPECT_EQ(found.steps[1].region.epilogue.code.back().dtype, DType::I8);
-}
-
 TEST(Schedule, Fuses) {
   const struct {
     std::string_view name, graph, kernels;
