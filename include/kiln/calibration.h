@@ -13,9 +13,6 @@ namespace kiln {
 /// "int8-weights" or "int4-weights". The last four permit fp16 for the rest. Throws Error for any other name.
 void set_precision(BuilderConfig& config, std::string_view name);
 
-/// As for set_precision(); "none" for None.
-std::string_view name_of(Quantization format);
-std::string_view name_of(RangeMethod method);
 /// Reads "minmax", "percentile" or "entropy", and throws Error for anything else.
 RangeMethod parse_range_method(std::string_view name);
 

@@ -8,6 +8,7 @@
 #include "builder/calibration.h"
 #include "builder/settings_record.h"
 #include "ir/ops.h"
+#include "kiln/names.h"
 #include "passes/match.h"
 
 namespace kiln {
@@ -20,12 +21,6 @@ void set_precision(BuilderConfig& config, std::string_view name) {
   }
   config.precision = format == Quantization::None ? parse_precision(name) : DType::F16;
   config.quantization.format = format;
-}
-
-std::string_view name_of(Quantization format) { return builder::format_name(format); }
-
-std::string_view name_of(RangeMethod method) {
-  return method == RangeMethod::MinMax ? "minmax" : method == RangeMethod::Entropy ? "entropy" : "percentile";
 }
 
 RangeMethod parse_range_method(std::string_view name) {

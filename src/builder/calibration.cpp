@@ -1,7 +1,6 @@
 #include "builder/calibration.h"
 
 #include <algorithm>
-#include <array>
 #include <bit>
 #include <utility>
 
@@ -11,6 +10,7 @@
 #include "builder/samples.h"
 #include "builder/settings_record.h"
 #include "builder/trials.h"
+#include "kiln/names.h"
 #include "network/lowering/order.h"
 #include "passes/calibration/probes.h"
 #include "passes/passes.h"
@@ -22,9 +22,6 @@ namespace {
 using compiler::Phase;
 using passes::CalibrationCache;
 using runtime::EnginePtr;
-
-constexpr std::array<std::string_view, 5> kFormatNames = {"none", "int8", "fp8", "int8-weights",
-                                                          "int4-weights"};
 
 /// For each source layer that is a product, the tensor that it reads: TensorRT keeps ranges by those.
 std::map<std::string, std::string> product_inputs(const network::Network& network) {
@@ -67,7 +64,7 @@ CalibrationCache cache_of(passes::RangeTable ranges, RangeMethod method, const G
 void require_valid(const QuantizationConfig& config, bool needs_ranges) {
   if (needs_ranges && config.samples.empty() && config.cache.empty()) {
     throw Error(fmt::format("{} needs the ranges of the model's tensors, and kiln does not invent them",
-                            format_name(config.format)),
+                            name_of(config.format)),
                 "give sample inputs or a calibration cache; a model that is quantised already needs neither "
                 "those nor this precision");
   }
@@ -211,12 +208,12 @@ std::string error_text(double error) { return fmt::format("{:.4g}", error); }
 
 }  // namespace
 
-std::string_view format_name(Quantization format) { return kFormatNames.at(static_cast<int>(format)); }
-
 std::optional<Quantization> quantization_named(std::string_view name) {
-  const auto* found = std::ranges::find(kFormatNames, name);
-  if (found == kFormatNames.end()) return std::nullopt;
-  return static_cast<Quantization>(found - kFormatNames.begin());
+  using enum Quantization;
+  for (const Quantization format : {Int8, Fp8, Int8Weights, Int4Weights}) {
+    if (name == name_of(format)) return format;
+  }
+  return std::nullopt;
 }
 
 passes::Narrowing narrowing_of(const GraphSettings& settings) {

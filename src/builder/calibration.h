@@ -10,8 +10,6 @@ namespace kiln::builder {
 /// Among an engine's settings, the largest relative error of an output on the samples.
 inline constexpr const char* kMeasuredError = "quantization_error";
 
-/// "int8", "fp8", "int8-weights" or "int4-weights", or "none".
-std::string_view format_name(Quantization format);
 std::optional<Quantization> quantization_named(std::string_view name);
 
 inline bool narrows_layers(const QuantizationConfig& config) {

@@ -3,6 +3,7 @@
 #include <charconv>
 
 #include "builder/calibration.h"
+#include "kiln/names.h"
 #include "kiln/version.h"
 
 namespace kiln::builder {
@@ -53,7 +54,7 @@ runtime::EngineContents record_settings(const BuildSettings& settings) {
   if (const auto limit = settings.tuning.workspace_limit) record["workspace_limit"] = std::to_string(*limit);
   if (settings.refittable) record["refittable"] = "on";
   const QuantizationConfig& quantization = settings.quantization;
-  if (quantization.format != Quantization::None) record["quantization"] = format_name(quantization.format);
+  if (quantization.format != Quantization::None) record["quantization"] = name_of(quantization.format);
   if (quantization.prune) record["prune"] = "on";
   if (narrows_layers(quantization) && !quantization.cache.empty()) record["calibration"] = quantization.cache;
   record.insert(settings.notes.begin(), settings.notes.end());

@@ -8,8 +8,8 @@
 #include <span>
 
 #include "common/messages.h"
-#include "kiln/calibration.h"
 #include "kiln/context.h"
+#include "kiln/names.h"
 
 namespace kiln::tools {
 namespace {
