@@ -107,7 +107,7 @@ class Bench:
             yield
 
     def bare(self) -> float:
-        """By the device's own clock, over as long a stretch as the fronts get."""
+        """By the device's own clock, over the same two rounds as the fronts."""
         network = kiln.Network(self.model)
         inputs = {network.inputs[0].name: self.rgb[None]}
         shapes = {name: value.shape for name, value in inputs.items()}
@@ -117,6 +117,7 @@ class Bench:
         )
         context = engine.context()
         count = round(self.seconds / min(context.time(inputs, 3))) + 1
+        context.time(inputs, count // 4)
         return 1 / statistics.mean(context.time(inputs, count))
 
 

@@ -64,7 +64,7 @@ void touch_pages(const Plane& plane) {
 
 int lanes_for(const Device& device, int streams) {
   constexpr int kLeastGpuLanes = 6;
-  return device.is_gpu() ? std::max(2 * streams, kLeastGpuLanes) : streams;
+  return std::max(2 * streams, device.is_gpu() ? kLeastGpuLanes : 0);
 }
 
 Runner::Runner(const std::vector<Chain>& chains, const HostShapes& shapes, const Tiling& tiling, int streams)

@@ -27,7 +27,7 @@ struct Tiling {
   bool trim_as_vstrt = false;
 };
 
-/// The frames in flight on a device that runs the network on `streams` of them at once. On a GPU the others
+/// The frames in flight on a device that runs the network on `streams` of them at once. The others
 /// are being packed, copied or unpacked.
 int lanes_for(const Device& device, int streams);
 

@@ -198,6 +198,22 @@ def overflowing(path):
     return net.save(net.conv(x, 8, 3), path)
 
 
+def branching(path):
+    """Filters bright pictures through 16 channels, and returns dark ones as they are."""
+    net = Net(3)
+
+    def branch(make):
+        outer, net.nodes = net.nodes, []
+        result = helper.make_tensor_value_info(make(), TensorProto.FLOAT, None)
+        inner, net.nodes = net.nodes, outer
+        return helper.make_graph(inner, "branch", [], [result])
+
+    filtered = branch(lambda: net.conv(net.op("Relu", net.conv("input", 3, 16)), 16, 3))
+    unchanged = branch(lambda: net.op("Abs", "input"))
+    bright = net.op("Greater", net.op("ReduceMean", "input", keepdims=0), net.constant(0.3))
+    return net.save(net.op("If", bright, then_branch=filtered, else_branch=unchanged), path)
+
+
 def batched(path, model, frames, planes):
     """As vsmlrt.py's batch_size edits a model: frames lie along the channels, and the nodes out of order."""
     edited = onnx.load(model)

@@ -245,6 +245,15 @@ def test_any_profile_that_covers_the_shape_serves(compact, device, tmp_path):
         model(clip_of(noise(3, 20, 20)))
 
 
+def test_a_model_may_branch_on_the_picture(tmp_path, device):
+    model = str(models.branching(tmp_path / "branch.onnx"))
+    pictures = [noise(3, 24, 40) * brightness for brightness in (0.1, 1)]
+    clip = core.kiln.Model(core.std.Interleave([*map(clip_of, pictures)]), model, device=device, level=0)
+    wants = [expected(model, picture) for picture in pictures]
+    for n, frame in enumerate(clip.frames()):
+        assert relative_error(np.stack([np.array(plane) for plane in frame]), wants[n % 2]) < 1e-3
+
+
 def test_half_clips_build_a_half_engine(compact, device):
     picture = noise(3, 16, 24, np.float16)
     clip = core.kiln.Model(clip_of(picture), compact, device=device)

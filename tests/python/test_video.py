@@ -318,6 +318,16 @@ def test_interpolation_supplies_the_grids_of_rife(video):
     assert np.abs(samples("out.y4m").reshape(4, -1)[1] - source[1]).max() <= 1
 
 
+@pytest.mark.parametrize("channels", [7, 11])
+def test_rife_counts_past_2048_in_fp16(video, device, channels):
+    models.rife("rife.onnx", channels)
+    noise_y4m("in.y4m", 2, (2560, 16))
+    job = "in.y4m -m rife.onnx --interpolate 2"
+    video(f"{job} -o narrow.y4m --precision fp16 --device {device}")
+    video(f"{job} -o wide.y4m --precision fp32 --device cpu")
+    assert np.abs(samples("narrow.y4m") - samples("wide.y4m")).max() <= 1
+
+
 def test_a_full_disk_loses_nothing_and_the_job_resumes(video):
     noise_y4m("in.y4m", 40)
     video("in.y4m -m compact.onnx -o whole.y4m")
