@@ -29,10 +29,20 @@ MAIN_TARGETS = {
     "bert-b32": Target(1.79, 1.3, 4.13),
 }
 
-# Run only when named.
-TARGETS = MAIN_TARGETS | {
-    f"{name}-{size}": Target()
-    for name in ("flow", "gated-unet", "window-attention", "temporalfix")
-    for size in ("480p", "4k")
+# Networks that kiln was not tuned on, which run only when named.
+OTHER_PEERS = {
+    "flow-480p": None,
+    "flow-4k": 11.32,
+    "gated-unet-480p": 4.84,
+    "gated-unet-4k": 70.0,
+    "window-attention-480p": 13.06,
+    "window-attention-4k": 254.0,
+    "temporalfix-480p": None,
+    "temporalfix-4k": None,
+    "minilm-b7": 0.210,
+    "whisper-b3": 1.036,
+    "gpt2step-b3": 0.464,
+    "detr-b3": 1.753,
+    "yolo-b5": 0.993,
 }
-TARGETS |= {name: Target() for name in ("minilm-b7", "whisper-b3", "gpt2step-b3", "detr-b3", "yolo-b5")}
+TARGETS = MAIN_TARGETS | {name: Target(ms) for name, ms in OTHER_PEERS.items()}
