@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "compiler/padding.h"
+
 namespace kiln::compiler {
 namespace {
 
@@ -65,6 +67,7 @@ Agreement compare_results(const Region& region, const Tensor& got, const Tensor&
   // In other types, the unwritten pattern is also a number that a kernel may have meant.
   const bool can_tell_unwritten = floats && bits_of(expected.dtype()) >= 16;
   const double tolerance = tolerance_of(region, expected.dtype());
+  const bool may_zero_padding = std::ranges::any_of(region.epilogue.code, owns_padding);
   const double scale = root_mean_square(wanted);
 
   std::vector<double> differences;
@@ -72,6 +75,9 @@ Agreement compare_results(const Region& region, const Tensor& got, const Tensor&
   i64 first_outlier = 0;
   for (i64 i = 0; i < wanted.size(); ++i) {
     if (is_unwritten(got, i) && is_unwritten(expected, i)) continue;
+    const bool in_padding =
+        is_unwritten(got, i) ? wanted[i] == 0 : is_unwritten(expected, i) && values[i] == 0;
+    if (in_padding && may_zero_padding) continue;
     const bool same = values[i] == wanted[i] || (std::isnan(values[i]) && std::isnan(wanted[i]));
     if (!same && can_tell_unwritten && is_unwritten(got, i) != is_unwritten(expected, i)) {
       return {1, is_unwritten(got, i) ? "it leaves elements unwritten" : "it writes outside its result"};

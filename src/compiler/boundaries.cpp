@@ -4,12 +4,16 @@
 
 #include "compiler/index_map.h"
 #include "ir/builder.h"
+#include "passes/precision/magnitudes.h"
 
 namespace kiln {
 namespace {
 
 /// A concat of more parts is never read through conditions, one for each part.
 constexpr std::size_t kMostInlineParts = 8;
+
+/// Half of what f16 holds, which leaves room for all the rounding on the way.
+constexpr double kSafeMagnitude = 32768;
 
 OperandNeed row_major_from_start(Value value) {
   OperandNeed need = OperandNeed::dense(value.shape(), axis_range(0, value.rank()));
@@ -23,6 +27,7 @@ Boundaries mark_boundaries(const Graph& graph, const FusionPolicy& policy) {
   Boundaries marked;
   Builder b(marked.graph);
   const std::vector<NodeCost> costs = node_costs(graph);
+  const std::vector<double> magnitudes = passes::activation_bounds(graph);
   std::vector<const Node*> moved;
   const auto moved_value = [&](Value value) { return moved[value.node->id]->result(value.index); };
   int copies = 0;
@@ -52,6 +57,7 @@ Boundaries mark_boundaries(const Graph& graph, const FusionPolicy& policy) {
     }
     moved.push_back(&b.copy(*node, std::move(inputs)));
     if (control || is_anchor(*node)) marked.originals.emplace(moved.back(), node.get());
+    if (magnitudes[node->id] <= kSafeMagnitude) marked.bounded.insert(moved.back());
     if (in_place) marked.in_place_concats.insert(moved.back());
   }
   for (const auto& [name, value] : graph.outputs()) {

@@ -19,6 +19,8 @@ struct Boundaries {
   /// For a copy before an anchor or control node, what each of its users needs.
   std::unordered_map<const Node*, std::vector<OperandNeed>> needs;
   std::unordered_set<const Node*> in_place_concats;
+  /// Nodes whose results are too small to overflow, whatever the inputs.
+  std::unordered_set<const Node*> bounded;
 };
 
 Boundaries mark_boundaries(const Graph& graph, const FusionPolicy& policy);

@@ -31,6 +31,8 @@ void mark_padding_owners(Schedule& schedule) {
   }
 }
 
-bool owns_padding(const Instruction& store) { return store.symbol != 0; }
+bool owns_padding(const Instruction& store) {
+  return store.kind == Instruction::Kind::Store && store.symbol != 0;
+}
 
 }  // namespace kiln

@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "compiler/fusion.h"
+#include "compiler/index_map.h"
 #include "compiler/padding.h"
 #include "compiler/program_builder.h"
 #include "compiler/second_results.h"
@@ -76,6 +77,8 @@ class StepWriter {
     }
     if (!fused || policy_.takes_epilogue(*region.anchor)) {
       region.epilogue = storing_program(root.result(), fused, placement_);
+      const Node* stored = root.is(kCopy) ? root.inputs[0].node : &root;
+      if (boundaries_.bounded.contains(stored)) region.epilogue.code.back().narrowed = false;  // no check
     } else {
       for (const Value result : root.results()) region.results.push_back(placement_.home(result)->array);
     }

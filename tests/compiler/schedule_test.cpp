@@ -157,6 +157,27 @@ TEST(Schedule, RepacksWeightsWithoutAKernel) {
               testing::ElementsAre(1, 3, 5, 2, 4, 6));
 }
 
+TEST(Schedule, ChecksOnlyWhatCanOverflow) {
+  const struct {
+    std::string_view name, operand, weight;
+    bool checked;
+  } cases[] = {
+      {"an input", "%x", "1", true},
+      {"a norm", "normalize(%x, axes=[1], epsilon=1e-5, center=1)", "4000", false},
+      {"a norm and large weights", "normalize(%x, axes=[1], epsilon=1e-5, center=1)", "9000", true},
+      {"a norm and its input", "add(normalize(%x, axes=[1], epsilon=1e-5, center=1), %x)", "1", true},
+      {"a gate", "mul(sigmoid(%x), 9000)", "0.5", false},
+      {"a larger gate", "mul(sigmoid(%x), 9000)", "2", true},
+  };
+  for (const auto& [name, operand, weight, checked] : cases) {
+    const Schedule layer =
+        schedule_of(fmt::format("input %x: f16[n, 4] %y = narrowed matmul({0}, f16[4, 2]{{{1}, 0, -{1}, 0, "
+                                "{1}, 0, -{1}, 0}}, dtype=f16) output %y",
+                                operand, weight));
+    EXPECT_EQ(layer.steps.back().region.epilogue.code.back().narrowed, checked) << name;
+  }
+}
+
 TEST(Schedule, BoundsTheSizeOfPrograms) {
   std::string text = "input %v0: f32[n]\n";
   constexpr int kLength = 2000;

@@ -1,4 +1,6 @@
 // The convolutions that load a patch of input once for all taps.
+#include <cmath>
+
 #include "harness.h"
 
 namespace kiln::test {
@@ -137,10 +139,10 @@ TEST(CudaTiledConvs, ReportsOverflow) {
       "input %x: f32[1, 3, 9, 9]  input %w: f16[64, 3, 3, 3]  %half = narrowed cast(%x, dtype=f16)"
       "  %y = narrowed conv(%half, %w, " +
       window("f16") + ")" + channels_last("%y"));
-  for (const double value : {1.0, 6e4}) {
+  for (const double value : {1.0, 6e4, HUGE_VAL}) {
     const Tensor picture = Tensor::of(DType::F32, {1, 3, 9, 9}, std::vector(243, value));
     for (const GpuRun& run : run_every_candidate(*open_gpu(), graph, {picture})) {
-      EXPECT_EQ(run.fault, value > 1 ? Fault::Overflow : Fault::None) << run.kernels;
+      EXPECT_EQ(run.fault, value == 6e4 ? Fault::Overflow : Fault::None) << run.kernels;
     }
   }
 }

@@ -18,34 +18,24 @@ using StripOperands = Mixed<typename C::Filter, typename C::Element>;
 template <class C>
 using StripSums = SumOf<StripOperands<C>>[C::kPixels / 2];
 
-/// Keeps the greatest magnitudes among rounded values, at one instruction for two. Only if one is infinite
-/// need the values be checked for an overflow.
+/// Finds overflows with no branch, which would cost a strip more than the arithmetic does. Rounding toward
+/// zero keeps a finite value finite, so the two roundings differ by infinity just where one overflowed. For a
+/// value that was infinite already they differ by NaN, which a maximum ignores.
 template <class T>
-struct InfinityWatch {
-  u32 peaks = 0;
+struct OverflowWatch {
+  u32 gaps = 0;
 
-  KILN_INLINE void see(const Vector<T, 8>& values) {
+  KILN_INLINE void see(const float* values, const Vector<T, 8>& rounded) {
     KILN_UNROLL
-    for (const u32 pair : values.words) {
-      if constexpr (kSame<T, f16>) {
-        asm("max.xorsign.abs.f16x2 %0, %0, %1;" : "+r"(peaks) : "r"(pair));
-      } else {
-        asm("max.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(peaks) : "r"(pair));
-      }
+    for (int i = 0; i < 4; ++i) {
+      asm("{ .reg .b32 gap; cvt.rz%4x2.f32 gap, %2, %1; sub%4x2 gap, %3, gap; max.xorsign.abs%4x2 %0, %0, "
+          "gap; }"
+          : "+r"(gaps)
+          : "f"(values[2 * i]), "f"(values[2 * i + 1]), "r"(rounded.words[i]), "C"(kPtxType<T>));
     }
   }
-  KILN_INLINE bool saw_infinity() const {
-    return (peaks & 0x7fff) >= T::kInfinity || (peaks >> 16 & 0x7fff) >= T::kInfinity;
-  }
+  KILN_INLINE bool saw_overflow() const { return has_infinity<T>(gaps); }
 };
-
-/// Keeps the compiler from making a loop of moves into a copy through memory.
-template <class T>
-KILN_INLINE T opaque(T value) {
-  u32 word = bit_cast<u32>(value);
-  asm("" : "+r"(word));
-  return bit_cast<T>(word);
-}
 
 template <class C, class Early, class Late>
 struct StripEpilogue {
@@ -134,25 +124,6 @@ struct StripEpilogue {
     }
   }
 
-  /// A loop that shifts the sums along, since registers have no index. Unrolled, this rare work would be so
-  /// long that jumping over it slows every strip.
-  KILN_INLINE void check_chunk(const StripSums<C>& sums, int chunk) const {
-    constexpr int kMost = least(kChunkPixels, C::kPixels) / 2;
-    const int count = least(kMost, C::kPixels / 2 - chunk * kMost);
-    Sum rest[kMost];
-    KILN_UNROLL
-    for (int i = 0; i < kMost; ++i) rest[i] = opaque(sums[chunk * kMost + i % count]);
-#pragma unroll 1
-    for (int done = 0; done < count; done += 4) {
-      float values[4];
-      KILN_UNROLL
-      for (int i = 0; i < 4; ++i) values[i] = early_value(rest[i], i / 2);
-      check_overflow<Staged, 4>(values, fault);
-      KILN_UNROLL
-      for (int i = 4; i < count; ++i) rest[i - 4] = opaque(rest[i]);
-    }
-  }
-
   KILN_INLINE void stage(const StripSums<C>& sums, int chunk) const {
     const int lane = thread() % kWarpSize;
     if constexpr (kStagesCodes) {
@@ -163,13 +134,13 @@ struct StripEpilogue {
       });
     } else if constexpr (kIsHalf<Staged>) {
       const u32 row_start = staged_at(lane / 16 * 8 + lane % 8, thread() / kWarpSize * 16 + lane / 8 % 2 * 8);
-      InfinityWatch<Staged> watch;
+      OverflowWatch<Staged> watch;
       for_each_early(sums, chunk, [&](int pixel, const float* values) {
         const Vector<Staged, 8> rounded = pack<Staged, 8>(values);
-        watch.see(rounded);
+        watch.see(values, rounded);
         store_matrices_transposed(row_start + pixel * kLineBytes, rounded.words);
       });
-      if (C::kChecksStaged && __builtin_expect(watch.saw_infinity(), false)) check_chunk(sums, chunk);
+      if (C::kChecksStaged && watch.saw_overflow()) fault.report_overflow();
     } else {
       for_each_early(sums, chunk, [&](int pixel, const float* values) {
         KILN_UNROLL

@@ -66,17 +66,45 @@ KILN_INLINE Vector<T, N> pack(const From* values) {
   return packed;
 }
 
-/// Reports any of N finite values that T cannot hold. It costs one instruction a value while none is near
-/// that.
+/// Whether either half of a word is infinite or NaN.
+template <class T>
+KILN_INLINE bool has_infinity(u32 pair) {
+  constexpr u32 kToSign = (0x8000 - T::kInfinity) * 0x10001;
+  return (((pair & 0x7fff7fff) + kToSign) & 0x80008000) != 0;
+}
+
+/// False if no value rounds to infinity. It costs less than an instruction a value where pairs can be
+/// compared.
+template <class T, int N>
+KILN_INLINE bool may_overflow(const float* values, float limit) {
+#if __CUDA_ARCH__ >= 860
+  if constexpr (N >= 8) {
+    const Vector<T, N> pairs = pack<T, N>(values);
+    u32 peaks = pairs.words[0];
+    KILN_UNROLL
+    for (int i = 1; i < N / 2; ++i) {
+      if constexpr (kSame<T, f16>) {
+        asm("max.xorsign.abs.f16x2 %0, %0, %1;" : "+r"(peaks) : "r"(pairs.words[i]));
+      } else {
+        asm("max.xorsign.abs.bf16x2 %0, %0, %1;" : "+r"(peaks) : "r"(pairs.words[i]));
+      }
+    }
+    return has_infinity<T>(peaks);
+  }
+#endif
+  float largest = fabsf(values[0]);
+  KILN_UNROLL
+  for (int i = 1; i < N; ++i) largest = fmaxf(largest, fabsf(values[i]));
+  return largest >= limit;
+}
+
+/// Reports any of N finite values that T cannot hold.
 template <class T, int N>
 KILN_INLINE void check_overflow(const float* values, const FaultWord& fault) {
   static_assert(kIsHalf<T>);
   const float limit = kSame<T, f16> ? 65520.0f : bit_cast<float>(0x7f7f8000u);  // the least that rounds up
-  float largest = fabsf(values[0]);
-  KILN_UNROLL
-  for (int i = 1; i < N; ++i) largest = fmaxf(largest, fabsf(values[i]));
-  if (__builtin_expect(largest >= limit, false)) {
-    largest = 0;
+  if (__builtin_expect(may_overflow<T, N>(values, limit), false)) {
+    float largest = 0;
     KILN_UNROLL
     for (int i = 0; i < N; ++i) {
       largest = fmaxf(largest, fabsf(fmaf(values[i], 0.0f, values[i])));  // infinity turns NaN, and drops out
