@@ -4,8 +4,10 @@
 #include <array>
 #include <string_view>
 
+#include "kiln/file.h"
 #include "kiln/log.h"
 #include "kiln/progress.h"
+#include "kiln/quantization.h"
 
 namespace kiln {
 
@@ -15,6 +17,19 @@ constexpr std::string_view name_of(LogLevel level) {
 
 constexpr std::string_view name_of(ProgressEvent::Kind kind) {
   return std::array{"start", "step", "finish"}.at(static_cast<std::size_t>(kind));
+}
+
+constexpr std::string_view name_of(Quantization quantization) {
+  return std::array{"none", "int8", "fp8", "int8-weights", "int4-weights"}.at(
+      static_cast<std::size_t>(quantization));
+}
+
+constexpr std::string_view name_of(RangeMethod method) {
+  return std::array{"minmax", "percentile", "entropy"}.at(static_cast<std::size_t>(method));
+}
+
+constexpr std::string_view name_of(Durability durability) {
+  return durability == Durability::Power ? "power" : "process";
 }
 
 }  // namespace kiln
