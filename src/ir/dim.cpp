@@ -22,7 +22,7 @@ using AtomPtr = std::shared_ptr<const Atom>;
 constexpr i64 kLowest = std::numeric_limits<i64>::min();
 constexpr i64 kHighest = std::numeric_limits<i64>::max();
 /// Atoms share their operands, but all work on a Dim follows its written form, and recurses as that nests.
-constexpr i64 kLongestForm = i64{1} << 14;
+constexpr i64 kLongestForm = i64{1} << 16;
 constexpr int kDeepestForm = 256;
 
 void require_manageable(i64 length, int depth) {

@@ -112,8 +112,8 @@ const std::vector<Case> kViews{
      " mode=linear, coordinates=half_pixel)",
      "block map",
      {{{"m", 1}, {"n", 1}}, {{"m", 5}, {"n", 7}}, {{"m", 6}, {"n", 8}}}},
-    {"input %x: f32[2, 9, 20] output resize(%x, shape=[2, 13, 8], numerators=[1, 3, 8], "
-     "denominators=[1, 2, 20], mode=cubic, cubic_a=-0.75, coordinates=asymmetric)",
+    {"input %x: f32[2, 9, 200] output resize(%x, shape=[2, 13, 80], numerators=[1, 3, 80], "
+     "denominators=[1, 2, 200], mode=cubic, cubic_a=-0.75, coordinates=asymmetric)",
      "block map"},
     {"input %x: f32[2, 3, m, n] output resize(%x, shape=[2, 3, 2*m, 3*n], numerators=[1, 1, 2, 3], "
      "denominators=[1, 1, 1, 1], mode=linear, coordinates=align_corners)",

@@ -166,20 +166,32 @@ std::vector<Proposal> pixel_map(const Problem& problem) {
 /// Whether some load's place changes along `axis` other than by a fixed step, as in resizing or reflecting.
 bool loads_unevenly_along(const Program& program, i64 axis) {
   const Dim& index = program.index[axis];
-  return !index.is_static() && std::ranges::any_of(program.code, [&](const Instruction& i) {
+  const auto is_uneven = [&](const Instruction& i) {
     return i.kind == Kind::Load && (i.expression.substitute(index, index + 1) - i.expression).uses(index);
-  });
+  };
+  return !index.is_static() && (gathers_along(program, axis) || std::ranges::any_of(program.code, is_uneven));
+}
+
+/// Whether some place comes from memory or from floats, which hides from the compiler what lanes share.
+bool has_opaque_places(const Program& program) {
+  std::vector<bool> opaque;
+  for (const Instruction& i : program.code) {
+    opaque.push_back(i.kind == Kind::Load || is_float(i.dtype) ||
+                     std::ranges::any_of(i.args, [&](int arg) { return opaque[arg]; }));
+    if (i.kind == Kind::Lookup && opaque.back()) return true;
+  }
+  return false;
 }
 
 std::vector<Proposal> block_map(const Problem& problem) {
-  constexpr std::size_t kLongestProgram = 128;
+  constexpr std::size_t kLongestProgram = 160;
   const Program& epilogue = problem.region.epilogue;
   Extents planes = epilogue.memory_order(problem.typical);
   if (planes.size() < 2 || epilogue.code.size() > kLongestProgram) return {};
   const i64 columns = planes.back();
   const i64 rows = planes.end()[-2];
   planes.resize(planes.size() - 2);
-  if (gathers_along(epilogue, columns)) return {};
+  if (gathers_along(epilogue, columns) && has_opaque_places(epilogue)) return {};
 
   std::vector<Proposal> proposals;
   const Program picture = epilogue.regrouped({planes, {rows}, {columns}});
