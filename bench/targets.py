@@ -31,14 +31,14 @@ MAIN_TARGETS = {
 
 # Networks that kiln was not tuned on, which run only when named.
 OTHER_PEERS = {
-    "flow-480p": None,
+    "flow-480p": 0.923,
     "flow-4k": 11.32,
     "gated-unet-480p": 4.84,
     "gated-unet-4k": 70.0,
     "window-attention-480p": 13.06,
     "window-attention-4k": 254.0,
-    "temporalfix-480p": None,
-    "temporalfix-4k": None,
+    "temporalfix-480p": 2.33,
+    "temporalfix-4k": 39.9,
     "minilm-b7": 0.210,
     "whisper-b3": 1.036,
     "gpt2step-b3": 0.464,
