@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/mapped_file.h"
 #include "builder/deferred.h"
 #include "builder/kernel_store.h"
 #include "builder/portable.h"
@@ -104,11 +105,19 @@ void add_offline_sections(EngineContents& contents, const BuildSettings& setting
   }
 }
 
+EngineContents contents_of(const Tensor& file, std::string_view source) {
+  EngineContents contents = runtime::parse_engine(file, source);
+  // A stored network's weights are read long after loading.
+  if (!contents.graph && is_mapped(file)) return runtime::parse_engine(detached(file), source);
+  finish_reading(file);
+  return contents;
+}
+
 EnginePtr load(const std::function<Tensor()>& read, std::string_view source, DeviceSettings settings) {
   ProgressRelay relay(settings.progress);
   Phase phase(relay.monitor(), "load", 2);
   OpeningDevice device(settings.device, settings.knobs);
-  EngineContents contents = runtime::parse_engine(read(), source);
+  EngineContents contents = contents_of(read(), source);
   device.wait(phase);
   settings = completed_by(contents, std::move(settings));
   compiler::BackendPtr backend = compiler::open_backend(settings.device, settings.knobs);
@@ -182,7 +191,11 @@ EnginePtr build_engine(const network::Network& source, const BuildSettings& sett
 }
 
 EnginePtr load_engine(const std::filesystem::path& path, const DeviceSettings& settings) {
-  return load([&] { return read_file(path); }, path.string(), settings);
+  // The CPU packs a copy of nearly every weight, and would otherwise hold both.
+  const auto read = [&] {
+    return compiler::backend_name(settings.device) == "cpu" ? map_file(path) : read_file(path);
+  };
+  return load(read, path.string(), settings);
 }
 
 EnginePtr load_engine_bytes(std::string_view bytes, const DeviceSettings& settings) {

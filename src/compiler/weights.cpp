@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/mapped_file.h"
 #include "compiler/device_memory.h"
 #include "ir/ops.h"
 
@@ -65,8 +66,9 @@ void upload_weights(Plan& plan, const Backend& backend) {
   std::vector<Weight> copied;
   for (Weight& weight : weights_read_by(plan)) {
     if (backend.info().shares_host_memory && weight.tensor.data() && is_aligned(weight.tensor.data())) {
-      for (void** user : weight.users) *user = weight.tensor.data();
-      plan.weights.push_back(weight.tensor.storage());
+      const Tensor own = detached(weight.tensor);
+      for (void** user : weight.users) *user = own.data();
+      plan.weights.push_back(own.storage());
     } else {
       copied.push_back(std::move(weight));
     }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/file.h"
+#include "base/mapped_file.h"
 #include "engine_file_generated.h"
 #include "ir/text.h"
 #include "runtime/envelope.h"
@@ -52,6 +53,7 @@ class Writer {
   }
 
   flatbuffers::Offset<stored::Tensor> tensor(const Tensor& tensor) {
+    require_intact(tensor);
     const i64 offset = weight_bytes_;
     weight_bytes_ += round_up(std::ssize(weights_.emplace_back(as_text(tensor))), kFileAlignment);
     return stored::CreateTensorDirect(builder_, std::string(name_of(tensor.dtype())).c_str(), &tensor.shape(),
@@ -139,7 +141,10 @@ Tensor read(const stored::Tensor& stored, std::string_view weights, const std::s
   require(offset % kFileAlignment == 0 && offset <= weights.size() &&
               Tensor(*dtype, shape, nullptr).bytes() <= weights.size() - offset,
           "a weight lies outside it");
-  return {*dtype, shape, std::shared_ptr<void>(file, const_cast<char*>(weights.data()) + offset)};
+  // Only large weights stay in a mapped file: the host reads small ones at any time.
+  constexpr std::size_t kLeastMappedBytes = 256 << 10;
+  const Tensor tensor(*dtype, shape, std::shared_ptr<void>(file, const_cast<char*>(weights.data()) + offset));
+  return tensor.bytes() < kLeastMappedBytes ? detached(tensor) : tensor;
 }
 
 EngineContents read(const Envelope::Contents& parts, const std::shared_ptr<void>& file) {

@@ -102,6 +102,21 @@ def test_overwriting_its_file_does_not_change_an_engine(device, tmp_path):
     assert_array_equal(engine.context().run(x)["y"], wanted)
 
 
+def test_a_large_cpu_engine_needs_its_file_only_to_be_saved(tmp_path):
+    path, x = tmp_path / "m.kiln", {"x": noise(300, 2048)}
+    weights = {"w": noise(2048, 4096), "b": noise(300, 4096)}
+    build(parse("float[300,2048] x", "t = MatMul(x, w) y = Add(t, b)", **weights), "cpu").save(path)
+    original, replaced = path.read_bytes(), kiln.load(path, device="cpu")
+    wanted = replaced.run(x)["y"]
+    replaced.save(path)
+    overwritten = kiln.load(path, device="cpu")
+    os.truncate(path, 0)
+    assert_array_equal(overwritten.run(x)["y"], wanted)
+    assert replaced.serialize() == original
+    with pytest.raises(kiln.Error, match="m.kiln has been changed"):
+        overwritten.serialize()
+
+
 def test_running_out_of_memory_says_how_much_and_does_no_harm(device):
     context = build(parse("float[a,1] x, float[1,b] z", "y = Add(x, z)"), device).context()
     column = np.ones((10**6, 1), np.float32)

@@ -10,6 +10,7 @@
 #include "backends/cpu/tactics/panels.h"
 #include "backends/cpu/tactics/tactic.h"
 #include "backends/cpu/threads.h"
+#include "base/mapped_file.h"
 #include "base/parallel.h"
 
 namespace kiln::cpu {
@@ -86,7 +87,9 @@ class CpuBackend : public Backend {
              .plain = true,
              .workspace_bytes = choice.workspace_bytes,
              .load = [load = choice.load, typical](const Region& equal, const Binaries&) {
-               return load(equal, typical);
+               KernelPtr kernel = load(equal, typical);
+               for (const RegionBuffer& buffer : equal.buffers) finish_reading(buffer.constant);
+               return kernel;
              }}};
   }
 

@@ -12,6 +12,7 @@
 #include "backends/cpu/simd/panel_product.h"
 #include "backends/cpu/tactics/sliding.h"
 #include "backends/cpu/tactics/sum_epilogue.h"
+#include "base/mapped_file.h"
 #include "ir/builder.h"
 
 namespace kiln::cpu {
@@ -119,7 +120,7 @@ class OnednnKernel : public HostKernel {
         input_shape_(region.operands[0].shape),
         result_shape_(region.epilogue.shape),
         weights_shape_(evaluate(region.operands[1].shape)),
-        constant_(region.buffers[weights_.buffer].constant),
+        constant_(detached(region.buffers[weights_.buffer].constant)),
         epilogue_(region, region.anchor->is(ops::kConv) ? pixels_by_channels(region) : MatrixAxes{{0}, {1}},
                   typical) {
     if (region.anchor->is(ops::kConv)) {
