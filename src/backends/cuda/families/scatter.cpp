@@ -23,7 +23,7 @@ struct Matrices {
   Matrices(const Region& region, bool shared_targets) {
     const Shape& extents = region.operands[0].shape;
     const std::span indices = std::span(region.operands).subspan(2);
-    const auto changes = [](const Program& index, i64 axis) {
+    const auto changes = [](const Program& index, i64 axis) -> bool {
       return index.varies_along(axis)[index.result];
     };
     updates[0] = axis_range(0, std::ssize(region.operands[1].shape));
