@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 
@@ -73,8 +74,14 @@ Tensor detached(const Tensor& tensor) {
   if (!is_mapped(tensor)) return tensor;
   require_intact(tensor);
   Tensor copy(tensor.dtype(), tensor.shape());
-  std::memcpy(copy.data(), tensor.data(), tensor.bytes());
-  finish_reading(tensor);
+  // In pieces, so that the two are never in memory together.
+  constexpr std::size_t kPieceBytes = 4 << 20;
+  for (std::size_t done = 0; done < tensor.bytes(); done += kPieceBytes) {
+    const std::size_t bytes = std::min(kPieceBytes, tensor.bytes() - done);
+    char* const piece = static_cast<char*>(tensor.data()) + done;
+    std::memcpy(static_cast<char*>(copy.data()) + done, piece, bytes);
+    finish_reading({DType::U8, {static_cast<std::int64_t>(bytes)}, {tensor.storage(), piece}});
+  }
   return copy;
 }
 
