@@ -5,6 +5,7 @@
 #include "backends/cuda/family.h"
 #include "backends/cuda/products/fused_ops.h"
 #include "backends/cuda/products/product.h"
+#include "backends/cuda/unroll.h"
 #include "passes/passes.h"
 #include "passes/quantized/lower.h"
 
@@ -45,8 +46,8 @@ Graph apply_family_rules(const Graph& graph, const Target& target) {
 Graph prepare(const Graph& graph, const Target& target) {
   const Graph lowered =
       passes::lower_quantized(graph, [&](const Node& node) { return gains_from_codes(node, target); });
-  const Graph merged =
-      passes::rewrite_once(lowered, {merge_pointwise_conv(target), on_device(take_in_codes, target)});
+  const Graph merged = passes::rewrite_once(
+      lowered, {merge_pointwise_conv(target), on_device(take_in_codes, target), unroll_loop});
   const Graph rewritten = apply_family_rules(expand_untaken(merged, target), target);
   const Graph folded = with_loaded_scales(passes::fold_weights(expand_untaken(rewritten, target)));
   return passes::rewrite_once(folded, {pair_convs(target), on_device(mark_sparse, target)});

@@ -145,6 +145,11 @@ std::vector<Proposal> scatter_by_columns(const Problem& problem) {
 
   const Extents all_axes = axis_range(0, std::ssize(region.operands[0].shape));
   const bool side_by_side = !axes.data[1].empty() && axes.data[1].back() == all_axes.back();
+  // Scattered stores fill a line of the L2 cache bit by bit, so the columns being written should stay there.
+  constexpr i64 kLeastBlocksInSm = 3;
+  const i64 column_bytes = problem.typical_value(product(region.operands[0].shape) / max(columns, 1)) *
+                           static_cast<i64>(bytes_of(problem.anchor().types[0].dtype));
+  const i64 cached_columns = problem.target.l2_bytes / 4 / std::max<i64>(column_bytes, 1);
   std::vector<Proposal> proposals;
   for (const int together : side_by_side ? std::vector{2, 8} : std::vector{1}) {
     append(
@@ -163,7 +168,10 @@ std::vector<Proposal> scatter_by_columns(const Problem& problem) {
                builder.print(result_writer(region).regrouped({all_axes}), 0, 1)});
           call.arguments.insert(call.arguments.end(), {builder.index(count), builder.index(columns),
                                                        arg::pointer(Address::of(region, region.results[0]))});
-          call.grid[0] = ceil_div(columns, together * kBlockThreads / 32);
+          const i64 in_block = together * kBlockThreads / 32;
+          call.grid[0] =
+              min(ceil_div(columns, in_block),
+                  std::max<i64>(cached_columns / in_block, kLeastBlocksInSm * problem.target.sm_count));
           call.threads = kBlockThreads;
         }));
   }

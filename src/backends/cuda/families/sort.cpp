@@ -12,6 +12,8 @@ namespace {
 constexpr int kThreads = 256;
 /// As in sort.cuh.
 constexpr int kItemsInThread = 8;
+/// An odd number keeps neighbouring threads on different banks.
+constexpr int kMergedInThread = 7;
 constexpr i64 kTileBytes = 32 << 10;
 /// Picking more items one by one takes longer than sorting them all.
 constexpr i64 kMostPicked = 16;
@@ -101,20 +103,20 @@ Address add_sort_calls(CallBuilder& builder, const Program& values, bool descend
   add_tile_call(builder, "sort_tiles", {&values}, descending, wanted)
       .arguments.push_back(arg::pointer(Address::workspace()));
 
+  std::vector<Setting> members = with_threads(sort_item_settings(builder, values, descending), kThreads);
+  members.emplace_back("kItems", kMergedInThread);
   Dim passes;
   int from = 0;
   const i64 longest = std::min(length.bounds().high, builder.wide() ? kMaxExtent : kMaxNarrowIndex);
   for (i64 run = tile; run < longest; run *= 2, from ^= 1) {
-    KernelCall& call =
-        builder.add_call("sort.cuh", "merge_runs",
-                         with_threads(sort_item_settings(builder, values, descending), kThreads), {});
-    call.arguments = {builder.index(count),
-                      builder.divisor(length),
-                      builder.index(run),
-                      builder.index(wanted),
+    KernelCall& call = builder.add_call("sort.cuh", "merge_runs", members, {});
+    const Dim pairs = ceil_div(length, 2 * run);
+    const Dim pieces = ceil_div(min(wanted, 2 * run), kMergedInThread * kThreads);
+    call.arguments = {arg::structure({builder.index(length), builder.index(run), builder.index(wanted),
+                                      builder.divisor(pairs), builder.divisor(pieces)}),
                       arg::pointer(Address::workspace(half_bytes * from)),
                       arg::pointer(Address::workspace(half_bytes * (from ^ 1)))};
-    call.grid[0] = ceil_div(count, kThreads) * is_less(run, length);
+    call.grid[0] = values.shape[0] * pairs * pieces * is_less(run, length);
     call.threads = kThreads;
     passes += is_less(run, length);
   }

@@ -67,19 +67,16 @@ __global__ void __launch_bounds__(S::kThreads)
   emit<Write, Value>(write, {value}, target, column);
 }
 
-/// For many columns with targets of their own, over [update, column]. A warp goes down S::kColumnsInWarp of
-/// them. Nobody else writes there, and lanes with one target take turns, so the order is fixed. Target gives
-/// a position in `data`, for which Write is the program. Sums are of f32, and atomic only so that nothing
-/// waits for them.
-template <class S, class Target, class Update, class Write, class Index = typename S::Index>
-__global__ void __launch_bounds__(S::kThreads)
-    scatter_columns(const typename Target::Args targets, const typename Update::Args updates,
-                    const typename Write::Args write, const Index count, const Index columns, f32* data) {
+/// Takes a warp down S::kColumnsInWarp columns. Nobody else writes there, and lanes with one target take
+/// turns, so the order is fixed. Sums are of f32, and atomic only so that nothing waits for them.
+template <class S, class Target, class Update, class Write, class Index>
+KILN_INLINE void scatter_down(const typename Target::Args& targets, const typename Update::Args& updates,
+                              const typename Write::Args& write, Index count, Index columns, f32* data,
+                              Index first_column) {
   constexpr int kStep = kWarpSize / S::kColumnsInWarp;
   constexpr int kBatch = 8;
   const int lane = threadIdx.x % kWarpSize;
-  const Index column = thread_number<S>() / kWarpSize * S::kColumnsInWarp + lane % S::kColumnsInWarp;
-  take_turn();
+  const Index column = first_column + lane % S::kColumnsInWarp;
   for (Index start = 0; start < count; start += kBatch * kStep) {
     Index places[kBatch];
     typename Update::Value values[kBatch];
@@ -104,6 +101,20 @@ __global__ void __launch_bounds__(S::kThreads)
         __syncwarp();
       }
     }
+  }
+}
+
+/// For many columns with targets of their own, over [update, column]. Target gives a position in `data`, for
+/// which Write is the program.
+template <class S, class Target, class Update, class Write, class Index = typename S::Index>
+__global__ void __launch_bounds__(S::kThreads)
+    scatter_columns(const typename Target::Args targets, const typename Update::Args updates,
+                    const typename Write::Args write, const Index count, const Index columns, f32* data) {
+  constexpr int kColumnsInBlock = S::kThreads / kWarpSize * S::kColumnsInWarp;
+  take_turn();
+  for (Index column = blockIdx.x * kColumnsInBlock + threadIdx.x / kWarpSize * S::kColumnsInWarp;
+       column < columns; column += gridDim.x * kColumnsInBlock) {
+    scatter_down<S, Target, Update, Write>(targets, updates, write, count, columns, data, column);
   }
 }
 

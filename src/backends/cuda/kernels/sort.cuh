@@ -174,31 +174,81 @@ __global__ void __launch_bounds__(S::kThreads)
   });
 }
 
-/// Each item finds its place by a binary search of the other run.
+/// Two sorted runs.
+template <class Item, class Index>
+struct RunPair {
+  const Item *first, *second;
+  Index first_count, second_count;
+
+  /// How many of the best `count` of both are from the first.
+  KILN_INLINE Index share_of_first(Index count) const {
+    Index low = greatest<Index>(count - second_count, 0);
+    for (Index high = least(count, first_count); low < high;) {
+      const Index middle = low + (high - low) / 2;
+      if (first[middle] < second[count - 1 - middle]) {
+        low = middle + 1;
+      } else {
+        high = middle;
+      }
+    }
+    return low;
+  }
+};
+
+template <class Index>
+struct MergeSizes {
+  Index length, run, wanted;
+  DivisorOf<Index> pairs;   ///< of runs in a line
+  DivisorOf<Index> pieces;  ///< of a pair's result
+};
+
+/// A block makes one piece of the result of merging two runs, and each thread S::kItems of that.
 template <class S, class Index = typename S::Index>
 __global__ void __launch_bounds__(S::kThreads)
-    merge_runs(const Index count, const DivisorOf<Index> length, const Index run, const Index wanted,
-               SortItem<S>* from, SortItem<S>* to) {
-  const Index number = Index(blockIdx.x) * S::kThreads + threadIdx.x;
+    merge_runs(const MergeSizes<Index> sizes, SortItem<S>* from, SortItem<S>* to) {
+  using Item = SortItem<S>;
+  constexpr int kPiece = S::kItems * S::kThreads;
+  __shared__ Item items[kPiece];
+  __shared__ Index shares[2];
+  Index line = blockIdx.x;
+  const Index begin = take_digit(line, sizes.pieces) * kPiece;
+  const Index start = take_digit(line, sizes.pairs) * sizes.run * 2;
+  const auto held = [&](Index rest) {
+    return greatest<Index>(least(least(sizes.run, sizes.wanted), rest), 0);
+  };
+  from += line * sizes.length + start;
+  const RunPair<Item, Index> runs{from, from + sizes.run, held(sizes.length - start),
+                                  held(sizes.length - start - sizes.run)};
+  const auto count =
+      int(least<Index>(least(runs.first_count + runs.second_count, sizes.wanted) - begin, kPiece));
   take_turn();
-  if (number >= count) return;
-  const Index position = modulo(number, length);
-  const Index own_start = position & ~(run - 1);
-  if (position - own_start >= wanted) return;
-  const Index other_start = own_start ^ run;
-  const SortItem<S>* other = from + (number - position) + other_start;
-  const SortItem<S> item = from[number];
+  if (count <= 0) return;
 
-  Index low = 0;
-  for (Index high = least(least(run, wanted), value_of(length) - other_start); low < high;) {
-    const Index middle = low + (high - low) / 2;
-    if (other[middle] < item) {
-      low = middle + 1;
-    } else {
-      high = middle;
-    }
+  if (threadIdx.x < 2) shares[threadIdx.x] = runs.share_of_first(begin + (threadIdx.x == 0 ? 0 : count));
+  __syncthreads();
+  const auto firsts = int(shares[1] - shares[0]);
+  for (int i = threadIdx.x; i < count; i += S::kThreads)
+    items[i] = i < firsts ? runs.first[shares[0] + i] : runs.second[begin - shares[0] + (i - firsts)];
+  __syncthreads();
+
+  const int own_begin = least<int>(threadIdx.x * S::kItems, count);
+  int first = RunPair<Item, int>{items, items + firsts, firsts, count - firsts}.share_of_first(own_begin);
+  int second = firsts + own_begin - first;
+  Item own[S::kItems];
+  KILN_UNROLL
+  for (int i = 0; i < S::kItems; ++i) {
+    const Item a = items[least(first, kPiece - 1)], b = items[least(second, kPiece - 1)];
+    const bool takes_first = second >= count || (first < firsts && a < b);
+    own[i] = takes_first ? a : b;
+    first += takes_first;
+    second += !takes_first;
   }
-  to[number - (own_start & run) + low] = item;
+  __syncthreads();
+  KILN_UNROLL
+  for (int i = 0; i < S::kItems; ++i) items[threadIdx.x * S::kItems + i] = own[i];
+  __syncthreads();
+  for (int i = threadIdx.x; i < count; i += S::kThreads)
+    to[line * sizes.length + start + begin + i] = items[i];
 }
 
 /// Gives the sorted positions to an epilogue over [line, position].
