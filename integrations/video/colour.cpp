@@ -122,11 +122,10 @@ Value to_rgb(Graph& g, const Planes& planes, const Format& format) {
   if (format.is_rgb())
     return g.concat({g.channel(planes.others, 1), planes.first, g.channel(planes.others, 0)});
   const Value tint = g.mix(Shares(format.matrix).from_chroma(), upsample(g, planes.others, format));
-  return g.clamp(g.add(planes.first, tint), 0, 1);
+  return g.add(planes.first, tint);
 }
 
-Planes from_rgb(Graph& g, const Value& picture, const Format& format) {
-  const Value rgb = g.clamp(picture, 0, 1);
+Planes from_rgb(Graph& g, const Value& rgb, const Format& format) {
   if (format.is_rgb()) return {g.channel(rgb, 1), g.concat({g.channel(rgb, 2), g.channel(rgb, 0)})};
   const Shares shares(format.matrix);
   return {g.mix(shares.to_luma(), rgb), downsample(g, g.mix(shares.to_chroma(), rgb), format)};
@@ -159,7 +158,7 @@ void append_grids(Graph& g, std::vector<Value>& parts, Size tile) {
 }
 
 Value unpack(Graph& g, const Conversion& conversion) {
-  const auto& [source, result, channels, tile, precision] = conversion;
+  const auto& [source, result, channels, tile, clamps, precision] = conversion;
   const frames::HostShapes ports = conversion.host_shapes();
   // The precision rules would keep what comes of 16-bit integers in f32, and the first layer with it.
   constexpr int kF16Digits = 11;
@@ -167,9 +166,10 @@ Value unpack(Graph& g, const Conversion& conversion) {
   std::vector<Value> parts;
   for (int frame = 0; frame < channels.frames; ++frame) {
     const Value first = read_codes(g, source, ports[2 * frame], false);
-    const Value picture = channels.luma_only
-                              ? g.clamp(first, 0, 1)
-                              : to_rgb(g, {first, read_codes(g, source, ports[2 * frame + 1], true)}, source);
+    Value picture = channels.luma_only
+                        ? first
+                        : to_rgb(g, {first, read_codes(g, source, ports[2 * frame + 1], true)}, source);
+    if (clamps) picture = g.clamp(picture, 0, 1);
     parts.push_back(narrows ? g.rounded_to(DType::F16, picture) : picture);
   }
   if (channels.time)
@@ -178,11 +178,12 @@ Value unpack(Graph& g, const Conversion& conversion) {
   return g.concat(parts);
 }
 
-void pack(Graph& g, const Conversion& conversion, const Value& picture) {
-  const auto& [source, result, channels, tile, precision] = conversion;
+void pack(Graph& g, const Conversion& conversion, Value picture) {
+  const auto& [source, result, channels, tile, clamps, precision] = conversion;
   const Size scale = frames::scale_of(picture.shape, tile);
   if (const int wanted = channels.luma_only ? 1 : 3; picture.shape[1] != wanted)
     tools::fail("the model gives {} channels, where one frame has {}", picture.shape[1], wanted);
+  if (clamps) picture = g.clamp(picture, 0, 1);
   const Planes planes =
       channels.luma_only
           ? Planes{picture,

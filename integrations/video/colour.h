@@ -29,6 +29,7 @@ struct Conversion {
   Format source, result;
   Channels channels;
   frames::Size tile;
+  bool clamps = true;  ///< the model's input and output to 0..1, the range that models are trained on
   DType precision = DType::F32;  ///< that the model is built for
 
   /// The host's inputs: for each frame its first plane and its other two, and then the time if there is one.

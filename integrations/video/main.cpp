@@ -77,6 +77,8 @@ void add_options(CLI::App& app, Options& o) {
   app.add_option("--streams", o.streams, "The frames that a device computes at once, each in its own memory")
       ->check(CLI::Range(1, 64))
       ->capture_default_str();
+  app.add_flag_callback(
+      "--no-clamp", [&o] { o.clamps = false; }, "Let colours outside 0..1 through the model");
   app.add_option("--interpolate", o.interpolation, "Multiply the frame rate, with a RIFE-style model")
       ->check(CLI::Range(2, 64));
   app.add_option("--scene-threshold", o.scene_threshold, "The mean difference in luma that counts as a cut")

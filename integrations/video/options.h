@@ -30,6 +30,7 @@ struct Options {
   std::string folder_rate = "24";
   std::string matrix, range;  ///< replace the source's tags
   bool accept_damage = false;
+  bool clamps = true;
 
   std::vector<std::string> devices = {"auto"};
   std::string precision;

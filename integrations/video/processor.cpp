@@ -60,7 +60,7 @@ Processor::Processor(const Options& options, const Format& source, const Format&
   const frames::Tiling tiling =
       choose_tiling(options, {model, config, channels_.count(), source.size, subsampled});
 
-  const Conversion conversion = {source_, result_, channels_, tiling.tile};
+  const Conversion conversion = {source_, result_, channels_, tiling.tile, options.clamps};
   std::vector<frames::Chain> chains;
   for (const std::string& name : options.devices) {
     const Device next(name);

@@ -92,6 +92,17 @@ def test_an_identity_model_returns_the_colours(cli, video, device, layout, depth
     assert np.abs(samples("out.y4m", dtype) - source.ravel()).max() <= 1
 
 
+def test_colours_outside_rgb_are_clipped_unless_asked(video, device):
+    models.identity_filter("conv.onnx")
+    source = np.random.default_rng(0).integers(0, 256, (1, 64 * 72), np.uint8)
+    write_y4m("in.y4m", source, (64, 48))
+    video(f"in.y4m -m conv.onnx -o kept.y4m --no-clamp --device {device}")
+    assert np.abs(samples("kept.y4m") - source).max() <= 1
+    video(f"in.y4m -m conv.onnx -o clipped.y4m --device {device}")
+    luma = samples("clipped.y4m")[: 64 * 48]
+    assert 16 <= luma.min() < luma.max() <= 235
+
+
 @pytest.mark.parametrize(
     ("pixels", "tags"),
     [
