@@ -38,10 +38,37 @@ Shape reshape_index(const Shape& index, const Shape& from, const Shape& to) {
   return result;
 }
 
+Shape rolled_index(const Node& roll, Shape index, bool forward) {
+  const i64 axis = roll.attrs.integer("axis");
+  const Dim& size = roll.result().dim(axis);
+  const Dim& shift = roll.attrs.dim("shift");
+  index[axis] = (index[axis] + (forward ? size - shift : shift)) % size;
+  return index;
+}
+
+std::vector<Type> same_type(const Node& node) { return {node.inputs.at(0).type()}; }
+
 }  // namespace
 
-const OpDef kCopy{"copy", OpClass::View,
-                  [](const Node& node) { return std::vector{node.inputs.at(0).type()}; }};
+const OpDef kCopy{"copy", OpClass::View, same_type};
+const OpDef kRoll{"roll", OpClass::View, same_type};
+
+std::optional<Attrs> as_roll(const Node& node) {
+  if (!node.is(ops::kConcat) || node.inputs.size() != 2) return std::nullopt;
+  const Node* back = node.inputs[0].made_by(ops::kSlice);
+  const Node* front = node.inputs[1].made_by(ops::kSlice);
+  const i64 axis = node.attrs.integer("axis");
+  // Along the last axis it would break up vectors.
+  if (!back || !front || back->inputs[0] != front->inputs[0] || back->inputs[0].type() != node.types[0] ||
+      !is_invertible_view(*back) || !is_invertible_view(*front) || axis == node.result().rank() - 1) {
+    return std::nullopt;
+  }
+  Shape starts(node.result().rank());
+  if (front->attrs.dims("starts") != starts) return std::nullopt;
+  starts[axis] = front->result().dim(axis);
+  if (back->attrs.dims("starts") != starts) return std::nullopt;
+  return Attrs{{"axis", axis}, {"shift", starts[axis]}};
+}
 
 Dim linearize(std::span<const Dim> index, std::span<const Dim> shape) {
   Dim position = 0;
@@ -88,6 +115,7 @@ Shape operand_index(const Node& view, const Shape& index) {
   const Shape& from = view.inputs[0].shape();
   const Shape& to = view.types[0].shape;
   if (view.is(ops::kReshape)) return reshape_index(index, to, from);
+  if (view.is(kRoll)) return rolled_index(view, index, false);
   Shape result = index;
   for (std::size_t axis = 0; axis < index.size(); ++axis) {
     if (view.is(ops::kTranspose)) {
@@ -104,12 +132,13 @@ Shape operand_index(const Node& view, const Shape& index) {
 bool is_invertible_view(const Node& node) {
   if (node.is(ops::kSlice))
     return std::ranges::all_of(node.attrs.dims("steps"), [](const Dim& step) { return step == 1; });
-  return node.is(ops::kReshape) || node.is(ops::kTranspose) || node.is(kCopy);
+  return node.is(ops::kReshape) || node.is(ops::kTranspose) || node.is(kCopy) || node.is(kRoll);
 }
 
 Shape result_index(const Node& view, const Shape& index, Shape& conditions) {
   const Shape& to = view.types[0].shape;
   if (view.is(ops::kReshape)) return reshape_index(index, view.inputs[0].shape(), to);
+  if (view.is(kRoll)) return rolled_index(view, index, true);
   Shape result = index;
   for (std::size_t axis = 0; axis < index.size(); ++axis) {
     if (view.is(ops::kTranspose)) {

@@ -1,6 +1,7 @@
 // Views as index arithmetic.
 #pragma once
 
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -11,6 +12,12 @@ namespace kiln {
 /// The identity. The scheduler puts one wherever a value may have to be stored a second time, in another
 /// place.
 extern const OpDef kCopy;
+
+/// (x) {axis, shift}: element i along that axis is element (i + shift) % size of x. Graphs spell it as a
+/// concat of two slices, but unlike that it can be run forward, and so be part of an epilogue.
+extern const OpDef kRoll;
+/// Those attributes, if the node is such a concat. The rolled value is its first operand's operand.
+std::optional<Attrs> as_roll(const Node& node);
 
 /// The row-major position of `index` in `shape`, and back.
 Dim linearize(std::span<const Dim> index, std::span<const Dim> shape);

@@ -22,7 +22,12 @@ std::shared_ptr<Graph> copy_of(const Graph& graph) {
   for (const auto& node : graph.nodes()) {
     std::vector<Value> inputs(node->inputs.size());
     std::ranges::transform(node->inputs, inputs.begin(), moved_value);
-    moved.push_back(&b.copy(*node, std::move(inputs)));
+    if (const std::optional<Attrs> roll = as_roll(*node)) {
+      const Builder::Scope scope(b, *node);
+      moved.push_back(&b.emit(kRoll, {moved_value(node->inputs[0].node->inputs[0])}, *roll));
+    } else {
+      moved.push_back(&b.copy(*node, std::move(inputs)));
+    }
   }
   for (const auto& [name, value] : graph.outputs()) b.output(name, moved_value(value));
   copy->remove_dead_nodes();

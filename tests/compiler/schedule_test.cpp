@@ -114,6 +114,11 @@ TEST(Schedule, Fuses) {
         %z = reshape(%y, shape=[1, 4, 2*h, 2*w])
         output add(conv(%z, %w1, CONV), %z))",
        "map conv conv"},
+      {"a roll is a store pattern too", R"(
+        symbol n: 3..99  input %x: f32[n, 8]  input %w: f32[8, 8]  %y = matmul(%x, %w, dtype=f32)
+        output add(concat(slice(%y, starts=[3, 0], steps=[1, 1], shape=[n-3, 8]),
+                          slice(%y, starts=[0, 0], steps=[1, 1], shape=[3, 8]), axis=0), %x))",
+       "matmul"},
       {"a dense block writes into one buffer", kDenseBlock, "map conv conv conv conv"},
       {"an anchor without an epilogue still writes an output",
        "input %x: f32[n, 8]  output scan(%x, axis=0, combine=add)", "scan"},
