@@ -54,6 +54,14 @@ const std::vector<Case> kAttention{
     {"input %q: f16[3, 1, 64, 32] input %k: f16[3, 1, 64, 32] input %mask: f16[3, 1, 1, 64]"
      " output attention(%q, %k, %k, broadcast(%mask, shape=[3, 1, 64, 64]), scale=0.5)",
      "attention-wgmma", kOnce, kHalfTolerance},
+    // Heads of 10, for which the projection gets further columns.
+    {"input %x: f16[40, 16] input %w: f16[16, 60] input %wb: f16[60] %y = mul(add(matmul(%x, %w, dtype=f16), "
+     "%wb), 0.25)"
+     " %h = transpose(reshape(%y, shape=[2, 20, 6, 10]), perm=[0, 2, 1, 3])"
+     " %q = slice(%h, starts=[0, 0, 0, 0], steps=[1, 1, 1, 1], shape=[2, 3, 20, 10])"
+     " %k = slice(%h, starts=[0, 3, 0, 0], steps=[1, 1, 1, 1], shape=[2, 3, 20, 10])"
+     " output attention(%q, %k, %k, scale=0.5)",
+     "attention-mma", kOnce, kHalfTolerance},
     // Grouped queries, with heads of 96 and 128.
     {"input %q: f16[1, 4, 130, 128] input %k: f16[1, 2, 75, 128] input %v: f16[1, 2, 75, 96]"
      " output attention(%q, %k, %v, scale=0.25)",

@@ -55,6 +55,9 @@ std::vector<Proposal> propose_fastest(const Tactic& tactic, std::vector<Form> fo
   return proposals;
 }
 
+/// A rule that aligns the rows of queries, keys and values in the products that make them.
+std::optional<Value> pad_heads(passes::Rewriter& rw, const Node& attention, const Target& target);
+
 /// For many queries, on Hopper.
 std::vector<Proposal> wgmma_attention(const Problem& problem);
 std::vector<Proposal> mma_attention(const Problem& problem);
