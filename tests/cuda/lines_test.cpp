@@ -41,7 +41,10 @@ const std::vector<Case> kRescalings{
     {"input %x: f32[m, n] output softmax(mul(%x, 30), axis=1)", "rescale", kMatrices},
     {"input %x: f32[m, n] output log(softmax(%x, axis=0))", "rescale", kMatrices},
     {"input %x: f16[5, 197] output softmax(mul(%x, 8), axis=1)", "rescale", {{}}, kHalfTolerance},
-    // The same with channels last, far from zero, and in groups that straddle vectors.
+    {"input %x: f32[2, 3, m, 9] output normalize(%x, axes=[2, 3], epsilon=1e-5, center=1)",
+     "moments",
+     {{{"m", 1}}, {{"m", 1000}}}},
+    // A group norm with channels last, far from zero, and in groups that straddle vectors.
     {"input %x: f32[2, m, 9, 40] %y = transpose(add(%x, 30), perm=[0, 3, 1, 2])"
      " output normalize(reshape(%y, shape=[2, 4, 90*m]), axes=[2], epsilon=1e-5, center=1)",
      "moments of groups",

@@ -9,6 +9,8 @@ namespace kiln::cuda {
 namespace {
 
 constexpr i64 kLargestGroup = 1 << 16;
+/// The channels of a smaller picture stay in registers, so one kernel reads them only once.
+constexpr i64 kMostHeldPixels = 1024;
 
 std::vector<Type> infer(const Node& node) {
   return {{DType::F32, {node.attrs.flag("with_mean") ? 2 : 1, node.inputs[0].dim(0)}}};
@@ -45,7 +47,7 @@ std::vector<Proposal> measure(const Problem& problem) {
   const i64 group = node.attrs.integer("group");
   const Statistic statistic =
       Statistic::rescaling(node.attrs.flag("center") ? CenterAndNormalize : Normalize, false);
-  const bool split = group > 1;
+  const bool split = group > 1 || lines.columns || worth_splitting(problem, lines);
 
   return propose_variants(problem, true, [&](CallBuilder& builder) {
     LineCalls calls(builder, problem, lines, statistic, Teams::streaming(builder, problem, lines, split),
@@ -62,6 +64,27 @@ std::vector<Proposal> measure(const Problem& problem) {
     call.arguments.insert(call.arguments.end(), {arg::float32(static_cast<float>(node.attrs.real("epsilon"))),
                                                  arg::int32(node.attrs.flag("with_mean") ? 1 : 0)});
   });
+}
+
+/// A norm over all pixels of each `group` of neighbouring channels.
+struct PictureNorm {
+  Value picture;
+  i64 group = 1;
+};
+
+PictureNorm as_picture_norm(const Node& norm) {
+  const Value x = norm.inputs[0];
+  if (x.rank() < 3 || norm.attrs.integers("axes") != axis_range(2, x.rank())) return {};
+  if (x.rank() > 3)
+    return product(std::span(x.shape()).subspan(2)).bounds().high > kMostHeldPixels ? PictureNorm{x}
+                                                                                    : PictureNorm();
+  const Value picture = x.made_by(ops::kReshape) ? x.node->inputs[0] : x;
+  if (picture.rank() < 4 || picture.dim(0) != x.dim(0) || !is_static({picture.dim(1), x.dim(1)}) ||
+      x.dim(1).value() < 2 || !proves_multiple(picture.dim(1), x.dim(1))) {
+    return {};
+  }
+  const i64 group = picture.dim(1).value() / x.dim(1).value();
+  return group >= 1 && group <= kLargestGroup ? PictureNorm{picture, group} : PictureNorm();
 }
 
 const FamilyRegistration kFamily({.op = &kMoments,
@@ -86,21 +109,9 @@ Proposal measure_rows(const Problem& problem, const Strided& factors) {
   return proposal;
 }
 
-std::optional<Value> group_norm_by_channels(Builder& b, const Node& norm, const Target& /*target*/) {
-  const Node* grouping = norm.inputs[0].made_by(ops::kReshape);
-  if (!grouping || grouping->inputs[0].rank() < 4 || norm.result().rank() != 3 ||
-      norm.attrs.integers("axes") != Extents{2}) {
-    return std::nullopt;
-  }
-  const Value picture = grouping->inputs[0];
-  const Shape& grouped = norm.types[0].shape;
-  if (picture.dim(0) != grouped[0] || !is_static({picture.dim(1), grouped[1]}) || grouped[1].value() < 2 ||
-      !proves_multiple(picture.dim(1), grouped[1]) || compute_type(picture.dtype()) != DType::F32) {
-    return std::nullopt;
-  }
-  const i64 group = picture.dim(1).value() / grouped[1].value();
-  if (group < 1 || group > kLargestGroup) return std::nullopt;
-
+std::optional<Value> norm_by_channels(Builder& b, const Node& norm, const Target& /*target*/) {
+  const auto [picture, group] = as_picture_norm(norm);
+  if (!picture || compute_type(picture.dtype()) != DType::F32) return std::nullopt;
   Shape by_channel{picture.dim(0), picture.dim(1)};
   const Dim lines = product(by_channel);
   by_channel.resize(picture.rank(), 1);
@@ -109,7 +120,8 @@ std::optional<Value> group_norm_by_channels(Builder& b, const Node& norm, const 
   const Value moments = b.emit(kMoments, {channels}, attrs_of(norm, group, center)).result();
   const auto row = [&](int which) { return b.reshape(b.slice_axis(moments, 0, which, 1), by_channel); };
   const Value x = b.cast(picture, DType::F32);
-  return b.reshape(b.cast(b.mul(center ? b.sub(x, row(1)) : x, row(0)), picture.dtype()), grouped);
+  return b.reshape(b.cast(b.mul(center ? b.sub(x, row(1)) : x, row(0)), picture.dtype()),
+                   norm.types[0].shape);
 }
 
 }  // namespace kiln::cuda

@@ -9,9 +9,9 @@ namespace kiln::cuda {
 /// The anchor has the norm's {center} and {epsilon}.
 Proposal measure_rows(const Problem& problem, const Strided& factors);
 
-/// A group norm is spelled as a norm of a picture reshaped to [image, group, rest]. Among convolutions the
-/// picture has channels last, so a group lies scattered over it. Measuring each channel reads it in order
-/// instead.
-std::optional<Value> group_norm_by_channels(Builder& b, const Node& norm, const Target& target);
+/// For an instance norm, and for a group norm, which is spelled as a norm of a picture reshaped to [image,
+/// group, rest]. Among convolutions the picture has channels last, so a group lies scattered over it.
+/// Measuring each channel reads it in order instead.
+std::optional<Value> norm_by_channels(Builder& b, const Node& norm, const Target& target);
 
 }  // namespace kiln::cuda

@@ -92,9 +92,7 @@ std::vector<Proposal> rescale(const Problem& problem) {
 }
 
 const FamilyRegistration kSoftmaxes({.op = &ops::kSoftmax, .tactics = {rescale}});
-const FamilyRegistration kNorms({.op = &ops::kNormalize,
-                                 .rules = {group_norm_by_channels},
-                                 .tactics = {rescale}});
+const FamilyRegistration kNorms({.op = &ops::kNormalize, .rules = {norm_by_channels}, .tactics = {rescale}});
 
 }  // namespace
 }  // namespace kiln::cuda
