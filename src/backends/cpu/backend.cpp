@@ -86,7 +86,9 @@ class CpuBackend : public Backend {
              .estimated_seconds = seconds,
              .plain = true,
              .workspace_bytes = choice.workspace_bytes,
-             .load = [load = choice.load, typical](const Region& equal, const Binaries&) {
+             .load = [load = choice.load, typical, threads = settings_.threads](const Region& equal,
+                                                                                const Binaries&) {
+               const ThreadLimit limit(threads);
                KernelPtr kernel = load(equal, typical);
                for (const RegionBuffer& buffer : equal.buffers) finish_reading(buffer.constant);
                return kernel;

@@ -20,6 +20,7 @@ constexpr i64 kPoints = simd::kWinogradPoints;
 constexpr i64 kCachedFilters = 160 << 10;
 constexpr i64 kSmallBlock = 12;
 constexpr i64 kLargeBlock = 54;
+constexpr i64 kLeastBlock = 6;
 /// A larger input, in floats, comes from memory and is worth fetching ahead.
 constexpr i64 kCachedImage = 1 << 20;
 /// Keeps the squares of a block from starting at the same place in a page.
@@ -28,6 +29,15 @@ constexpr i64 kSkew = 16;
 i64 squares_along(const SlidingAxis& axis) { return ceil_div(axis.positions, kSide); }
 i64 squares_of(const Sliding& sliding) {
   return sliding.batch * squares_along(sliding.axes[0]) * squares_along(sliding.axes[1]);
+}
+
+bool is_cached(const Panels& filters) { return kPoints * filters.size() <= kCachedFilters; }
+
+/// Threads that share out large filters by panels each read only their own.
+Panels panels_for(const Region& region) {
+  const Extents shape = evaluate(region.operands[1].shape);
+  const Panels widest(shape[1], shape[0]);
+  return is_cached(widest) ? widest : Panels(shape[1], shape[0], {.least_count = thread_count()});
 }
 
 void prefetch_pixels(const f32* first, i64 pitch, i64 channels) {
@@ -67,11 +77,17 @@ class WinogradTask {
         cycles_(product_cycles(static_cast<double>(squares_ * kPoints) * static_cast<double>(panels.size()))),
         channel_pitch_(round_up(sliding_.channels, simd::vector_lanes())),
         streams_(sliding_.pixels() * sliding_.channels > kCachedImage) {
-    const bool cached = kPoints * panels.size() <= kCachedFilters;
+    const bool cached = is_cached(panels);
     blocks_ = ceil_div(squares_, cached ? kSmallBlock : kLargeBlock);
     // Threads divide panels rather than blocks only where that saves each from reading all the filters.
     const i64 threads = threads_for(cycles_);
-    if (cached || blocks_ > threads) blocks_ = std::min(round_up(blocks_, threads), squares_);
+    if (cached || blocks_ > threads) {
+      blocks_ = std::min(round_up(blocks_, threads), squares_);
+    } else {
+      while (blocks_ * panels.count() % threads != 0 && blocks_ * panels.count() < 2 * threads &&
+             squares_ / (blocks_ + 1) >= kLeastBlock)
+        ++blocks_;
+    }
   }
 
   void operator()(const Call& call) const {
@@ -214,7 +230,7 @@ class WinogradKernel : public HostKernel {
  public:
   WinogradKernel(const Region& region, const Bindings& typical)
       : shape_(region),
-        panels_(region.operands[1].shape[1].value(), region.operands[1].shape[0].value()),
+        panels_(panels_for(region)),
         filters_(transformed_filters(panels_, weights_of(region, 1), evaluate(array_of(region, 1).strides))),
         epilogue_(region.epilogue, pixels_by_channels(region), typical),
         unread_buffer_(has_buffer_to_itself(region, 1) ? array_of(region, 1).buffer : -1) {}

@@ -13,8 +13,9 @@ Panels::Panels(i64 depth, i64 columns, PanelForm form) : depth_(depth), columns_
   const i64 lanes = simd::vector_lanes();
   padded_columns_ = round_up(columns, lanes);
   // Even widths: a narrow last panel would run slowly.
-  if (columns > 0)
-    width_ = round_up(ceil_div(columns, ceil_div(columns, simd::widest_panel(form.in_pairs))), lanes);
+  const i64 count = std::max(ceil_div(columns, simd::widest_panel(form.in_pairs)),
+                             std::min(form.least_count, columns / (2 * lanes)));
+  if (columns > 0) width_ = round_up(ceil_div(columns, count), lanes);
   for (const int group : {2, 4}) {
     if (form.run % group == 0 && columns * group <= 2 * lanes) group_ = group;
   }

@@ -13,6 +13,8 @@ struct PanelForm {
   /// The elements of the left operand's rows are neighbours in runs of this length.
   i64 run = 1;
   bool in_pairs = false;
+  /// Panels are narrower than is best for one thread, if that makes so many of them.
+  i64 least_count = 1;
 };
 
 /// What a Pairing adds to packed weights.
