@@ -59,6 +59,8 @@ TEST(CpuProducts, StagesThatStayInRegisters) {
            "select(less(%y, 0), %y, mul(%y, %wc))",
            "select(less(%y, 0), mul(%y, %r), %y)",
            "mul(%y, sigmoid(%y))",
+           "mul(%y, min(max(add(mul(%y, 0.16666667), 0.5), 0), 1))",
+           "mul(%r, min(max(add(mul(%y, 0.16666667), 0.5), 0), 1))",
            "concat(%r, tanh(add(%y, %wc)), axis=1)",
        }) {
     const std::string text = fmt::format(

@@ -198,13 +198,28 @@ class Lowering {
     return {converted(stored, dtype, compute_type(dtype)), stored};
   }
 
-  /// x, if the instruction is x * sigmoid(x) in f32.
-  int silu_operand(const Instruction& product) const {
+  /// x, if `value` is x `op` that number. Otherwise, or if there is no value, -1.
+  int before_number(int value, ScalarOp op, f32 number) const {
+    const std::vector<Instruction>& code = nest_.program().code;
+    if (value < 0 || code[value].kind != Instruction::Kind::Scalar || code[value].op != op) return -1;
+    const Instruction& second = code[code[value].args[1]];
+    return second.kind == Instruction::Kind::Constant && second.constant.to_doubles()[0] == number
+               ? code[value].args[0]
+               : -1;
+  }
+
+  /// One step for a SiLU or hard swish in f32, which are x times a function of x. Otherwise -1.
+  int gated(const Instruction& product) {
     if (product.op != ScalarOp::Mul || compute_type(product.dtype) != DType::F32) return -1;
     for (const int side : {0, 1}) {
       const Instruction& gate = nest_.program().code[product.args[side]];
       const int x = product.args[1 - side];
-      if (gate.op == ScalarOp::Sigmoid && gate.args[0] == x) return values_[x].computed;
+      const int unclamped =
+          before_number(before_number(product.args[side], ScalarOp::Min, 1), ScalarOp::Max, 0);
+      if (gate.op == ScalarOp::Sigmoid && gate.args[0] == x)
+        return map(simd::silu_loop(), DType::F32, {values_[x].computed});
+      if (before_number(before_number(unclamped, ScalarOp::Add, 0.5f), ScalarOp::Mul, 1.f / 6) == x)
+        return map(simd::hard_swish_loop(), DType::F32, {values_[x].computed});
     }
     return -1;
   }
@@ -218,7 +233,7 @@ class Lowering {
       const Lowered cast{converted(last.computed, compute_type(from), compute_type(to))};
       return instruction.narrowed ? cast : from_stored(as_stored(cast, to), to);
     }
-    if (const int x = silu_operand(instruction); x >= 0) return {map(simd::silu_loop(), DType::F32, {x})};
+    if (const int step = gated(instruction); step >= 0) return {step};
     std::vector<int> args;
     for (const int arg : instruction.args) args.push_back(values_[arg].computed);
     return {apply(instruction.op, compute_type(from), args)};

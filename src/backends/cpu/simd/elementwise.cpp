@@ -120,6 +120,14 @@ void silu(void* out, const void* a, const void*, const void*, i64 count) {
   });
 }
 
+void hard_swish(void* out, const void* a, const void*, const void*, i64 count) {
+  for_each_vector(count, [=](i64 i, auto lanes) HWY_ATTR {
+    const Floats x = lanes.load(static_cast<const f32*>(a) + i);
+    const Floats gate = at_most(at_least(hn::MulAdd(x, splat(1.f / 6), splat(0.5f)), splat(0)), splat(1));
+    lanes.store(static_cast<f32*>(out) + i, hn::Mul(x, gate));
+  });
+}
+
 template <class T, ScalarOp kOp>
 void binary(void* out, const void* a, const void* b, const void*, i64 count) {
   const hn::ScalableTag<T> tag;
@@ -255,6 +263,7 @@ MapLoop scalar_loop(ScalarOp op, DType dtype) {
 }
 
 MapLoop silu_loop() { return silu; }
+MapLoop hard_swish_loop() { return hard_swish; }
 
 MapLoop convert_loop(DType from, DType to) {
   if (from == DType::I8 && to == DType::I32) return convert<i8, i32>;
@@ -284,9 +293,11 @@ namespace kiln::cpu::simd {
 HWY_EXPORT(scalar_loop);
 HWY_EXPORT(convert_loop);
 HWY_EXPORT(silu_loop);
+HWY_EXPORT(hard_swish_loop);
 
 MapLoop scalar_loop(ScalarOp op, DType dtype) { return HWY_DYNAMIC_DISPATCH(scalar_loop)(op, dtype); }
 MapLoop convert_loop(DType from, DType to) { return HWY_DYNAMIC_DISPATCH(convert_loop)(from, to); }
+MapLoop hard_swish_loop() { return HWY_DYNAMIC_DISPATCH(hard_swish_loop)(); }
 MapLoop silu_loop() { return HWY_DYNAMIC_DISPATCH(silu_loop)(); }
 
 }  // namespace kiln::cpu::simd

@@ -10,5 +10,7 @@ MapLoop convert_loop(DType from, DType to);
 
 /// x * sigmoid(x) in f32.
 MapLoop silu_loop();
+/// x * clamp(x / 6 + 0.5, 0, 1) in f32.
+MapLoop hard_swish_loop();
 
 }  // namespace kiln::cpu::simd
