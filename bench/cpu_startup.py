@@ -2,6 +2,7 @@
 
 Models are given as for cpu.py. Each runtime has a new process, in which it loads the model and runs it three
 times. Memory is that process's peak, and "idle" its processor time in a second without work, soon after.
+The first load includes that of whatever libraries the import left out, so the model is then loaded again.
 """
 
 import argparse
@@ -23,30 +24,35 @@ SETTLING_SECONDS = 0.1
 IDLE_SECONDS = 0.2
 
 
+def load(module: Any, model: str, threads: int) -> Any:
+    if module.__name__ == "kiln":
+        return module.load(model, device="cpu", knobs={"threads": threads})
+    settings = module.SessionOptions()
+    settings.intra_op_num_threads = threads
+    settings.log_severity_level = 3
+    return module.InferenceSession(model, settings, ["CPUExecutionProvider"])
+
+
 def start(runtime: str, model: str, inputs_file: str, threads: str) -> None:
     """The new process, which imports no runtime but its own."""
     inputs = dict(np.load(inputs_file))
     began = time.perf_counter()
     module = importlib.import_module(runtime)
     imported = time.perf_counter()
-    arguments: list[Any] = [inputs]
-    if runtime == "kiln":
-        loaded = module.load(model, device="cpu", knobs={"threads": threads})
-    else:
-        settings = module.SessionOptions()
-        settings.intra_op_num_threads = int(threads)
-        settings.log_severity_level = 3
-        loaded = module.InferenceSession(model, settings, ["CPUExecutionProvider"])
-        arguments.insert(0, None)
+    loaded = load(module, model, int(threads))
     ready = time.perf_counter()
     for _ in range(3):
-        loaded.run(*arguments)
+        loaded.run(*([inputs] if runtime == "kiln" else [None, inputs]))
     time.sleep(SETTLING_SECONDS)
     busy = time.process_time()
     time.sleep(IDLE_SECONDS)
     busy = time.process_time() - busy
     (peak,) = re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
+    del loaded
+    again = time.perf_counter()
+    loaded = load(module, model, int(threads))
     figures = {
+        "again": 1e3 * (time.perf_counter() - again),
         "import": 1e3 * (imported - began),
         "load": 1e3 * (ready - imported),
         "memory": int(peak) / 1024,
@@ -70,10 +76,15 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--starts", type=int, default=3, help="of which the best counts")
     options = parser.parse_args()
-    titles = {"import": "Import, ms", "load": "Load, ms", "memory": "Memory, MiB", "idle": "Idle, ms"}
-    print(
-        f"| Model | Build, s | {' | '.join(f'{title}: kiln / ONNX Runtime' for title in titles.values())} |"
-    )
+    titles = {
+        "import": "Import, ms",
+        "load": "Load, ms",
+        "again": "Again, ms",
+        "memory": "Memory, MiB",
+        "idle": "Idle, ms",
+    }
+    print("Each cell has kiln's figure, and then ONNX Runtime's.\n")
+    print(f"| Model | Build, s | {' | '.join(titles.values())} |")
     print(f"|---{'|---:' * (1 + len(titles))}|")
     for model in options.models:
         path, _, settings = model.partition(":")

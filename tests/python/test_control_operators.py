@@ -77,6 +77,15 @@ CONTROL = {
         TRIPS,
         {"axis": [0], "two": [2]},
     ),
+    "fixed numbers of trips": Form(
+        "float[n,3] x",
+        f"""y0, y1 = Loop(three, "", x) <body = g {LOOP_HEAD} => (bool on, float[] w, float[] row) {{
+              on = Identity(go) f = Cast <to=1> (i) row = Add(v, f) w = Tanh(row) }}>
+            y2 = Loop(nine, "", x) <body = h {LOOP_HEAD} => (bool on, float[] w) {{
+              on = Identity(go) e = Add(v, x) w = Softmax(e) }}>""",
+        [{"n": 2}, {"n": 5}],
+        {"three": 3, "nine": 9},
+    ),
     "an axis that moves with the trip": Form(
         "float[2,3,4] x",
         f"""y = Loop(three, "", x) <body = g {LOOP_HEAD} => (bool on, float[] w) {{
