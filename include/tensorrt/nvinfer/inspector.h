@@ -46,7 +46,10 @@ class IEngineInspector : public detail::Logged {
     using enum kiln::Detail;
     return std::array{Names, None, Full}.at(static_cast<std::size_t>(verbosity_));
   }
-  kiln::Context* context() const { return context_ != nullptr ? &context_->bind_inputs() : nullptr; }
+  kiln::Context* context() const {
+    return context_ != nullptr && context_->allInputDimensionsSpecified() ? &context_->bind_inputs()
+                                                                          : nullptr;
+  }
 
   kiln::Engine engine_;
   ProfilingVerbosity verbosity_;

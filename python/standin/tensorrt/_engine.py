@@ -326,7 +326,7 @@ class ICudaEngine(Logged):
 
 
 class EngineInspector(Logged):
-    """Shows the shapes that the engine is tuned for, or those that are set in `execution_context`."""
+    """Shows the shapes that the engine is tuned for, or those of `execution_context` once it has them all."""
 
     execution_context: IExecutionContext | None = None
 
@@ -350,13 +350,14 @@ class EngineInspector(Logged):
         return "\n".join(self._layers(format))
 
     def _context(self) -> _native.Context | None:
-        return None if self.execution_context is None else self.execution_context._bind_inputs()
+        context = self.execution_context
+        return context._bind_inputs() if context and context.all_binding_shapes_specified else None
 
     def _layers(self, format: Any) -> list[str]:
         as_json = format == LayerInformationFormat.JSON
         describe = self._engine.layers_as_json if as_json else self._engine.layers_as_lines
-        if self.execution_context is not None:
-            return describe(self._detail, self._context())
+        if context := self._context():
+            return describe(self._detail, context)
         if format not in self._typical_layers:
             self._typical_layers[format] = describe(self._detail)
         return self._typical_layers[format]

@@ -168,6 +168,10 @@ class OnnxParser(ModelReader, Flags):
     def get_layer_output_tensor(self, name: str, i: int) -> ITensor | None:
         return next((layer.get_output(i) for layer in self._network if layer.name == name), None)
 
+    def set_builder_config(self, builder_config: object) -> bool:
+        """A parser consults it only for the DLA, which the build refuses."""
+        return True
+
     def get_used_vc_plugin_libraries(self) -> list[str]:
         return []
 
