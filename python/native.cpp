@@ -290,6 +290,12 @@ void bind_running(nb::module_& m) {
            [](Context& c, std::uintptr_t stream) { c.use_stream(reinterpret_cast<void*>(stream)); })
       .def("enqueue", &Context::enqueue, WithoutGil())
       .def("wait", &Context::wait, WithoutGil())
+      .def("defer_faults", &Context::defer_faults)
+      .def("take_fault",
+           [](Context& context) {
+             const std::optional<Error> fault = context.take_fault();
+             return std::string(fault ? fault->what() : "");
+           })
       .def("output_shape", nb::overload_cast<std::string_view>(&Context::output_shape))
       .def("output_shape_for", nb::overload_cast<std::string_view, const Inputs&>(&Context::output_shape))
       .def("output", &Context::output)

@@ -2,10 +2,12 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <vector>
 
 #include "kiln/engine.h"
+#include "kiln/error.h"
 
 namespace kiln {
 
@@ -61,6 +63,10 @@ class Context {
   /// Starts a run. It waits only where the host must see a value, such as a size that depends on data.
   void enqueue();
   void wait();
+  /// From now on no call raises a fault. take_fault() gives it instead.
+  void defer_faults();
+  /// The first fault that the device has reported since the last call. It does not wait.
+  std::optional<Error> take_fault();
 
   /// For the inputs that are set. A size that depends on data is kUnknownExtent until after a run.
   Extents output_shape(std::string_view name);

@@ -121,6 +121,8 @@ void Context::use_stream(void* stream) {
 
 void Context::enqueue() { current().enqueue(); }
 void Context::wait() { current().wait(); }
+void Context::defer_faults() { current().defer_faults(); }
+std::optional<Error> Context::take_fault() { return current().take_fault(); }
 
 Extents Context::output_shape(std::string_view name) { return current().output_shape(output_index(name)); }
 

@@ -74,6 +74,8 @@ void Context::select_profile(int profile) { execution().select_profile(profile);
 void Context::use_stream(void* stream) { execution().workspace().use_stream(stream); }
 void Context::enqueue() { execution().enqueue(); }
 void Context::wait() { execution().workspace().wait(); }
+void Context::defer_faults() { execution().workspace().defer_faults(); }
+std::optional<Error> Context::take_fault() { return execution().workspace().take_fault(); }
 Extents Context::output_shape(int output) { return execution().output_shape(output); }
 Extents Context::output_shape(int output, const NamedTensors& size_inputs) {
   return execution().output_shape(output, size_inputs);

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -52,6 +53,9 @@ class Context {
   /// Starts a run. It waits only where the host must see a value, such as a size that depends on data.
   void enqueue();
   void wait();
+  /// From now on only take_fault() gives faults.
+  void defer_faults();
+  std::optional<Error> take_fault();
 
   /// For the input shapes that are set. A size that depends on data is kUnknownExtent until after a run.
   Extents output_shape(int output);

@@ -29,7 +29,9 @@ Workspace::Workspace(const Backend& backend, const compiler::Plan& plan, Workspa
       stream_(earlier.stream_),
       arena_(std::move(earlier.arena_)),
       loan_(std::move(earlier.loan_)),
-      allocated_bytes_(earlier.allocated_bytes_) {}
+      allocated_bytes_(earlier.allocated_bytes_),
+      defers_faults_(earlier.defers_faults_),
+      deferred_(std::move(earlier.deferred_)) {}
 
 void Workspace::use_stream(void* stream) {
   queue_->use_stream(stream);
@@ -60,17 +62,28 @@ void Workspace::abandon() noexcept {
 }
 
 void Workspace::raise_fault() {
+  std::optional<Error> fault = take_fault();
+  if (fault && !defers_faults_) throw *std::move(fault);
+  deferred_ = std::move(fault);
+}
+
+std::optional<Error> Workspace::take_fault() {
+  std::optional<Error> latest = read_fault();
+  return deferred_ ? std::exchange(deferred_, {}) : latest;
+}
+
+std::optional<Error> Workspace::read_fault() {
   const u32 word = queue_->take_fault();
-  if (word == 0) return;
+  if (word == 0) return {};
   const u32 id = word >> kFaultBits;
   ensure(id < plan_.steps.size(), "a fault names step {} of {}", id, plan_.steps.size());
   const std::string where = names_of(plan_.steps[id].step().region.origin);
   if (static_cast<Fault>(word - (id << kFaultBits)) == Fault::BadIndex) {
-    throw Error(where + ": an index is out of range",
-                "check the inputs that serve as indices, such as token ids");
+    return Error(where + ": an index is out of range",
+                 "check the inputs that serve as indices, such as token ids");
   }
-  throw Error(where + ": a value is too large for the narrow float type in which it is stored",
-              "rebuild with --keep-wide for those nodes, or with --precision bf16 or fp32");
+  return Error(where + ": a value is too large for the narrow float type in which it is stored",
+               "rebuild with --keep-wide for those nodes, or with --precision bf16 or fp32");
 }
 
 void* Workspace::reserve(DeviceMemory& memory, i64 bytes, i64 kept) {

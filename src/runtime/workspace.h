@@ -30,8 +30,11 @@ class Workspace {
   void wait();
   /// After an error: waits so that no work refers to the caller's memory, and forgets any further failure.
   void abandon() noexcept;
-  /// Throws if a kernel has reported a fault since the last call.
+  /// Throws if a kernel has reported a fault since the last call, unless faults are deferred.
   void raise_fault();
+  void defer_faults() { defers_faults_ = true; }
+  /// The first since the last call, without waiting.
+  std::optional<Error> take_fault();
 
   /// See DeviceMemory::reserve.
   void* reserve(DeviceMemory& memory, i64 bytes, i64 kept = 0);
@@ -56,6 +59,8 @@ class Workspace {
     std::function<bool()> should_suffice;
   };
 
+  std::optional<Error> read_fault();
+
   const Backend& backend_;
   const compiler::Plan& plan_;
   std::unique_ptr<Queue> queue_;
@@ -63,6 +68,8 @@ class Workspace {
   DeviceMemory arena_;
   Loan loan_;
   i64 allocated_bytes_ = 0;
+  bool defers_faults_ = false;
+  std::optional<Error> deferred_;
 };
 
 }  // namespace kiln::runtime

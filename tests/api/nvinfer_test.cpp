@@ -53,9 +53,33 @@ TEST(NvInfer, DescribesTheModelsShapesInAnyFormat) {
   EXPECT_EQ(log.take(), "");
 }
 
+TEST(NvInfer, LogsAFaultAndGoesOn) {
+  Network network;
+  network.add_input("x", DType::F32, {3});
+  network.add_input("i", DType::I64, {1});
+  network.add_layer({"Gather", {"x", "i"}, {"y"}});
+  network.mark_output("y");
+  const Tensor plan = build(network, {}).serialize();
+  NvInferLog log;
+  const std::unique_ptr<ICudaEngine> engine(IRuntime(log).deserializeCudaEngine(plan.data(), plan.bytes()));
+  const std::unique_ptr<IExecutionContext> context(engine->createExecutionContext());
+  const DeviceTensor x = Device().upload(Tensor::of(DType::F32, {3}, {5, 6, 7}));
+  const DeviceTensor y = Device().allocate(DType::F32, {1});
+  const auto log_of_run = [&](std::int64_t index) {
+    const DeviceTensor i = Device().upload(Tensor::of_integers(DType::I64, {1}, {index}));
+    EXPECT_TRUE(context->executeV2(std::array{x.data, i.data, y.data}.data()));
+    return log.take();
+  };
+  EXPECT_THAT(log_of_run(99), HasSubstr("an index is out of range"));
+  EXPECT_EQ(log_of_run(1), "");
+}
+
 TEST(NvInfer, ReportsMisuseAndOutlivesItsEngine) {
   NvInferLog log;
   const std::unique_ptr<IExecutionContext> context(negating_engine(log)->createExecutionContext());
+  IEngineInspector inspector(context->getEngine());
+  inspector.setExecutionContext(context.get());
+  EXPECT_NE(inspector.getEngineInformation(LayerInformationFormat::kJSON), nullptr) << "without shapes";
   const DeviceTensor x = Device().upload(Tensor::of(DType::F32, {4}, {1, 2, 3, 99}));
   const std::pair<std::function<bool()>, const char*> mistakes[] = {
       {[&] { return context->enqueueV3(nullptr); }, "shape of input 'x' is not set"},

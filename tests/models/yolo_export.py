@@ -54,6 +54,7 @@ class Recorded:
 save_untrained("yolo.pt")
 options = {"imgsz": SIZE, "batch": 2, "simplify": False, "device": 0}
 engine = Recorded(YOLO("yolo.pt").export(format="engine", half=half, dynamic=dynamic, **options))
+assert dynamic or engine.yolo.predictor.model.backend.graph, "Ultralytics could not capture the run"
 reference = Recorded("yolo.pt")
 limit = 1e-2 if half else 2e-3  # the fp32 engine may use TF32
 

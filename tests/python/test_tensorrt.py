@@ -442,8 +442,22 @@ def test_the_inspector_shows_a_contexts_shapes(program):
     inspector, context = engine.create_engine_inspector(), engine.create_execution_context()
     assert "f32 2x4" in inspector.get_engine_information(trt.LayerInformationFormat.ONELINE)
     inspector.execution_context = context
+    assert "f32 2x4" in inspector.get_engine_information(trt.LayerInformationFormat.ONELINE)
     assert context.set_input_shape("x", (3, 4))
     assert "f32 3x4" in inspector.get_engine_information(trt.LayerInformationFormat.ONELINE)
+
+
+def test_a_fault_is_logged_once_and_refuses_no_run():
+    program = Program()
+    assert program.parse("(float[3] x, int64[2] i) => (float[2] y) { y = Gather(x, i) }")
+    context = program.engine().create_execution_context()
+    x, wild, tame, y = map(Buffer, [np.float32([5, 6, 7]), [0, 99], [2, 1], np.float32([0, 0])])
+    assert context.execute_v2([x.pointer, wild.pointer, y.pointer])
+    assert "an index is out of range" in program.log.take()
+    assert context.execute_async_v3(0)
+    y.get()
+    assert context.execute_v2([x.pointer, tame.pointer, y.pointer])
+    assert (y.get().tolist(), program.log.take().count("an index is out of range")) == ([7, 6], 1)
 
 
 def test_the_profiler_and_debug_tensors(dense):

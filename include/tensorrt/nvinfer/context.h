@@ -162,24 +162,15 @@ class IExecutionContext : public detail::Logged {
   ProfilingVerbosity getNvtxVerbosity() const noexcept { return ProfilingVerbosity::kLAYER_NAMES_ONLY; }
 
   bool enqueueV3(cudaStream_t stream) noexcept {
-    return succeeds([&] {
-      context_.use_stream(stream_ = stream);
-      profiler_ != nullptr&& emits_profile_ ? run_profiled() : bind().enqueue();
-      if (consumed_ != nullptr) kiln::record_event(consumed_, stream);
-      for (const kiln::PortInfo* output : host_outputs_) {
-        const kiln::Tensor values = context_.download(output->name);
-        std::ranges::copy(kiln::as_text(values), static_cast<char*>(bindings_[output->name].address));
-      }
-      if (always_waits_) context_.wait();
-    });
+    return succeeds([&] { run(stream, always_waits_); });
   }
   bool executeV2(void* const* bindings) noexcept {
-    const auto take = [&] {
+    return succeeds([&] {
       detail::require(bindings != nullptr, "the bindings are null");
       for (std::size_t i = 0; const kiln::PortInfo& port : engine_.ports_)
         change(bindings_[port.name].address, bindings[i++]);
-    };
-    return succeeds(take) && enqueueV3(nullptr) && succeeds([&] { context_.wait(); });
+      run(nullptr, true);
+    });
   }
 
  private:
@@ -233,7 +224,7 @@ class IExecutionContext : public detail::Logged {
 
   kiln::Context& bind() const {
     if (!is_bound_) {
-      bind_inputs();
+      bind_inputs().defer_faults();
       host_outputs_.clear();
       for (const kiln::PortInfo& port : engine_.ports_) bind_memory(port);
       is_bound_ = true;
@@ -250,6 +241,24 @@ class IExecutionContext : public detail::Logged {
     if (engine_.is_input(port)) return;
     if (is_on_host(port)) return host_outputs_.push_back(&port);
     context_.set_output_allocator(port.name, [&](const kiln::Extents& shape) { return place(port, shape); });
+  }
+
+  void run(cudaStream_t stream, bool waits) {
+    context_.use_stream(stream_ = stream);
+    if (profiler_ != nullptr && emits_profile_) {
+      run_profiled();
+    } else {
+      bind().enqueue();
+    }
+    if (consumed_ != nullptr) kiln::record_event(consumed_, stream);
+    for (const kiln::PortInfo* output : host_outputs_) {
+      const kiln::Tensor values = context_.download(output->name);
+      std::ranges::copy(kiln::as_text(values), static_cast<char*>(bindings_[output->name].address));
+    }
+    if (waits) context_.wait();
+    // Programs warm up on memory that holds anything, and expect that run and the next to succeed.
+    if (const auto fault = context_.take_fault())
+      report((std::string("in this run or an earlier one: ") + fault->what()).c_str());
   }
 
   void run_profiled() const {

@@ -282,6 +282,7 @@ class IExecutionContext(Logged):
     def _bind(self) -> _native.Context:
         context = self._bind_inputs()
         if not self._is_bound:
+            context.defer_faults()
             self._bind_memory(context)
             self._is_bound = True
         for name, values in self._size_values().items():
@@ -328,6 +329,9 @@ class IExecutionContext(Logged):
                 self._listener.process_debug_tensor(tensor.address, *kind, name, stream)
         if wait:
             context.wait()
+        # Programs warm up on memory that holds anything, and expect that run and the next to succeed.
+        if fault := context.take_fault():
+            self._report(f"in this run or an earlier one: {fault}")
 
 
 def _bytes(port: _native.PortInfo, shape: Sequence[int]) -> int:
