@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "compiler/padding.h"
-
 namespace kiln::compiler {
 namespace {
 
@@ -67,7 +65,7 @@ Agreement compare_results(const Region& region, const Tensor& got, const Tensor&
   // In other types, the unwritten pattern is also a number that a kernel may have meant.
   const bool can_tell_unwritten = floats && bits_of(expected.dtype()) >= 16;
   const double tolerance = tolerance_of(region, expected.dtype());
-  const bool may_zero_padding = std::ranges::any_of(region.epilogue.code, owns_padding);
+  const bool may_zero_padding = std::ranges::any_of(region.epilogue.code, &Instruction::owns_padding);
   const double scale = root_mean_square(wanted);
 
   std::vector<double> differences;

@@ -23,16 +23,10 @@ void mark_padding_owners(Schedule& schedule) {
       if (i.kind != Instruction::Kind::Store) continue;
       const RegionBuffer& buffer = step.region.buffers[i.buffer];
       const int place = step.buffers[i.buffer];
-      if (writers[place] == 1 && schedule.buffers[place].role == Buffer::Role::Temporary &&
-          has_whole_pieces(buffer) && buffer.size != product(epilogue.shape)) {
-        i.symbol = 1;
-      }
+      i.owns_padding = writers[place] == 1 && schedule.buffers[place].role == Buffer::Role::Temporary &&
+                       has_whole_pieces(buffer) && buffer.size != product(epilogue.shape);
     }
   }
-}
-
-bool owns_padding(const Instruction& store) {
-  return store.kind == Instruction::Kind::Store && store.symbol != 0;
 }
 
 }  // namespace kiln

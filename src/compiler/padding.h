@@ -11,7 +11,5 @@ bool has_whole_pieces(const RegionBuffer& buffer);
 
 /// Marks each store that alone fills a padded temporary buffer.
 void mark_padding_owners(Schedule& schedule);
-/// Whether a store may write the rest of any piece that it writes.
-bool owns_padding(const Instruction& store);
 
 }  // namespace kiln

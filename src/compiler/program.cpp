@@ -204,7 +204,7 @@ std::string format_as(const Program& program) {
     text += fmt::format("  %{}: {} = {}", i, instruction.dtype, format_instruction(instruction));
     if (!instruction.conditions.empty())
       text += fmt::format(" if {} >= 0", fmt::join(instruction.conditions, ", "));
-    if (instruction.kind == Kind::Store && instruction.symbol != 0) text += " and padding";
+    if (instruction.owns_padding) text += " and padding";
     if (instruction.narrowed) text += " narrowed";
     text += i == program.result ? " result\n" : "\n";
   }

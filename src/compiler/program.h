@@ -41,6 +41,8 @@ struct Instruction {
   int buffer = -1;  ///< a position in Region::buffers
   Tensor constant;
   bool narrowed = false;
+  /// A Store may also write zeros to the rest of any piece of kBufferAlignment bytes that it writes.
+  bool owns_padding = false;
 
   /// Whether its expression or conditions use that symbol.
   bool mentions(const Dim& other) const;

@@ -11,7 +11,8 @@ namespace kiln::ops {
 /// (x, optional region: f32[2, rank]) {shape, numerators, denominators, mode, coordinates}: ONNX's Resize. An
 /// axis is scaled by its numerator over its denominator. `mode` is "nearest" with {rounding}, "linear", or
 /// "cubic" with {cubic_a}; the flags are {antialias} and {exclude_outside}. With a region, {outside} is the
-/// result beyond x. Coordinates are f32 whatever the type of x.
+/// result beyond x. Coordinates are f32 whatever the type of x. With the flag {by_phase}, the definition
+/// computes those of a simple ratio in integers.
 extern const OpDef kResize;
 /// (x[n, c, space...], grid[n, places..., axes] of any float type) {mode, padding, coordinates}: x at the
 /// grid's points, which list the last axis first. `mode` is "nearest", "linear" or "cubic"; `padding` is

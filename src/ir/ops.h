@@ -114,7 +114,7 @@ struct Window {
   Shape before, after;  ///< padding
 
   static Window of(const Node& node);
-  Attrs attrs() const;
+  Attrs attrs(Attrs others = {}) const;  ///< added to `others`
   /// The distance from the first tap to just past the last.
   Dim reach(int axis, const Dim& taps) const { return (taps - 1) * dilations[axis] + 1; }
   /// The number of places that the filter takes on an input of that size.

@@ -96,7 +96,6 @@ class ResizedAxis {
     i64 results, sources;
   };
 
-  /// A back end asks for these to be treated apart with the flag {by_phase}.
   std::optional<Ratio> simple_ratio() const {
     constexpr i64 kLongestPeriod = 16;
     const std::string& coordinates = node_.attrs.text("coordinates");

@@ -10,8 +10,12 @@ Window Window::of(const Node& node) {
           node.attrs.dims("after")};
 }
 
-Attrs Window::attrs() const {
-  return {{"strides", strides}, {"dilations", dilations}, {"before", before}, {"after", after}};
+Attrs Window::attrs(Attrs others) const {
+  others.set({"strides", strides});
+  others.set({"dilations", dilations});
+  others.set({"before", before});
+  others.set({"after", after});
+  return others;
 }
 
 namespace ops {
@@ -141,10 +145,7 @@ std::vector<Value> define_conv_transpose(Builder& b, const Node& node) {
   filter_order.insert(filter_order.end(), {2, 1});
   for (int axis = 0; axis < axes; ++axis) filter_order.push_back(3 + 2 * axis);
   const Value filter = b.flatten(b.transpose(w, filter_order), 0, axes + 2);
-  Attrs attrs = node.attrs;
-  for (const Attrs phase_attrs = phase_window.attrs(); const auto& entry : phase_attrs.entries())
-    attrs.set(entry);
-  const Value phases = b.emit(kConv, {x, filter}, attrs).result();
+  const Value phases = b.emit(kConv, {x, filter}, phase_window.attrs(node.attrs)).result();
 
   // The phases are [n, group, phase..., out, space...]; the result is [n, (group, out), (space, phase)...].
   const Shape channels = joined(joined({groups}, to_shape(window.strides)), {shape[1] / groups});

@@ -173,7 +173,7 @@ class ProgramPrinter {
   bool ends_in_padding(int access) const {
     const Instruction& i = program_.code[access];
     return plan_.access(access).conditions_vary && i.conditions.empty() &&
-           (i.kind == Kind::Store ? owns_padding(i) : has_whole_pieces(region_.buffers[i.buffer]));
+           (i.kind == Kind::Store ? i.owns_padding : has_whole_pieces(region_.buffers[i.buffer]));
   }
 
   /// Whether a Store writes an element that exists already in its stored form, which needs no conversion.

@@ -23,11 +23,6 @@ Value phases_as_channels(Builder& b, Value x, const Extents& strides, const Shap
   return b.flatten(b.transpose(b.reshape(x, split), order), 1, 2 + axes);
 }
 
-Attrs with_window(Attrs attrs, const Window& window) {
-  for (const Attrs changes = window.attrs(); const Attrs::Entry& entry : changes.entries()) attrs.set(entry);
-  return attrs;
-}
-
 }  // namespace
 
 std::optional<Value> strides_to_channels(Builder& b, const Node& conv, const Target& target) {
@@ -58,7 +53,7 @@ std::optional<Value> strides_to_channels(Builder& b, const Node& conv, const Tar
   }
   const std::vector operands{phases_as_channels(b, x, window.strides, blocks),
                              phases_as_channels(b, w, window.strides, taps)};
-  return b.emit(ops::kConv, operands, with_window(conv.attrs, {ones, ones, Shape(axes), Shape(axes)}))
+  return b.emit(ops::kConv, operands, Window{ones, ones, Shape(axes), Shape(axes)}.attrs(conv.attrs))
       .result();
 }
 

@@ -94,7 +94,6 @@ struct PixelAxis {
 
 std::optional<PixelAxis> find_pixel_axis(const Problem& problem) {
   constexpr i64 kMostChannels = 32;
-  constexpr i64 kSlabChannels = 8;
   constexpr double kMostInstructions = 3000;
   const Program& program = problem.region.epilogue;
   const std::optional<int> load = largest_load(problem, program);
@@ -108,9 +107,14 @@ std::optional<PixelAxis> find_pixel_axis(const Problem& problem) {
   for (int axis = 0; axis < program.shape.size(); ++axis) {
     if (!program.shape[axis].is_static() || program.shape[axis].value() < 2) continue;
     const i64 extent = program.shape[axis].value();
-    const bool whole = extent <= kMostChannels;
-    if (!whole && (extent % kSlabChannels != 0 || axis == stored_fastest || !has(program, Kind::Lookup)))
-      continue;
+    // Fewer planes at once stay in the cache, however far a warp scatters its loads.
+    const i64 slab =
+        kBufferAlignment / static_cast<i64>(std::max<std::size_t>(bytes_of(program.code.back().dtype), 2));
+    const bool in_slabs = extent > slab && extent % slab == 0 && axis != stored_fastest &&
+                          has(program, Kind::Lookup) &&
+                          (extent > kMostChannels || !has(program, Kind::Inside));
+    const bool whole = !in_slabs;
+    if (whole && extent > kMostChannels) continue;
     const std::vector<bool> varies = program.varies_along(axis);
     double varying = 0;
     double branches = 0;
@@ -118,7 +122,7 @@ std::optional<PixelAxis> find_pixel_axis(const Problem& problem) {
       varying += varies[i] ? 1 : 0;
       branches += whole && varies[i] && program.code[i].kind == Kind::Inside ? 1 : 0;
     }
-    const i64 channels = whole ? extent : kSlabChannels;
+    const i64 channels = whole ? extent : slab;
     const auto all = static_cast<double>(varies.size());
     const double each = varying / std::max(branches, 1.0) + (all - varying) / static_cast<double>(channels);
     const bool turns = read_fastest != stored_fastest && (axis == read_fastest || axis == stored_fastest);
