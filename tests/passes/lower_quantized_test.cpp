@@ -142,6 +142,10 @@ TEST(LowerQuantized, CodesPassWhatOnlyPicksElements) {
   } cases[] = {
       {"max pool", picture(pool("%x"), "i8", 5, "n,4,3,3"), "pool", "i8"},
       {"relu after it", picture("max(" + pool("%x") + ", 0)", "i8", 5, "n,4,3,3"), "pool", "i8"},
+      {"padding that has no infinity to stand for it",
+       picture("pool(%x, kind=max, taps=[3,3], strides=[1,1], dilations=[1,1], before=[1,1], after=[1,1])",
+               "f8e4m3", 0),
+       "pool", "f8e4m3"},
       {"mean pool", picture(pool("%x", "mean"), "i8", 5, "n,4,3,3"), "pool", "f32"},
       {"concat", picture("concat(%x, neg(%x), axis=1)", "u8", 99, "n,8,6,6"), "concat", "u8 u8"},
       {"pad", picture("pad(%x, f32[]{0.5}, before=[0,0,1,1], after=[0,0,0,0])", "i8", 3, "n,4,7,7"), "pad",

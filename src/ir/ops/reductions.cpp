@@ -1,5 +1,7 @@
+#include <cmath>
 #include <limits>
 
+#include "base/dispatch.h"
 #include "ir/ops/infer.h"
 
 namespace kiln {
@@ -13,12 +15,28 @@ ScalarOp combiner_of(const Node& node) {
   return ScalarOp::None;
 }
 
+namespace {
+
+/// Integers saturate by themselves, but a float type without infinities would give NaN.
+Tensor nearest_to(double infinity, DType dtype) {
+  const Tensor nearest = Tensor::of(dtype, {}, {infinity});
+  return dispatch(dtype, [&]<class Stored>(Stored) -> Tensor {
+    if constexpr (requires { Stored::kLargest; }) {
+      if (std::isnan(nearest.to_doubles()[0]))
+        return Tensor::of(dtype, {}, {std::copysign(Stored{Stored::kLargest}.get(), infinity)});
+    }
+    return nearest;
+  });
+}
+
+}  // namespace
+
 Tensor identity_of(ScalarOp combiner, DType dtype) {
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();  // integers saturate
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
   switch (combiner) {
     case ScalarOp::Mul: return Tensor::of(dtype, {}, {1});
-    case ScalarOp::Min: return Tensor::of(dtype, {}, {kInfinity});
-    case ScalarOp::Max: return Tensor::of(dtype, {}, {dtype == DType::Bool ? 0 : -kInfinity});
+    case ScalarOp::Min: return nearest_to(kInfinity, dtype);
+    case ScalarOp::Max: return nearest_to(dtype == DType::Bool ? 0 : -kInfinity, dtype);
     default: return Tensor::of(dtype, {}, {0});
   }
 }
