@@ -174,6 +174,7 @@ class Fuser {
       };
       if (std::ranges::any_of(readings, is_out_of_reach)) return false;
     }
+    if (are_padded_codes(node, readings)) return false;
     std::unordered_set<const Node*> kernels;
     double reads = 0;
     for (const int route : readings) {
@@ -197,6 +198,15 @@ class Fuser {
     const double recomputing = reads * cost.operations + (readers - 1) * cost.bytes * price.byte;
     const double storing = size * cost.operations + reads + (1 + readers) * bytes * price.byte + price.kernel;
     return recomputing <= storing;
+  }
+
+  /// Copying bytes costs less than much work at addresses that the padding has shifted out of step.
+  bool are_padded_codes(const Node& node, const std::vector<int>& readings) const {
+    constexpr double kMostOperations = 16;
+    return node.is(ops::kCast) && bits_of(node.types[0].dtype) == 8 &&
+           costs_[node.id].operations > kMostOperations && std::ranges::any_of(readings, [&](int route) {
+             return routes_[route].view && routes_[route].view->is(ops::kPad);
+           });
   }
 
   /// Whether the route may read an element many times.
