@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "builder/calibration.h"
 #include "builder/settings_record.h"
 #include "network/hoist.h"
 #include "network/serialize.h"
@@ -113,6 +114,7 @@ runtime::EnginePtr refit_engine(const runtime::Engine& engine, const std::map<st
     contents.settings.erase(key_of(weight.name));
   }
   store_network(network, contents);
+  contents.settings.erase(kMeasuredError);  // it was that of other weights
 
   settings = completed_by(contents, std::move(settings));
   // A layer that the new values change gets the cost model's choice. Only a new device is tuned for.

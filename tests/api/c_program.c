@@ -138,6 +138,34 @@ static void test_caches(const kiln_network* network, const char* device) {
   kiln_config_free(config);
 }
 
+static void test_calibration(const kiln_network* network, const char* device) {
+  kiln_engine* engine;
+  kiln_config* config = new_config(device);
+  FAILS(kiln_config_set_quantization(config, "int7"), KILN_ERROR, "not a precision");
+  FAILS(kiln_config_set_calibration(config, "guess", 0), KILN_ERROR, "not a method");
+  SUCCEEDS(kiln_config_set_quantization(config, "int8"));
+  FAILS(kiln_build(network, config, &engine), KILN_ERROR, "does not invent");
+
+  float sample[3] = {0.1F, 0.2F, 0.3F};
+  const kiln_tensor input = {"input", KILN_F32, 2, kOneRow, sample};
+  SUCCEEDS(kiln_config_add_sample(config, &input, 1));
+  memset(sample, 0xff, sizeof sample); /* NaN, which the copy does not hold */
+  SUCCEEDS(kiln_config_set_calibration(config, "percentile", 99));
+  SUCCEEDS(kiln_config_set_prune(config, true));
+  SUCCEEDS(kiln_config_set_max_error(config, 0.01));
+  SUCCEEDS(kiln_build(network, config, &engine));
+  double error = -1;
+  SUCCEEDS(kiln_engine_measured_error(engine, &error));
+  EXPECT(error >= 0 && error <= 0.01);
+  void* bytes;
+  size_t size;
+  FAILS(kiln_engine_calibration_cache(engine, &bytes, &size), KILN_ERROR, "not calibrated"); /* no product */
+  kiln_engine_free(engine);
+  SUCCEEDS(kiln_config_set_calibration_cache(config, "junk", 4));
+  FAILS(kiln_build(network, config, &engine), KILN_ERROR, "line 1");
+  kiln_config_free(config);
+}
+
 static void test_profiles_and_memory(const kiln_engine* engine) {
   kiln_context* context;
   size_t count, bytes;
@@ -194,6 +222,7 @@ int main(int argc, char** argv) {
   test_description(network, device);
   test_refitting(network, device);
   test_caches(network, device);
+  test_calibration(network, device);
 
   int messages = 0;
   kiln_config* config = new_config(device);

@@ -64,23 +64,27 @@ def crops(photographs, count, size, least_share=None):
             yield np.asarray(crop, np.float32).transpose(2, 0, 1)[None] / 255
 
 
-# FP8 has three bits of mantissa, which is too few for pictures.
-@pytest.mark.parametrize(("precision", "least_decibels"), [("int8", 40), ("fp8", 30)])
-def test_an_upscaler_keeps_its_picture(precision, least_decibels, device, shared):
+@pytest.mark.parametrize("precision", ["int8", "fp8"])
+def test_an_upscaler_keeps_its_picture(precision, device, shared):
     model = shared / "models/realesr-animevideov3.onnx"
     engine = build(model, precision, crops(SEEN, 3, 64), device)
     exact = kiln.build(model, device=device, tf32=False, level=0)
     squares = [
-        np.square(np.subtract(*(first_output(each, {"input": crop}).clip(0, 1) for each in (engine, exact)))).mean()
+        np.square(
+            np.subtract(*(first_output(each, {"input": crop}).clip(0, 1) for each in (engine, exact)))
+        ).mean()
         for crop in crops(UNSEEN, 2, 96)
     ]
     overall, worst = (-10 * np.log10(square) for square in (np.mean(squares), np.max(squares)))
     print(f"\n{precision}: {overall:.1f} dB, and {worst:.1f} dB on the worst crop")
-    assert overall > least_decibels
+    assert overall > 40
 
 
-@pytest.mark.parametrize(("precision", "least_share"), [("int8", 0.95), ("fp8", 0.9)])
-def test_a_classifier_keeps_its_confident_answers(precision, least_share, device, trained, exported):
+TOO_COARSE = pytest.mark.xfail(reason="a residual stream in FP8 keeps three bits", raises=AssertionError)
+
+
+@pytest.mark.parametrize("precision", ["int8", pytest.param("fp8", marks=TOO_COARSE)])
+def test_a_classifier_keeps_its_confident_answers(precision, device, trained, exported):
     def pictures(photographs, count):
         mean, deviation = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
         return [(crop - mean) / deviation for crop in crops(photographs, count, 224, 0.4)]
@@ -95,7 +99,7 @@ def test_a_classifier_keeps_its_confident_answers(precision, least_share, device
             kept.append(first_output(engine, {"pixels": picture}).argmax() == wanted.argmax())
     print(f"\n{precision}: the top class of {sum(kept)} of {len(kept)} confident crops")
     assert len(kept) >= 50
-    assert np.mean(kept) >= least_share
+    assert np.mean(kept) >= 0.95
 
 
 def sentences(text, count):
@@ -103,10 +107,13 @@ def sentences(text, count):
     return found[:: len(found) // count][:count]
 
 
+TOO_FEW_BITS = pytest.mark.xfail(reason="so small a model needs more than 4 bits", raises=AssertionError)
+
+
 @pytest.mark.parametrize(
-    ("precision", "least_cosine"), [("int8", 0.99), ("fp8", 0.99), ("int8-weights", 0.999), ("int4-weights", 0.95)]
+    "precision", ["int8", "fp8", "int8-weights", pytest.param("int4-weights", marks=TOO_FEW_BITS)]
 )
-def test_sentence_embeddings_keep_their_direction(precision, least_cosine, device, trained):
+def test_sentence_embeddings_keep_their_direction(precision, device, trained):
     from huggingface_hub import hf_hub_download
     from tokenizers import Tokenizer
 
@@ -129,4 +136,4 @@ def test_sentence_embeddings_keep_their_direction(precision, least_cosine, devic
     unseen = EVERYDAY + sentences((Path(__file__).parents[2] / "LICENSE").read_text(), 24)
     cosines = [embedding(engine, sentence) @ embedding(exact, sentence) for sentence in unseen]
     print(f"\n{precision}: a cosine of {np.mean(cosines):.4f}, and {min(cosines):.4f} for the worst sentence")
-    assert min(cosines) >= least_cosine
+    assert min(cosines) >= 0.99

@@ -55,8 +55,8 @@ MODELS = {
     ),
     "pooled": (
         PICTURE,
-        f"s = Conv {SAME} (x, first) p = MaxPool <kernel_shape=[2, 2], strides=[2, 2]> (s) y0 = Conv(p, same)"
-        " y1 = Neg(s)",
+        f"s = Conv {SAME} (x, first) p = MaxPool <kernel_shape=[3, 3], strides=[2, 2], pads=[1, 1, 1, 1]> (s)"
+        " y0 = Conv(p, same) y1 = Neg(s)",
         1,
     ),
     "upsampled": (PICTURE, f'{STEM} u = Resize(a, "", twice) y = Conv {SAME} (u, same)', 1),
@@ -164,6 +164,14 @@ def test_the_cache_and_the_engine_file_keep_the_ranges(tmp_path):
     assert loaded.quantization == engine.quantization
     for other in (again, loaded):
         assert_array_equal(other.run(UNSEEN)["y"], engine.run(UNSEEN)["y"])
+
+
+def test_a_refit_rounds_the_new_weights_with_the_old_ranges(device):
+    inputs, body, _ = MODELS["residual"]
+    engine = build(named("residual"), device, precision="int8", samples=SAMPLES, refittable=True)
+    engine.refit({"point": -3 * WEIGHTS["point"]})
+    assert (engine.quantization.quantized_layers, engine.quantization.error) == (2, None)
+    assert 0.002 < error_of(engine, model_of(inputs, body, point=-3 * WEIGHTS["point"]), UNSEEN) < 0.03
 
 
 @pytest.mark.parametrize("shape", [(1, 3, 12, 10), (5, 3, 12, 10), (1, 3, 40, 40)])

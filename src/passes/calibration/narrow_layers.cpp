@@ -69,10 +69,14 @@ class Narrower {
     for_each_plan([&](Plan& plan) {
       plan.weights.emplace(plan.layer);
       if (narrowing.prune) plan.weights->prune();
-      if (plan.range) plan.shares = plan.weights->input_shares();
+      // A large model's weights need not all be held as floats at once.
+      if (!plan.range) return round_weights(plan);
+      plan.shares = plan.weights->input_shares();
     });
     request_codes();
-    for_each_plan([&](Plan& plan) { round_weights(plan); });
+    for_each_plan([&](Plan& plan) {
+      if (plan.range) round_weights(plan);
+    });
   }
 
   Graph run() {

@@ -45,6 +45,7 @@ Replacement keep_codes(Rewriter& rw, const Node& node) {
   if (!before || before->inputs[0].dtype() != node.types[0].dtype) return {};
   // A wider code, or one scaled in 16 bits, may not survive the way there and back.
   if (bits_of(node.types[0].dtype) > 8 || before->types[0].dtype != DType::F32) return {};
+  if (node.types[0].dtype == DType::F8E5M2) return {};  // its infinities would saturate
   const Coded from = operands_of(*before), to = operands_of(node);
   const auto same = [&](Value a, Value b) {
     return rw.is_constant(a) && rw.is_constant(b) && a.dtype() == b.dtype() &&
