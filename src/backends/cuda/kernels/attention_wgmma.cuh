@@ -47,6 +47,7 @@ struct AttentionBlock : Config {
   }
 
   KILN_INLINE QueryPlace first_row(int task) const {
+    if constexpr (!Config::kHasSpans) task = tasks.count - 1 - task;  // see last_block_first()
     int head = task / tasks.row_tiles;
     int tile = task % tasks.row_tiles;
     if constexpr (Config::kHasSpans) {

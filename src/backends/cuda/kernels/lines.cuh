@@ -28,7 +28,7 @@ struct Lines {
   using Statistics = Array<Statistic, kCount>;
 
   const LineSizes<Index>& sizes;
-  Index wanted_line = (Index(blockIdx.x) * Members::kTeams + Members::number()) * kCount;
+  Index wanted_line = (Index(last_block_first()) * Members::kTeams + Members::number()) * kCount;
   bool active = wanted_line < sizes.lines;
   Index line = active ? wanted_line : 0;  ///< a team without work repeats some, and stores nothing
   Index begin = Index(blockIdx.y) * sizes.part_length;
