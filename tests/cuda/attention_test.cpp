@@ -79,6 +79,10 @@ const std::vector<Case> kAttention{
      "attention-wgmma-64x64-b3-spans",
      {{{"n", 100}}, {{"n", 531}}},
      kHalfTolerance},
+    {masked(1, "select(less(%ahead, 1), f16[]{0}, f16[]{-65504})"),
+     "attention-wgmma-64x64-b3-spans",
+     {{{"n", 600}}},
+     kHalfTolerance},
     // A sliding window, with some keys marked down in each sequence.
     {masked(2, "select(less(abs(add(%ahead, 70)), 71), select(%keep, f32[]{0}, f32[]{-2}), f32[]{-inf})"),
      "attention-wgmma-64x64-b3-spans",

@@ -84,13 +84,16 @@ Proposal Attention::with_spans(Proposal proposal) const {
   constexpr i64 kSpanBytes = 16;
   const Dim rows = distinct_masks() * queries;
   const ProgramCode bias = bias_code({.width = 4});
-  const KernelCall call{.header = "attention_spans.cuh",
-                        .function = "find_key_spans",
-                        .types = {cuda::settings({{"kThreads", kThreads}}), bias.text},
-                        .arguments = {bias.arguments, arg::pointer(Address::workspace()), arg::int32(rows),
-                                      arg::divisor(queries), arg::int32(keys)},
-                        .grid = {ceil_div(rows, kThreads / 32), 1, 1},
-                        .threads = kThreads};
+  const KernelCall call{
+      .header = "attention_spans.cuh",
+      .function = "find_key_spans",
+      .types = {cuda::settings({{"kThreads", kThreads},
+                                {"kHalfBias", problem.anchor().inputs[kBias].dtype() == DType::F16}}),
+                bias.text},
+      .arguments = {bias.arguments, arg::pointer(Address::workspace()), arg::int32(rows),
+                    arg::divisor(queries), arg::int32(keys)},
+      .grid = {ceil_div(rows, kThreads / 32), 1, 1},
+      .threads = kThreads};
   proposal.name += "-spans";
   proposal.guard *= bias.guard * is_less(32 * rows, kMaxNarrowIndex);
   proposal.workspace_bytes = rows * kSpanBytes;

@@ -94,7 +94,10 @@ template <class S, class Bias>
 __global__ void __launch_bounds__(S::kThreads)
     find_key_spans(const __grid_constant__ typename Bias::Args args, KeySpan* spans, const i32 rows,
                    const Divisor queries, const i32 keys) {
-  constexpr float kAbsorbing = -1e30f;  // no score lifts a key from here to where others are
+  // No score lifts a key from a mask to where an unmasked one is. A model in f16 masks with its lowest
+  // number.
+  constexpr float kMasked = S::kHalfBias ? -65504.0f : -1e30f;
+  constexpr float kUnmasked = -1e4f;
   constexpr int kWidth = Bias::kWidth;
   constexpr int kBatch = 4;
   constexpr int kStep = kWarpSize * kWidth;
@@ -107,6 +110,7 @@ __global__ void __launch_bounds__(S::kThreads)
   const int last_vector = (keys - 1) & -kWidth;
   KeySpan span = KeySpan::of_no_query(keys);
   int zeros = 0;
+  bool has_unmasked = false;
 #pragma unroll 1
   for (int start = threadIdx.x % kWarpSize * kWidth; start < keys; start += kBatch * kStep) {
     typename Bias::Loaded loaded[kBatch];
@@ -120,7 +124,8 @@ __global__ void __launch_bounds__(S::kThreads)
       KILN_UNROLL
       for (int lane = 0; lane < kWidth; ++lane) {
         const int key = start + i * kStep + lane;
-        if (key >= keys || float(bias[lane]) <= kAbsorbing) continue;
+        if (key >= keys || float(bias[lane]) <= kMasked) continue;
+        has_unmasked |= float(bias[lane]) > kUnmasked;
         span.first = least(span.first, key);
         span.end = key + 1;
         zeros += bias[lane] == 0;
@@ -131,12 +136,9 @@ __global__ void __launch_bounds__(S::kThreads)
   KILN_UNROLL
   for (int distance = kWarpSize / 2; distance > 0; distance /= 2)
     zeros += __shfl_xor_sync(kAllLanes, zeros, distance);
-  if (zeros == span.end - span.first) {
-    span = {span.first, span.end, span.first, span.end};
-  } else {
-    // Where every key is masked, all count alike.
-    span = span.end == 0 ? KeySpan::all(keys) : KeySpan{span.first, span.end, 0, 0};
-  }
+  span.clear_first = span.first;
+  span.clear_end = zeros == span.end - span.first ? span.end : 0;
+  if (!__any_sync(kAllLanes, has_unmasked)) span = KeySpan::all(keys);  // then all may count alike
   if (threadIdx.x % kWarpSize == 0) spans[row] = span;
 }
 
