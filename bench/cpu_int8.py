@@ -2,8 +2,8 @@
 
     cpu_int8.py model.onnx[:INPUT=SHAPE,...]    the arguments are those of cpu.py
 
-Weights are int8 for each channel. Activations are uint8, and then int8. Both errors are relative to the float
-model, on inputs that are also the only calibration sample.
+Weights are int8 for each channel. Activations are uint8, and then int8. Both errors are relative to the
+float model, on inputs that are also the only calibration sample.
 """
 
 import argparse
@@ -73,7 +73,9 @@ def main() -> int:
     print("| Model | Activations | kiln ms | ONNX Runtime ms | Ratio | kiln's error | ONNX Runtime's error |")
     print("|---" * 7 + "|")
     with tempfile.TemporaryDirectory() as folder:
-        rows = [compare(model, kind, Path(folder), options) for model in options.models for kind in ACTIVATIONS]
+        rows = [
+            compare(model, kind, Path(folder), options) for model in options.models for kind in ACTIVATIONS
+        ]
     return 0 if all(rows) else 1
 
 

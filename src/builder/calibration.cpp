@@ -107,6 +107,8 @@ void run_samples(Trials& trials, const Graph& graph, const network::Network& net
   trials.run_wide(probes.probed_graph(), outputs,
                   [&](std::span<const NamedTensor> found) { probes.record(found); });
   passes::RangeTable ranges = probes.ranges();
+  require(!ranges.empty() || passes::weighted_layers(graph).empty(),
+          "the samples give no layer anything to read");
   if (!ranges.empty()) config.cache = cache_of(std::move(ranges), config.method, graph, network).text();
 }
 
@@ -127,6 +129,12 @@ void warn_of_wide_layers(const Graph& graph, const BuildSettings& settings) {
   }
 }
 
+/// A build that chooses its device says so, and once is enough.
+BuildSettings with_named_device(BuildSettings settings) {
+  if (settings.device == "auto") settings.device = compiler::backend_name(settings.device);
+  return settings;
+}
+
 struct Attempt {
   EnginePtr engine;
   double error = 0;
@@ -139,7 +147,7 @@ Attempt within_limit(const network::Network& network, const Graph& graph, const 
   const std::vector<passes::WeightedLayer> layers = trials.by_sensitivity(graph, narrowing_of(settings));
   Phase phase(parent, "keep layers wide", std::bit_width(layers.size()) + 1);
   const auto attempt = [&](std::size_t count) {
-    BuildSettings wider = settings;
+    BuildSettings wider = with_named_device(settings);
     for (const passes::WeightedLayer& layer : std::span(layers).first(count))
       wider.layer_types.insert(wider.layer_types.begin(),
                                {layer.product->origin.at(0), settings.precision, true});
@@ -182,7 +190,11 @@ Attempt calibrated(const network::Network& network, const Graph& graph, BuildSet
     result.engine.reset();
     result = within_limit(network, graph, settings, trials, parent);
   }
-  log(LogLevel::Info, "on the samples, the largest relative error of an output is {:.3g}", result.error);
+  constexpr double kLargeError = 0.1;
+  const bool is_surprise = !config.max_error && result.error > kLargeError;
+  log(is_surprise ? LogLevel::Warning : LogLevel::Info,
+      "on the samples, the largest relative error of an output is {:.3g}{}", result.error,
+      is_surprise ? "; a limit on it (--max-error) would keep the most sensitive layers wide" : "");
   return result;
 }
 
@@ -193,6 +205,7 @@ std::optional<Attempt> calibrated_at_any_shape(const network::Network& network, 
   for (Profile& profile : settings.profiles) profile.shapes.clear();
   settings.tuning = {.level = 0, .use_disk_cache = settings.tuning.use_disk_cache};
   settings.architectures.clear();
+  settings = with_named_device(std::move(settings));
   std::optional<Graph> graph;
   std::vector<Sample> runs;
   try {

@@ -12,7 +12,6 @@ namespace {
 
 Tensor checked_tensor(const Tensor& given, const Port& input) {
   const DType dtype = input.value.dtype();
-  require(given.size() > 0, "'{}' is empty", input.name);
   require(is_float(dtype) == is_float(given.dtype()), "'{}' is {}, but the model takes {}", input.name,
           given.dtype(), dtype);
   Tensor tensor = given.converted(dtype);
@@ -35,6 +34,9 @@ Sample checked_sample(const Sample& sample, const Graph& graph) {
   }
   for (const auto& [name, tensor] : sample)
     require(checked.contains(name), "the model has no input '{}'", name);
+  // Some inputs may well be, as a decoder's past is at first.
+  require(std::ranges::any_of(checked, [](const auto& entry) { return entry.second.size() > 0; }),
+          "it is empty");
   return checked;
 }
 

@@ -53,7 +53,7 @@ def first_output(engine, inputs):
 
 
 def crops(photographs, count, size, least_share=None):
-    """[1, 3, size, size] from 0 to 1: squares of at least that share of a photograph, or else of its pixels."""
+    """[1, 3, size, size] from 0 to 1: scaled from at least that share of a photograph, if one is given."""
     random = np.random.default_rng(0)
     for name in photographs:
         photograph = Image.fromarray(getattr(data, name)()).convert("RGB")

@@ -176,6 +176,24 @@ TEST(LowerQuantized, QuantisedProjectionsMerge) {
   EXPECT_TRUE(interpreter_agrees(parse_with_weights("input %x: f32[n,4,6,6] " + text), graph));
 }
 
+TEST(LowerQuantized, OtherRewritesSeeThroughCodes) {
+  const auto heads = [](std::string_view x) { return picture(x, "i8", 0); };
+  const Graph attention = portable(
+      fmt::format("output matmul(softmax(mul(matmul({}, {}, dtype=f32), 0.3), axis=3), {}, dtype=f32)",
+                  heads("%x"), heads("transpose(neg(%x), perm=[0,1,3,2])"), heads("abs(%x)")));
+  EXPECT_EQ(count_ops(attention, "attention"), 1);
+
+  const std::string text = fmt::format(
+      "input %a: f32[n,5,8] input %w: f32[8,8] %y = matmul({}, {}, dtype=f32)"
+      " output slice(reshape(%y, shape=[n,5,8]), starts=[0,2,0], steps=[1,1,1], shape=[n,1,8])",
+      rounded("reshape(%a, shape=[5*n,8])", "5*n,8", "f32[1,1]{0.0131}", "u8[1,1]{99}"),
+      rounded("%w", "8,8", "f32[1,1]{0.01}", "i8[1,1]{0}"));
+  const Graph one_row = lowered(portable(text));
+  EXPECT_EQ(operand_types(one_row, "matmul"), "u8 i8");
+  EXPECT_NE(print_graph(one_row).find("i32[n, 8] = matmul"), std::string::npos) << print_graph(one_row);
+  EXPECT_TRUE(interpreter_agrees(parse_with_weights("input %x: f32[n,4,6,6] " + text), one_row));
+}
+
 TEST(BlockWeights, AreFoundBehindViews) {
   const std::string tables =
       "input %a: f32[n,7] input %w: u4[2,7] input %ws: f32[2,2,1] input %wz: u4[2,4,1] input %wc: f32[2,1]"

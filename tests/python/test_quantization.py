@@ -45,7 +45,8 @@ MODELS = {
     "shortcut": (PICTURE, f"{STEM} b = Conv {SAME} (a, same, bias) c = Conv(a, point) y = Add(b, c)", 2),
     "dense": (
         PICTURE,
-        f"{STEM} b = Conv {SAME} (a, same) c = PRelu(b, slopes) d = Concat <axis=1> (a, c) y = Conv(d, joined)",
+        f"{STEM} b = Conv {SAME} (a, same) c = PRelu(b, slopes) d = Concat <axis=1> (a, c)"
+        " y = Conv(d, joined)",
         2,
     ),
     "split": (
@@ -249,7 +250,7 @@ X = SAMPLES[0]["x"]
     [
         ({}, "kiln does not invent them"),
         ({"samples": []}, "there are no samples"),
-        ({"samples": X[:0]}, "sample 1: 'x' is empty"),
+        ({"samples": X[:0]}, "sample 1: it is empty"),
         ({"samples": [X, X[:, :2]]}, "sample 2: .*'x'"),
         ({"samples": {"z": X}}, "no value for input 'x'"),
         ({"samples": {"x": X, "z": X}}, "no input 'z'"),

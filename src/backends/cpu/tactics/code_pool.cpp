@@ -17,7 +17,7 @@ class CodePoolKernel : public HostKernel {
   Task bind(const Bindings& sizes) const override {
     return [this, sliding = shape_.bind(sizes), epilogue = BoundProgram(epilogue_, sizes)](const Call& call) {
       const double cycles =
-          static_cast<double>(sliding.pixels() * sliding.taps() * (2 + sliding.channels / 32));
+          static_cast<double>(sliding.pixels() * sliding.taps() * (64 + sliding.channels)) / 32;
       parallel_for(sliding.pixels(), cycles + epilogue.cycles(), [&](Range pixels) {
         Executor executor(epilogue, call);
         const Scratch tile(sliding.axes.back().positions * sliding.channels);
