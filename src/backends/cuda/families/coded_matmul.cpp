@@ -76,7 +76,7 @@ std::optional<Value> take_in_codes(passes::Rewriter& rw, const Node& matmul, con
   const bool has_blocks = w->scales.dim(0) != 1;
   if (has_blocks && w->block % kLeastBlock != 0) return std::nullopt;
 
-  // Left to itself, folding would keep codes that share their bytes as they are.
+  // Folding would leave a table of equal numbers as a broadcast, which cannot be packed.
   const auto stored = [&](Value value, DType dtype) {
     return rw.constant(passes::evaluate_constant(*rw.cast(value, dtype).node).at(0));
   };
@@ -87,7 +87,7 @@ std::optional<Value> take_in_codes(passes::Rewriter& rw, const Node& matmul, con
     return rw.broadcast_to(rw.scalar(value, DType::F32), w->scales.shape());
   };
   const Value sums = rw.emit(kCodedMatmul,
-                             {a, stored(w->codes, bits_of(w->codes.dtype()) <= 4 ? DType::I4 : DType::I8),
+                             {a, rw.cast(w->codes, bits_of(w->codes.dtype()) <= 4 ? DType::I4 : DType::I8),
                               stored(has_blocks ? rw.div(w->scales, largest) : filled(1), a.dtype()),
                               stored(w->zeros ? w->zeros : filled(0), a.dtype())},
                              {{"block", w->block}})

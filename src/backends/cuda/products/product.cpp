@@ -271,7 +271,10 @@ std::optional<Product> Product::of(const Problem& problem) {
   product->dtype = dtype;
   product->right_dtype = right_dtype_of(problem.anchor());
   product->sparse = problem.anchor().attrs.flag("sparse") && product->weights;
-  if (problem.anchor().is(kCodedMatmul)) product->coding = coding_of(region);
+  if (problem.anchor().is(kCodedMatmul)) {
+    if (!product->weights) return {};
+    product->coding = coding_of(region);
+  }
   if (problem.anchor().is(kNormalizedMatmul)) {
     product->normalized = true;
     product->centered = problem.anchor().attrs.flag("center");
