@@ -119,7 +119,7 @@ void LoadedKernel::write(const Argument::Field& field, const Launch& launch, con
     put(to, encode(*map, resolve(map->address, launch, sizes), sizes));
   } else if (std::holds_alternative<Argument::UpcomingWeights>(field.value)) {
     // More would push out of the cache what is in use.
-    constexpr std::size_t kMostBytes = 8 << 20;
+    constexpr std::size_t kMostBytes = 12 << 20;
     put(to, surroundings.upcoming_weights.data());
     put(to + sizeof(void*), static_cast<i32>(std::min(surroundings.upcoming_weights.size(), kMostBytes)));
   } else {

@@ -70,18 +70,25 @@ __global__ void __launch_bounds__(T::kWarps* kWarpSize, T::kBlocksPerSm)
 
   const int warp = warp_index();
   const int steps = ceil_div(shape.depth, 64);
-  const auto codes_at = [&](int step) {
-    const i64 column = i64{least(step, steps - 1)} * (ceil_div(shape.n, 32) * 32) + blockIdx.x * kColumns;
+  // Blocks start at different steps, or all would ask one part of the L2 cache for the same rows.
+  const int start = T::kRotates ? blockIdx.x * 5 % steps : 0;
+  const auto rotated = [&](int turn) {
+    return turn >= steps ? steps : turn + start - (turn + start < steps ? 0 : steps);
+  };
+  const auto rows_at = [&](int turn) { return StreamedRows<T>::at(a, shape, rotated(turn)); };
+  const auto codes_at = [&](int turn) {
+    const i64 column =
+        i64{least(rotated(turn), steps - 1)} * (ceil_div(shape.n, 32) * 32) + blockIdx.x * kColumns;
     return WeightCodes<T>::packed(weights + column * T::kColumnBytes);
   };
   WeightCodes<T> codes[T::kAhead];
   KILN_UNROLL
   for (int i = 0; i < T::kAhead; ++i) codes[i] = codes_at(warp + i * T::kWarps);
-  if (blockIdx.y == 0) shape.upcoming.prefetch(kThreads);
+  if (blockIdx.y == 0)
+    T::kBulk ? shape.upcoming.prefetch_in_bulk(kThreads) : shape.upcoming.prefetch(kThreads);
   take_turn();
 
-  StreamedRows<T> rows[2] = {StreamedRows<T>::at(a, shape, warp),
-                             StreamedRows<T>::at(a, shape, warp + T::kWarps)};
+  StreamedRows<T> rows[2] = {rows_at(warp), rows_at(warp + T::kWarps)};
   const int own_row = threadIdx.x % kPairs / (kColumns / 2);
   const int own_column = threadIdx.x % (kColumns / 2) * 2;
   const int row = blockIdx.y * T::kRows + own_row;
@@ -96,7 +103,7 @@ __global__ void __launch_bounds__(T::kWarps* kWarpSize, T::kBlocksPerSm)
       const int step = first + i * T::kWarps;
       if (step >= steps) break;
       multiply_step<T>(sums, codes[i], rows[i % 2]);
-      rows[i % 2] = StreamedRows<T>::at(a, shape, step + 2 * T::kWarps);
+      rows[i % 2] = rows_at(step + 2 * T::kWarps);
       if (step + T::kAhead * T::kWarps < steps) codes[i] = codes_at(step + T::kAhead * T::kWarps);
     }
   }

@@ -101,15 +101,22 @@ class WeightCodes {
       };
       return pack_pair<bf16>(value(i % 2 * 2), value(i % 2 * 2 + 1));
     } else {
+      // In f16 an odd code of four bits can stay where it is, and count 16 times.
+      const bool stays_high = T::kCodeBits == 4 && kSame<Element, f16> && i % 2 == 1;
       u32 raised;
       if constexpr (T::kCodeBits == 4) {
-        asm("lop3.b32 %0, %1, 0x000f000f, %2, 0xea;"
+        asm("lop3.b32 %0, %1, %2, %3, 0xea;"  // a & b | c
             : "=r"(raised)
-            : "r"(word >> 4 * i), "r"(kBase));  // a & b | c
+            : "r"(word >> 4 * (i - stays_high)), "r"(stays_high ? 0x00f000f0 : 0x000f000f), "r"(kBase));
       } else {
         raised = __byte_perm(word, kBase, i % 2 ? 0x5352 : 0x5150);
       }
-      return add_pairs<Element>(raised, add_pairs<Element>(offsets, kBase ^ 0x80008000));
+      if (!stays_high) return add_pairs<Element>(raised, add_pairs<Element>(offsets, kBase ^ 0x80008000));
+      constexpr u32 kSixteenths = 0x2c002c00, kMinus64 = 0xd400d400;
+      asm("fma.rn.f16x2 %0, %0, %1, %2;"
+          : "+r"(raised)
+          : "r"(kSixteenths), "r"(add_pairs<f16>(offsets, kMinus64)));
+      return raised;
     }
   }
 

@@ -28,6 +28,21 @@ struct UpcomingWeights {
       asm volatile("prefetch.global.L2 [%0];" ::"l"(data + line * kLineBytes));
     }
   }
+
+  /// The same for a kernel that has no other use for TMA.
+  KILN_INLINE void prefetch_in_bulk(int threads) const {
+#if __CUDA_ARCH__ >= 900
+    constexpr int kChunkBytes = 8192;
+    if (threadIdx.x != 0) return;
+#pragma unroll 1
+    for (int byte = blockIdx.x * kChunkBytes; byte < (bytes & -16); byte += gridDim.x * kChunkBytes) {
+      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(data + byte),
+                   "r"(least((bytes & -16) - byte, kChunkBytes)));
+    }
+#else
+    prefetch(threads);
+#endif
+  }
 };
 
 struct ProductShape {

@@ -10,11 +10,13 @@ constexpr i64 kMostRows = 32;
 
 struct Form {
   int warps, blocks_per_sm, sum_blocks, ahead;
+  bool rotates = true, bulk = true;
 };
 
 /// Where two blocks fit a multiprocessor, the next kernel can load its weights beside this one.
-constexpr Form kForms[] = {{8, 2, 2, 4}, {8, 2, 2, 2}, {16, 1, 2, 4}, {16, 2, 2, 2},
-                           {8, 4, 1, 2}, {8, 2, 1, 8}, {8, 3, 1, 4}};
+constexpr Form kForms[] = {{16, 1, 2, 4}, {16, 1, 2, 4, false}, {16, 1, 2, 4, true, false},
+                           {16, 1, 2, 2}, {8, 2, 2, 4},         {8, 2, 2, 2},
+                           {8, 2, 1, 8}};
 
 }  // namespace
 
@@ -37,7 +39,7 @@ std::vector<Proposal> streamed_product(const Problem& problem) {
   const auto weight_bytes = static_cast<double>(steps * product->n.value() * layout.column_bytes);
 
   std::vector<Proposal> proposals;
-  for (const auto [warps, blocks_per_sm, sum_blocks, ahead] : kForms) {
+  for (const auto [warps, blocks_per_sm, sum_blocks, ahead, rotates, bulk] : kForms) {
     const int held_registers =
         sum_blocks * (ahead * (coding.bits + 2 * blocks_in_step(coding)) + rows / 2) + 2 * rows;
     if (held_registers + 14 > registers_per_thread(warps * blocks_per_sm)) continue;
@@ -49,9 +51,10 @@ std::vector<Proposal> streamed_product(const Problem& problem) {
     const double seconds =
         1.2e-6 + std::max(cycles / kCyclesPerSecond, 0.8 * weight_bytes / problem.target.bytes_per_second);
 
-    Proposal& proposal = proposals.emplace_back(
-        fmt::format("streamed-{}x{}-w{}-b{}-a{}", rows, 16 * sum_blocks, warps, blocks_per_sm, ahead),
-        seconds, guard);
+    Proposal& proposal =
+        proposals.emplace_back(fmt::format("streamed-{}x{}-w{}-b{}-a{}{}{}", rows, 16 * sum_blocks, warps,
+                                           blocks_per_sm, ahead, rotates ? "-r" : "", bulk ? "-p" : ""),
+                               seconds, guard);
     proposal.packed.push_back([layout, matrices = WeightMatrices::of(*product)](const Region& region) {
       return pack_tiles(region, matrices, layout);
     });
@@ -62,6 +65,8 @@ std::vector<Proposal> streamed_product(const Problem& problem) {
                                  {"kRows", rows},
                                  {"kSumBlocks", sum_blocks},
                                  {"kAhead", ahead},
+                                 {"kRotates", rotates},
+                                 {"kBulk", bulk},
                                  {"kColumnBytes", layout.column_bytes}});
     const Argument shape =
         arg::structure({arg::int32(product->m), arg::int32(product->n), arg::int32(product->depth),
