@@ -34,6 +34,14 @@ const std::vector<Case> kEightBits{
          "%y = mul(cast(" + padded_conv("%x", "%w", "groups=1, dtype=i32, strides=[2, 2]") +
          ", dtype=f32), 0.000244140625) output cast(add(round(sub(%y, cast(%r, dtype=f32))), 77), dtype=i8)",
      "wgmma"},
+    // A scale, a bias and the residual's scale for each column leave no registers to fetch ahead in.
+    {codes("a", "i8", "m, 64") + codes("w", "i8", "64, 250") + codes("r", "u8", "m, 250") +
+         "input %w1: i8[250] input %w2: i8[250] input %w3: i8[250] %s = cast(matmul(%a, %w, dtype=i32), "
+         "dtype=f32)"
+         " %y = add(mul(%s, mul(cast(%w1, dtype=f32), 0.000244140625)), cast(%w2, dtype=f32))"
+         " output cast(round(add(%y, mul(cast(%r, dtype=f32), mul(cast(%w3, dtype=f32), 0.125)))), dtype=i8)",
+     "wgmma",
+     {{{"m", 1}}, {{"m", 300}}}},
     // One kernel stores floats and their codes, in different orders.
     {codes("a", "i8", "m, 40") + codes("w", "i8", "40, 64") +
          "input %ws: i8[64] %y = cast(matmul(%a, %w, dtype=i32), dtype=f32) output %y"

@@ -50,7 +50,7 @@ class ProgramPrinter {
   }
 
   ProgramCode print() && {
-    print_fetch();
+    print_fetches();
     print_finish();
     const std::string functions = std::exchange(text_, {});
     print_declarations();
@@ -89,11 +89,20 @@ class ProgramPrinter {
     line("const Index q = i{} >> {};", plan_.axis(), std::countr_zero<unsigned>(options_.width));
   }
 
-  void print_fetch() {
-    line("static KILN_INLINE Loaded fetch(const Args& a{}) {{", indices_);
+  void print_fetches() {
+    print_fetch("fetch", loads_);
+    if (!options_.parting_axis) return;
+    const std::vector<bool> varies = program_.varies_along(*options_.parting_axis);
+    std::vector<int> varying, steady;
+    for (const int i : loads_) (varies[i] ? varying : steady).push_back(i);
+    print_fetch("fetch_varying", varying);
+    print_fetch("fetch_steady", steady);
+  }
+
+  void print_fetch(std::string_view name, const std::vector<int>& loads) {
+    line("static KILN_INLINE Loaded {}(const Args& a{}, Loaded in = {{}}) {{", name, indices_);
     print_vector_number();
-    line("Loaded in;");
-    for (const int i : loads_) {
+    for (const int i : loads) {
       const VectorAccess& access = begin_runs(i);
       const std::string address = expressions_.address(program_.code[i].buffer, access.offset);
       const std::string wanted = expressions_.conditions(access.conditions);

@@ -23,6 +23,7 @@
 // the kernel has.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include "backends/cuda/launch.h"
@@ -44,6 +45,10 @@ struct CodeOptions {
   /// Static sizes, strides and offsets beyond this are arguments, so that layers and resolutions share
   /// binaries.
   i64 largest_literal = 16;
+  /// If given, the two parts of fetch are printed too: fetch_varying, with the loads that change along this
+  /// axis, and fetch_steady, with the others. Each takes a Loaded after the indices, and adds its own to
+  /// that. The program must have no Lookup.
+  std::optional<int> parting_axis;
 };
 
 /// What a program makes of a vector.

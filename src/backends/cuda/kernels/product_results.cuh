@@ -51,15 +51,34 @@ struct TileRuns {
     }
   }
 
-  /// A run outside the result loads from inside it: with no branch, equal loads merge.
+  /// What can be loaded long before its use. With T::kLateColumns that leaves out what is alike in all rows,
+  /// which would take many registers, and comes quickly from the L1 cache.
   KILN_INLINE Loaded fetch(int warp, int run) const {
-    const int first =
-        T::kWholeColumns ? column(warp, run) : least(column(warp, run), (shape.n - 1) & -kWidth);
-    return Epilogue::fetch(args, tile.batch, least(row(warp, run), shape.m - 1), first);
+    if constexpr (T::kLateColumns) {
+      return Epilogue::fetch_varying(args, tile.batch, readable_row(warp, run), readable_column(warp, run));
+    } else {
+      return Epilogue::fetch(args, tile.batch, readable_row(warp, run), readable_column(warp, run));
+    }
+  }
+  KILN_INLINE Loaded completed(int warp, int run, const Loaded& loaded) const {
+    if constexpr (T::kLateColumns) {
+      return Epilogue::fetch_steady(args, tile.batch, readable_row(warp, run), readable_column(warp, run),
+                                    loaded);
+    } else {
+      return loaded;
+    }
   }
   KILN_INLINE void finish(int warp, int run, const Loaded& loaded, const Values& values) const {
+    const Loaded all = completed(warp, run, loaded);
     if (is_inside(warp, run))
-      Epilogue::finish(args, loaded, tile.batch, row(warp, run), column(warp, run), values);
+      Epilogue::finish(args, all, tile.batch, row(warp, run), column(warp, run), values);
+  }
+
+ private:
+  // A run outside the result loads from inside it: with no branch, equal loads merge.
+  KILN_INLINE int readable_row(int warp, int run) const { return least(row(warp, run), shape.m - 1); }
+  KILN_INLINE int readable_column(int warp, int run) const {
+    return T::kWholeColumns ? column(warp, run) : least(column(warp, run), (shape.n - 1) & -kWidth);
   }
 };
 

@@ -34,6 +34,8 @@ int runs_per_column(const Tiling& tiling) {
 /// rows.
 struct LoadedRegisters {
   int by_run = 0, by_column = 0;
+  /// Whether the two kinds can be fetched at different times.
+  bool may_part = false;
 
   LoadedRegisters(const Program& epilogue, int width) {
     const std::vector<bool> by_row = epilogue.varies_along(1);
@@ -43,6 +45,7 @@ struct LoadedRegisters {
       const int bytes = (along_run[i] ? width : 1) * static_cast<int>(bytes_of(epilogue.code[i].dtype));
       (by_row[i] ? by_run : by_column) += ceil_div(bytes, 4);
     }
+    may_part = std::ranges::count(epilogue.code, Instruction::Kind::Lookup, &Instruction::kind) == 0;
   }
 };
 
@@ -94,9 +97,11 @@ TensorMap matrix_map(const Product& product, const Matrices& matrices, const Dim
 }
 
 ProgramCode print_epilogue(const Program& epilogue, const Problem& problem, int width) {
-  ProgramCode code = print_program(epilogue, problem.region, {.width = width});
-  if (problem.typical_value(code.guard) != 0) return code;
-  return print_program(epilogue, problem.region, {.width = width, .wide = true});
+  CodeOptions options{.width = width};
+  if (LoadedRegisters(epilogue, width).may_part) options.parting_axis = 1;
+  ProgramCode code = print_program(epilogue, problem.region, options);
+  options.wide = problem.typical_value(code.guard) == 0;
+  return options.wide ? print_program(epilogue, problem.region, options) : code;
 }
 
 Argument matrices_argument(const Matrices& matrices) {
@@ -225,23 +230,34 @@ std::vector<Setting> TiledProduct::fetching(const Tiling& tiling) const {
   const int sharing = runs_per_column(tiling);
   const LoadedRegisters loaded(product_.epilogue, width);
   const int spare = tiling.registers - tiling.sums_per_thread() - kWorkingRegisters;
-  const int growth = loaded.by_run + loaded.by_column / sharing <= width ? 2 : 1;
-  const auto fits = [&](int ahead) {
+  const auto growth = [&](bool late) {
+    return loaded.by_run + (late ? 0 : loaded.by_column / sharing) <= width ? 2 : 1;
+  };
+  const auto fits = [&](int ahead, bool late) {
     return std::ranges::all_of(std::views::iota(0, runs), [&](int done) {
-      const int fetched = std::min(ahead + done * growth, runs);
-      const int columns = ceil_div(fetched, sharing) - done / sharing;
-      return (fetched - done) * loaded.by_run + columns * loaded.by_column <= spare + done * width;
+      const int fetched = std::min(ahead + done * growth(late), runs);
+      // Late columns can use most of the working registers, and are loaded only as far as there is room.
+      const int columns =
+          late ? loaded.by_column / 2 : (ceil_div(fetched, sharing) - done / sharing) * loaded.by_column;
+      return (fetched - done) * loaded.by_run + columns <= spare + done * width;
     });
   };
+  // Many loads for columns would keep a residual from being fetched in time.
+  const bool crowds_rows =
+      loaded.by_run > 1 && loaded.by_column > 16 && tiling.split == 1 && !fits(runs, false);
+  const bool late = loaded.may_part && (tiling.late_columns || crowds_rows);
   int ahead = runs;
-  while (ahead > 1 && !fits(ahead)) --ahead;
-  return {{"kFetchAhead", ahead}, {"kFetchGrowth", growth}};
+  while (ahead > 1 && !fits(ahead, late)) --ahead;
+  return {{"kFetchAhead", ahead}, {"kFetchGrowth", growth(late)}, {"kLateColumns", late}};
 }
 
-int TiledProduct::loaded_registers(const Tiling& tiling) const {
-  const LoadedRegisters loaded(product_.epilogue, run_width(tiling));
-  const int runs = tiling.sums_per_thread() / run_width(tiling);
-  return runs * loaded.by_run + runs / runs_per_column(tiling) * loaded.by_column;
+int TiledProduct::row_registers(const Tiling& tiling) const {
+  return tiling.sums_per_thread() / run_width(tiling) *
+         LoadedRegisters(product_.epilogue, run_width(tiling)).by_run;
+}
+
+int TiledProduct::column_registers(const Tiling& tiling) const {
+  return LoadedRegisters(product_.epilogue, run_width(tiling)).by_column;
 }
 
 std::vector<Setting> TiledProduct::settings(const Tiling& tiling, int threads) const {
