@@ -15,6 +15,8 @@ using runtime::EngineContents;
 using Settings = std::map<std::string, std::string>;
 
 constexpr const char* kTimingCache = "request.timing_cache";
+constexpr const char* kTilingLevel = "request.tiling_level";
+constexpr const char* kTilingLimit = "request.tiling_l2_limit";
 
 const std::map<std::string, int DeviceConfig::*> kNumbers = {
     {"request.level", &DeviceConfig::level},
@@ -25,6 +27,8 @@ const std::map<std::string, int DeviceConfig::*> kNumbers = {
 void write_config(const DeviceConfig& config, EngineContents& request) {
   Settings& settings = request.settings;
   for (const auto& [name, member] : kNumbers) settings[name] = std::to_string(config.*member);
+  if (config.tiling_level) settings[kTilingLevel] = std::to_string(*config.tiling_level);
+  if (config.tiling_l2_limit) settings[kTilingLimit] = std::to_string(*config.tiling_l2_limit);
   settings["request.device"] = config.device;
   settings["request.tactics"] = config.tactics;
   settings["request.use_cache"] = config.use_cache ? "on" : "off";
@@ -40,10 +44,13 @@ DeviceConfig read_config(EngineContents request) {
                       .tactics = settings["request.tactics"],
                       .use_cache = settings["request.use_cache"] == "on",
                       .timing_cache = std::make_shared<TimingCache>()};
-  for (const auto& [name, member] : kNumbers) {
+  const auto read = [&](const std::string& name, auto& number) {
     const std::string& text = settings[name];
-    std::from_chars(text.data(), text.data() + text.size(), config.*member);
-  }
+    std::from_chars(text.data(), text.data() + text.size(), number);
+  };
+  for (const auto& [name, member] : kNumbers) read(name, config.*member);
+  if (settings.contains(kTilingLevel)) read(kTilingLevel, config.tiling_level.emplace());
+  if (settings.contains(kTilingLimit)) read(kTilingLimit, config.tiling_l2_limit.emplace());
   config.timing_cache->merge(settings[kTimingCache]);
   return config;
 }

@@ -75,6 +75,17 @@ def test_build_repairs_what_the_samples_break(cli, narrow, device):
     assert_allclose(engine.run(fewer)["y"], kiln.build("m.onnx", tf32=False).run(fewer)["y"], rtol=0.005)
 
 
+def test_build_meets_the_limit_on_every_sample_of_a_folder(cli, narrow, device):
+    save(OVERFLOW, "m.onnx")
+    Path("samples").mkdir()
+    for name, scale in [("a-harmless", 1e-3), ("b-overflows", 1)]:
+        np.savez(f"samples/{name}.npz", **INPUTS | {"x": INPUTS["x"] * np.float32(scale)})
+    repair = f"build m.onnx {narrow} --max-error 0.005 --sample-inputs samples"
+    assert "repaired" not in cli(repair + "/a-harmless.npz").stderr
+    assert "it's big" in cli(repair).stderr
+    cli(f"check m.kiln --onnx m.onnx --device {device} -i inputs.npz --max-error 0.005")
+
+
 def test_build_refuses_a_limit_that_it_cannot_meet(cli, narrow):
     save(CANCELLATION, "m.onnx")
     result = cli(

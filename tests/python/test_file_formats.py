@@ -161,6 +161,15 @@ def test_a_picture_is_fitted_to_the_input(read, declaration, options, want, tole
     assert_allclose(got, want, atol=tolerance)
 
 
+def test_stray_bytes_in_a_jpeg_are_passed_over_but_hide_no_cut(cli, read):
+    PHOTO.save("x.jpg")
+    stray = Path("x.jpg").read_bytes().replace(b"\xff\xdb", b"abc\xff\xdb", 1)
+    Path("stray.jpg").write_bytes(stray)
+    Path("cut.jpg").write_bytes(stray[:-30])
+    assert_array_equal(read(NCHW, "stray.jpg"), read(NCHW, "x.jpg"))
+    assert "cut short" in cli("run m.onnx -i cut.jpg", status=1).stderr
+
+
 def test_pictures_leave_clamped_and_rounded(cli):
     save(identity("float[1, 1, 1, 5]"), "m.onnx")
     np.save("x.npy", np.reshape([-0.5, 10.4 / 255, 10.6 / 255, 1.5, np.inf], (1, 1, 1, 5)))

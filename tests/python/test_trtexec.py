@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 from itertools import pairwise
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import onnx
 import pytest
 from numpy.testing import assert_array_equal
 from small_models import AFFINE, LOOKUP, SUBTRACT, conv, identity, parse, save
+from test_examples import COMPILER, LIBRARIES, ROOT
 
 import kiln
 
@@ -418,6 +420,11 @@ EXPORTS = "--exportProfile=p.json --exportLayerInfo=l.json --profilingVerbosity=
             "",
             id="video player",
         ),
+        pytest.param(
+            f"{ONE_SHAPE} --stronglyTyped {HALF_IO} {NO_LIBRARIES} --tilingOptimizationLevel=3",
+            "",
+            id="frame interpolation",
+        ),
         pytest.param(f"{RANGE} --stronglyTyped --consistency", "--consistency", id="point clouds"),
         pytest.param(
             f"{ONE_SHAPE} --fp16 --verbose --dumpProfile --dumpLayerInfo --separateProfileRun {STEADY}",
@@ -513,6 +520,7 @@ def test_command_lines_in_use_for_text(trtexec):
         ("--refPair=0 --loadInputs=input:x.raw", "at least two pairs"),
         ("--remoteAutoTuningConfig=ssh://me:se@cret@host", "ssh://***:***@host"),
         ("--tacticSources=-cudnm", "did you mean 'CUDNN'"),
+        ("--tilingOptimizationLevel=4", "more than 3"),
         ("--useCudaGraph --noCudaGraph", "exclude each other"),
     ],
 )
@@ -554,3 +562,27 @@ def test_failed_runs_say_why(trtexec, flags, message):
 
 def test_help_is_no_failure(program):
     assert "--saveEngine=FILE" in program("trtexec").stdout
+
+
+SEVENS = """
+#include "kiln/plugin.h"
+void kiln_register_plugins() {
+  for (const char* name : {"Neg", "Seven"}) {
+    kiln::register_plugin({.name = name,
+                           .infer = [](const auto& inputs, const auto&) { return inputs; },
+                           .cpu = [](const auto& call) { *static_cast<float*>(call.outputs[0].data) = 7; }});
+  }
+}"""
+
+
+@pytest.mark.skipif(not COMPILER.exists(), reason="needs the compiler")
+def test_the_commands_load_plugins_that_override_operators_only_if_asked(cli, program):
+    Path("p.cpp").write_text(SEVENS)
+    options = ["-std=c++20", "-fPIC", "-shared", "-I", ROOT / "include", "-L", LIBRARIES]
+    subprocess.run([COMPILER, *options, "p.cpp", "-lkiln_core", "-o", "p.so"], check=True)
+    save("f (float[1] x) => (float[1] y) { t = com.example.Seven(x) y = Neg(t) }", "m.onnx")
+    cli("bench m.onnx --plugin p.so --seconds 0 -o y.npy")
+    assert np.load("y.npy") == -7
+    flags = ["--onnx=m.onnx", "--staticPlugins=p.so", "--duration=0", "--warmUp=0", "--dumpOutput"]
+    assert "[I] -7\n" in program("trtexec", *flags).stdout
+    assert "[I] 7\n" in program("trtexec", *flags, "--enablePluginOverride").stdout

@@ -221,9 +221,12 @@ Outcome run_test(const Engine& engine, const AccuracyTest& test) {
   return outcome;
 }
 
-std::vector<NamedTensor> strict_results(const Network& network, const BuilderConfig& config,
-                                        const Inputs& inputs) {
-  return Context(build(network, strict(config))).run(inputs);
+Engine strict_engine(const Network& network, const BuilderConfig& config) {
+  return build(network, strict(config));
+}
+
+std::string Diagnosis::finding() const {
+  return layer.empty() ? cause : fmt::format("the first layer that goes wrong is '{}': {}", layer, cause);
 }
 
 Diagnosis diagnose(const Network& network, const BuilderConfig& config, const AccuracyTest& test) {

@@ -33,9 +33,8 @@ struct Outcome {
 
 Outcome run_test(const Engine& engine, const AccuracyTest& test);
 
-/// The results of the network in its own types, without TF32, on the device and in the ranges of `config`.
-std::vector<NamedTensor> strict_results(const Network& network, const BuilderConfig& config,
-                                        const Inputs& inputs);
+/// The network in its own types, without TF32, on the device and in the ranges of `config`.
+Engine strict_engine(const Network& network, const BuilderConfig& config);
 
 struct Diagnosis {
   std::string layer;  ///< the first source layer that goes wrong, if one does
@@ -44,6 +43,9 @@ struct Diagnosis {
   std::string remedy;
   /// The config with the remedy applied, unless that would change the engine's inputs and outputs.
   std::optional<BuilderConfig> repaired;
+
+  /// The layer and the cause, as a sentence.
+  std::string finding() const;
 };
 
 /// For a config whose engine fails the test. Builds and tests engines with fewer and fewer wide layers, so

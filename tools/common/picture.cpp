@@ -108,6 +108,9 @@ Picture<float> decode_jpeg(std::string_view bytes) {
     const bool only_stray_bytes =
         tj3GetErrorCode(jpeg.get()) == TJERR_WARNING && message.find("extraneous") != std::string_view::npos;
     if (!only_stray_bytes) fail("bad JPEG picture: {}", message);
+    // Only the first warning is told, so it could hide that the last scan has no end.
+    if (bytes.find("\xff\xd9", bytes.rfind("\xff\xda")) == std::string_view::npos)
+      fail("bad JPEG picture: the file is cut short");
     if (!std::exchange(warned, true)) tell(LogLevel::Warning, message);
   };
   check(tj3DecompressHeader(jpeg.get(), unsigned_bytes(bytes), bytes.size()));

@@ -66,9 +66,16 @@ std::vector<Term> parse_terms(const std::string& expression) {
 
 const std::vector<Knob>& all_knobs() {
   static const std::vector<Knob> kKnobs = {
-      {"-precision", {"fp32", "fp16", "bf16", "int8", "fp8", "int8-weights", "int4-weights"}, "fp32", "The narrowest type for storage and products"},
+      {"-precision",
+       {"fp32", "fp16", "bf16", "int8", "fp8", "int8-weights", "int4-weights"},
+       "fp32",
+       "The narrowest type for storage and products"},
       {"-tf32", {"on", "off"}, "on", "Large fp32 products may round their operands to TF32"},
       {"-level", {"0", "1", "2", "3", "4", "5"}, "3", "The effort of choosing kernels"},
+      {"-tiling_level",
+       {"0", "1", "2", "3"},
+       "0",
+       "Chains of layers may run in slices that fit the L2 cache"},
       {"-tactics", {}, "", "Only matching kernels compete; !PATTERN rules some out"},
       {"-half_sums", {"0", "1"}, "0", "GPU: add fp16 products in fp16"},
       {"-cudnn", {"0", "1"}, "1", "GPU: cuDNN competes if it is installed"},
@@ -98,6 +105,8 @@ void apply_route(const std::string& route, BuilderConfig& config) {
       config.tf32 = value == "on";
     } else if (knob == "-level") {
       config.level = std::stoi(value);
+    } else if (knob == "-tiling_level") {
+      config.tiling_level = std::stoi(value);
     } else if (knob == "-tactics") {
       config.tactics = value;
     } else {

@@ -3,6 +3,8 @@
 #include <miniz.h>
 #include <sys/file.h>
 
+#include <algorithm>
+#include <cctype>
 #include <cstring>
 #include <limits>
 #include <nlohmann/json.hpp>
@@ -120,7 +122,8 @@ SearchCache::SearchCache(const fs::path& path, const std::string& program) try
   const std::size_t header_end = text.find('\n');
   request_ = request_from(Json::parse(text.substr(0, header_end)), program);
   for (const auto line : std::views::split(std::string_view(text).substr(header_end), '\n')) {
-    if (!line.empty()) trials_.push_back(trial_from(Json::parse(line.begin(), line.end()), trials_.size()));
+    if (!std::ranges::all_of(line, [](unsigned char c) { return std::isspace(c) != 0; }))
+      trials_.push_back(trial_from(Json::parse(line.begin(), line.end()), trials_.size()));
   }
   resize_file(full, text.size());
   std::fseek(file_.get(), 0, SEEK_END);

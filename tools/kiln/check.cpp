@@ -35,23 +35,17 @@ std::vector<NamedTensor> read_references(const Job& job, const Options& options)
 
 AccuracyTest test_for(const Job& job, const std::optional<Network>& network, const BuilderConfig& config,
                       const Options& options) {
-  AccuracyTest test{.inputs = job.inputs, .comparison = options.comparison, .max_loss = options.max_error};
-  test.comparison.measure = parse_measure(options.measure);
+  AccuracyTest test{.inputs = job.inputs, .comparison = options.accuracy(), .max_loss = options.max_error};
   if (!options.references.empty()) {
     test.references = read_references(job, options);
   } else if (network) {
-    test.references = tools::strict_results(*network, config, job.inputs);
+    test.references = Context(tools::strict_engine(*network, config)).run(job.inputs);
   } else {
     throw Error(fmt::format("{} is a saved engine, which keeps no fp32 original", options.model.string()),
                 "add --onnx with its model, or --reference with the expected outputs");
   }
   if (test.references.empty()) tools::fail("there are no outputs to compare");
   return test;
-}
-
-std::string finding_text(const Diagnosis& diagnosis) {
-  if (diagnosis.layer.empty()) return diagnosis.cause;
-  return fmt::format("the first layer that goes wrong is '{}': {}", diagnosis.layer, diagnosis.cause);
 }
 
 void print_json(const Outcome& outcome, const std::optional<Diagnosis>& diagnosis, const Options& options) {
@@ -78,7 +72,7 @@ void print_text(const Outcome& outcome, const std::optional<Diagnosis>& diagnosi
   fmt::print("{}: the limit on the {} loss is {:g}\n", outcome.passed() ? "passed" : "FAILED",
              options.measure, options.max_error);
   if (diagnosis) {
-    fmt::print("{}\n", finding_text(*diagnosis));
+    fmt::print("{}\n", diagnosis->finding());
     if (!diagnosis->remedy.empty()) fmt::print("  fix: {}\n", diagnosis->remedy);
   } else if (!outcome.passed()) {
     fmt::print("add --onnx with the engine's model to find the layer at fault\n");
@@ -88,7 +82,7 @@ void print_text(const Outcome& outcome, const std::optional<Diagnosis>& diagnosi
 }  // namespace
 
 int check(const Options& options) {
-  parse_measure(options.measure);  // before a long build
+  options.accuracy();  // before a long build
   const Job job = Job::prepare(options, Job::MissingInputs::MakeUp);
   const std::optional<Network> network =
       options.onnx_file.empty() ? job.model.network() : Network::from_onnx(options.onnx_file);
@@ -106,30 +100,6 @@ Outcome test_route(const Job& job, const Options& options) {
   BuilderConfig config = without_route.builder_config();
   config.device = job.engine.device().name();
   return tools::run_test(job.engine, test_for(job, job.model.network(), config, options));
-}
-
-Engine build_within_limit(const Options& options, const std::filesystem::path& destination) {
-  if (tools::Model::is_saved_engine(options.model))
-    tools::fail("--max-error needs the ONNX file, not an engine");
-  const Job job = Job::prepare(options, Job::MissingInputs::Refuse, {destination});
-  const Network& network = *job.model.network();
-  const AccuracyTest test = test_for(job, network, config_for(job, options), options);
-  if (tools::run_test(job.engine, test).passed()) return job.engine;
-
-  const Diagnosis diagnosis = tools::diagnose(network, config_for(job, options), test);
-  if (!diagnosis.repaired) {
-    throw Error(fmt::format("the limit of {:g} cannot be met: {}", test.max_loss, diagnosis.cause),
-                diagnosis.remedy);
-  }
-  tools::tell(LogLevel::Info,
-              fmt::format("{}\n  repaired as if told to {}", finding_text(diagnosis), diagnosis.remedy));
-  BuilderConfig config = *diagnosis.repaired;
-  const Engine tuned = build(network, config);
-  if (tools::run_test(tuned, test).passed()) return tuned;
-  tools::tell(LogLevel::Warning,
-              "tuned kernels round differently and miss the limit, so the engine is not tuned");
-  config.level = 0;
-  return build(network, config);
 }
 
 }  // namespace kiln::command

@@ -2,7 +2,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "check.h"
 #include "common/messages.h"
 #include "common/model.h"
 #include "common/page.h"
@@ -13,6 +12,7 @@
 #include "job.h"
 #include "kiln/cache.h"
 #include "kiln/file.h"
+#include "repair.h"
 #include "sample_inputs.h"
 
 namespace kiln::command {

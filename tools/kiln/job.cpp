@@ -24,8 +24,7 @@ Job Job::prepare(const Options& options, MissingInputs missing,
   const tools::RandomOptions random = options.random_options();
   std::erase(also_written, std::filesystem::path());
   const tools::Model model = open_model(options, options.builder_config(), also_written);
-  const auto input_files =
-      tools::parse_requests(options.repair ? options.samples : options.inputs, model.inputs(), "input");
+  const auto input_files = tools::parse_requests(options.inputs, model.inputs(), "input");
   const auto output_files = tools::parse_requests(options.outputs, model.outputs(), "output");
 
   std::vector<std::filesystem::path> read = model.files();
@@ -41,7 +40,7 @@ Job Job::prepare(const Options& options, MissingInputs missing,
   }
   if (missing == MissingInputs::Refuse) require_all_given(inputs, model.inputs());
   // An engine that is kept must not be limited to the shapes of the samples.
-  const bool kept = options.repair || !options.trial.route.empty();
+  const bool kept = !options.trial.route.empty();
   const Engine engine = model.engine(kept ? Inputs{} : inputs);
   keep_calibration(options, engine);
   for (const auto& [name, shape] : random.shapes) engine.input(name);  // throws for an unknown name

@@ -51,6 +51,12 @@ BuilderConfig Options::builder_config() const {
   return result;
 }
 
+Comparison Options::accuracy() const {
+  Comparison result = comparison;
+  result.measure = parse_measure(measure);
+  return result;
+}
+
 tools::PictureOptions Options::picture_options() const {
   tools::PictureOptions result = pictures;
   if (picture_range.empty()) return result;

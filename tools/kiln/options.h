@@ -65,6 +65,7 @@ struct Options {
 
   std::filesystem::path engine_destination() const;
   BuilderConfig builder_config() const;
+  Comparison accuracy() const;
   tools::PictureOptions picture_options() const;
   tools::RandomOptions random_options() const;
 };

@@ -4,6 +4,7 @@
 #include "commands.h"
 #include "common/messages.h"
 #include "common/report.h"
+#include "common/samples.h"
 #include "common/search.h"
 #include "common/timing.h"
 
@@ -49,7 +50,7 @@ tools::SearchRequest request_of(const Options& options) {
   if (options.model.empty() || options.search.expression.empty())
     tools::fail("give a model and --routes, or --continue");
   if (tools::Model::is_saved_engine(options.model)) tools::fail("tuning needs the ONNX file, not an engine");
-  parse_measure(options.measure);  // once, and not in every trial
+  options.accuracy();  // once, and not in every trial
   const tools::Model model(options.model, options.builder_config());
   tools::SearchRequest request = options.search;
   request.engine_file = options.engine_destination();
@@ -60,6 +61,9 @@ tools::SearchRequest request_of(const Options& options) {
     request.files.push_back(file.path);
   for (const auto& file : tools::parse_requests(options.references, model.outputs(), "output"))
     request.files.push_back(file.path);
+  for (const auto& files : tools::list_samples(options.samples, model.inputs())) {
+    for (const auto& file : files) request.files.push_back(file.path);
+  }
   return request;
 }
 

@@ -169,6 +169,12 @@ Flags build_flags() {
        [](S& s, Text v) { s.config.timing_iterations = parse_integer(v, 1); }},
       {"maxTactics", "N", "The most kernels to time for a layer",
        [](S& s, Text v) { s.config.max_candidates = std::max(parse_integer(v, -1), 0); }},
+      {"tilingOptimizationLevel", "0..3", "Let chains of layers run in slices that fit the L2 cache",
+       [](S& s, Text v) { s.config.tiling_level = parse_integer(v, 0, 3); }},
+      {"l2LimitForTiling", "BYTES", "The most of that cache to count on; -1 for all",
+       [](S& s, Text v) {
+         if (v != "-1") s.config.tiling_l2_limit = parse_size(v, 1);
+       }},
       {"timingCacheFile", "FILE", "Read tuned choices if it exists, and write them back",
        path(&S::timing_cache_file)},
       {"noBuilderCache", "", "Use no cache at all", [](S& s, Text) { s.config.use_cache = false; }},
@@ -304,7 +310,6 @@ Flags ignored_flags() {
       ignored("allowWeightStreaming", "", "weights stay on the device"),
       ignored("weightStreamingBudget", "SIZE", "weights stay on the device"),
       ignored("preview", "SWITCHES", needless, [](S&, Text v) { parse_switches(v); }),
-      ignored("tilingOptimizationLevel l2LimitForTiling", "N", "kiln does not tile across kernels"),
       ignored("versionCompatible vc excludeLeanRuntime", "", portable),
       ignored("leanDLLPath useRuntime", "VALUE", portable),
       ignored("runtimePlatform", "SameAsBuild", portable,

@@ -21,6 +21,12 @@ const std::map<std::string, Names> kGroups = {{"profile", {"minShapes", "optShap
 const Names kSearchFlags = {"tuneBuildRoutes",    "tuneBuildRouteFile", "tuningSearch", "tuningTimeOut",
                             "tuningTrialTimeOut", "tuningCacheFile",    "dryRun",       "saveAllEngines"};
 
+// Those that would have changed an engine that is loaded, had they been given when it was built.
+constexpr std::string_view kBuildFlags =
+    "fp16 bf16 int8 fp8 int4 calib best noTF32 stronglyTyped inputIOFormats outputIOFormats layerPrecisions "
+    "layerOutputTypes markDebug markUnfusedTensorsAsDebugTensors sparsity refit stripWeights "
+    "hardwareCompatibilityLevel enablePluginOverride dumpKernelText";
+
 const Names kGpuFlags = {"useCudaGraph", "noCudaGraph", "useSpinWait", "noSpinWait", "exposeDMA"};
 
 const Flag& flag_named(const std::string& name, const std::string& argument) {
@@ -123,27 +129,7 @@ void check_together(const Settings& s, const Names& given) {
 
 void note_build_flags_without_a_build(Settings& s, const Names& given) {
   if (s.load_engine.empty()) return;
-  for (const char* name : {"fp16",
-                           "bf16",
-                           "int8",
-                           "fp8",
-                           "int4",
-                           "calib",
-                           "best",
-                           "noTF32",
-                           "stronglyTyped",
-                           "inputIOFormats",
-                           "outputIOFormats",
-                           "layerPrecisions",
-                           "layerOutputTypes",
-                           "markDebug",
-                           "sparsity",
-                           "refit",
-                           "stripWeights",
-                           "hardwareCompatibilityLevel",
-                           "enablePluginOverride",
-                           "markUnfusedTensorsAsDebugTensors",
-                           "dumpKernelText"}) {
+  for (const std::string& name : split(kBuildFlags, ' ')) {
     if (given.contains(name))
       s.notes.push_back(fmt::format("--{} has no effect: the engine is already built", name));
   }
