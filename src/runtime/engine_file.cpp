@@ -93,7 +93,12 @@ class Writer {
   i64 weight_bytes_ = 0;
 };
 
-Extents read(const flatbuffers::Vector<i64>& extents) { return {extents.begin(), extents.end()}; }
+// The verifier does not check that a vector's elements are aligned.
+Extents read(const flatbuffers::Vector<i64>& stored) {
+  Extents extents(stored.size());
+  std::copy_n(stored.Data(), extents.size() * sizeof(i64), reinterpret_cast<u8*>(extents.data()));
+  return extents;
+}
 
 Pairs read(const Tables<stored::Pair>& stored) {
   Pairs pairs;

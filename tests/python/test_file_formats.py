@@ -1,5 +1,6 @@
 """Inputs as people have them, and outputs as other programs read them."""
 
+import struct
 from pathlib import Path
 
 import numpy as np
@@ -168,6 +169,20 @@ def test_stray_bytes_in_a_jpeg_are_passed_over_but_hide_no_cut(cli, read):
     Path("cut.jpg").write_bytes(stray[:-30])
     assert_array_equal(read(NCHW, "stray.jpg"), read(NCHW, "x.jpg"))
     assert "cut short" in cli("run m.onnx -i cut.jpg", status=1).stderr
+
+
+def test_a_size_that_a_file_cannot_hold_takes_no_memory(cli):
+    save(identity(NCHW), "m.onnx")
+    np.savez_compressed("x.npz", X)
+    archive = bytearray(Path("x.npz").read_bytes())
+    struct.pack_into("<I", archive, archive.index(b"PK\1\2") + 24, 4 * 10**9)
+    Path("x.npz").write_bytes(archive)
+    assert "a size in it is wrong" in cli("run m.onnx -i x.npz", status=1).stderr
+    PHOTO.save("x.jpg")
+    picture = bytearray(Path("x.jpg").read_bytes())
+    struct.pack_into(">HH", picture, picture.index(b"\xff\xc0") + 5, 20000, 20000)
+    Path("x.jpg").write_bytes(picture)
+    assert "cannot hold a picture of 20000x20000" in cli("run m.onnx -i x.jpg", status=1).stderr
 
 
 def test_pictures_leave_clamped_and_rounded(cli):

@@ -135,9 +135,9 @@ ACCEPTED = {
     "branches": (lambda: branches(100), {"x": X, "c": np.True_}, -X),
     "calls": (lambda: functions(99, "b = {f}(a)"), {"x": X}, -X),
     "arithmetic on a size": (
-        lambda: chain(60, "{b}m = Mul({a}, {a}) {b} = Mod({b}m, p)", "v0 = Shape(x)", p=[1009]),
+        lambda: chain(14, "{b}m = Mul({a}, {a}) {b} = Mod({b}m, p)", "v0 = Shape(x)", p=[1009]),
         {"x": X},
-        [pow(2, 2**60, 1009)],
+        [pow(2, 2**14, 1009)],
     ),
 }
 

@@ -520,6 +520,7 @@ def test_command_lines_in_use_for_text(trtexec):
         ("--refPair=0 --loadInputs=input:x.raw", "at least two pairs"),
         ("--remoteAutoTuningConfig=ssh://me:se@cret@host", "ssh://***:***@host"),
         ("--tacticSources=-cudnm", "did you mean 'CUDNN'"),
+        ("--loadInputs=input:", "the name of a file is empty"),
         ("--tilingOptimizationLevel=4", "more than 3"),
         ("--useCudaGraph --noCudaGraph", "exclude each other"),
     ],

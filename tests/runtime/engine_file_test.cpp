@@ -116,5 +116,17 @@ TEST(EngineFile, NoCutOrChangedByteGoesUnnoticed) {
   }
 }
 
+// A step of 4 in an offset also leaves a vector of sizes misaligned, which only the sanitizers notice.
+TEST(EngineFile, AChangeUnderAGoodChecksumIsReadOrRefused) {
+  const std::string good = bytes_of(example());
+  int refused = 0;
+  for (std::size_t place = 0; place < good.size(); ++place) {
+    std::string changed = good;
+    changed[place] ^= 4;
+    refused += error_in(resealed(changed)).find("a.kiln is ") != std::string::npos ? 1 : 0;
+  }
+  EXPECT_GT(refused, 100);
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -23,6 +23,7 @@ constexpr NumpyType kTypes[] = {{"b1", DType::Bool}, {"i1", DType::I8},  {"i2", 
                                 {"u2", DType::U16},  {"u4", DType::U32}, {"u8", DType::U64},
                                 {"f2", DType::F16},  {"f4", DType::F32}, {"f8", DType::F64}};
 constexpr std::size_t kHeaderAlignment = 64;
+constexpr std::size_t kMostDeflation = 1032;  // two bits for a match of 258 bytes
 
 [[noreturn]] void bad_header() { fail("its NumPy header is damaged"); }
 
@@ -149,6 +150,8 @@ std::vector<NamedTensor> parse_npz(std::string_view bytes) {
     zip.check(mz_zip_reader_file_stat(zip.get(), i, &entry));
     std::string_view name = entry.m_filename;
     if (name.ends_with(".npy")) name.remove_suffix(4);
+    if (entry.m_uncomp_size / kMostDeflation > bytes.size())
+      fail("not a usable .npz archive: a size in it is wrong");
     std::size_t size = 0;
     const ZipMemory data(mz_zip_reader_extract_to_heap(zip.get(), i, &size, 0), mz_free);
     zip.check(data != nullptr);

@@ -18,6 +18,8 @@ constexpr int kJpegQuality = 95;
 // On photographs, a few percent larger than zlib's default and several times as fast.
 constexpr int kPngCompression = 2;
 constexpr std::int64_t kMostPixels = std::int64_t{1} << 29;
+constexpr std::int64_t kAlwaysAffordable = std::int64_t{1} << 24;
+constexpr std::int64_t kMostPixelsInAByte = 8 * 1032;  // a bit each, deflated as far as can be
 
 using Jpeg = std::unique_ptr<void, decltype(&tj3Destroy)>;
 
@@ -35,7 +37,10 @@ const unsigned char* unsigned_bytes(std::string_view bytes) {
   return reinterpret_cast<const unsigned char*>(bytes.data());
 }
 
-void require_sane_size(std::int64_t width, std::int64_t height) {
+// Before memory is taken for the size that a header claims.
+void require_sane_size(std::int64_t width, std::int64_t height, std::size_t file_bytes) {
+  if (width * height > std::max<std::int64_t>(file_bytes * kMostPixelsInAByte, kAlwaysAffordable))
+    fail("{} bytes cannot hold a picture of {}x{} pixels", file_bytes, width, height);
   if (width * height > kMostPixels) fail("a picture of {}x{} pixels is too large", width, height);
 }
 
@@ -65,6 +70,7 @@ Picture<float> turn_upright(Picture<float> picture, std::string_view exif) {
 }
 
 Picture<float> decode_png(std::string_view bytes) {
+  const std::size_t file_bytes = bytes.size();
   Png png{png_create_read_struct(PNG_LIBPNG_VER_STRING, nullptr, throw_png_error, ignore_png_warning)};
   const std::shared_ptr<Png> cleanup(&png,
                                      [](Png* p) { png_destroy_read_struct(&p->codec, &p->info, nullptr); });
@@ -83,7 +89,7 @@ Picture<float> decode_png(std::string_view bytes) {
 
   const std::int64_t width = png_get_image_width(png.codec, png.info);
   const std::int64_t height = png_get_image_height(png.codec, png.info);
-  require_sane_size(width, height);
+  require_sane_size(width, height, file_bytes);
   Picture<std::uint16_t> deep(width, height, png_get_channels(png.codec, png.info));
   std::vector<png_bytep> rows;
   for (std::int64_t y = 0; y < height; ++y) rows.push_back(reinterpret_cast<png_bytep>(deep.pixel(0, y)));
@@ -117,7 +123,7 @@ Picture<float> decode_jpeg(std::string_view bytes) {
   const std::int64_t width = tj3Get(jpeg.get(), TJPARAM_JPEGWIDTH);
   const std::int64_t height = tj3Get(jpeg.get(), TJPARAM_JPEGHEIGHT);
   if (width <= 0 || height <= 0) fail("bad JPEG picture: the file is cut short");
-  require_sane_size(width, height);
+  require_sane_size(width, height, bytes.size());
   const bool grey = tj3Get(jpeg.get(), TJPARAM_COLORSPACE) == TJCS_GRAY;
   Picture<std::uint8_t> coarse(width, height, grey ? 1 : 3);
   check(tj3Decompress8(jpeg.get(), unsigned_bytes(bytes), bytes.size(), coarse.samples.data(), 0,

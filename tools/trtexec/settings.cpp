@@ -208,6 +208,7 @@ SHAPES is as in input:1x3x224x224,'mask:0':1x224, and FORMATS as in fp16:chw. A 
 }
 
 std::filesystem::path path_of(const std::string& text) {
+  if (text.empty()) fail("the name of a file is empty");
   const char* home = std::getenv("HOME");
   return text.starts_with("~/") && home ? home + text.substr(1) : text;
 }

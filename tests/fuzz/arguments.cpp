@@ -1,0 +1,13 @@
+// A trtexec command line, with an argument on each line.
+#include "common/routes.h"
+#include "fuzzer.h"
+#include "trtexec/settings.h"
+
+void kiln::fuzz::read_input(std::string_view bytes) {
+  const std::vector<std::string> arguments = trtexec::split(bytes.substr(0, bytes.find('\0')), '\n');
+  for (const std::string& argument : arguments) tools::masked(argument);
+  const trtexec::Settings settings = trtexec::parse_arguments(arguments);
+  settings.files_read();
+  settings.shapes.find("input");
+  if (!settings.search.expression.empty()) tools::RouteSpace(settings.search.expression).variations();
+}

@@ -1,0 +1,61 @@
+"""Writes each fuzzer's first inputs, made from the project's own tests: seeds.py FOLDER"""
+
+import hashlib
+import io
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import kiln
+
+TESTS = Path(__file__).parents[1]
+sys.path.append(str(TESTS / "python"))
+
+import mutations
+import onnx_models
+
+LARGEST = 4096
+
+
+def keep(fuzzer, data):
+    path = Path(sys.argv[1], fuzzer, hashlib.sha1(data).hexdigest())
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if len(data) <= LARGEST:
+        path.write_bytes(data)
+
+
+def keep_models():
+    for form in mutations.all_forms():
+        model = mutations.model_of(form)
+        keep("onnx", model.SerializeToString())
+        for refittable in (False, True):  # the one holds a graph, and the other a network
+            engine = onnx_models.build(model, refittable=refittable).serialize()
+            keep("engine", engine)
+            graph = re.search(rb"(symbol|input) [ -~\n]*\noutput .*\n", engine)
+            keep("text", graph[0] if graph else b"")
+
+
+def keep_arguments():
+    for name in ("trtexec", "tune", "remote"):
+        source = (TESTS / f"python/test_{name}.py").read_text()
+        for flags in re.findall(r'"( ?--[a-z]\w*[^"]*)"', source):
+            keep("arguments", "\n".join(["--onnx=m", *flags.split()]).encode())
+        for address in re.findall(r'"(ssh://[^"]*)"', source):
+            keep("arguments", f"--onnx=m\n--remoteAutoTuningConfig={address}".encode())
+
+
+def keep_arrays():
+    values = np.arange(6).reshape(2, 3)
+    for array in (values, values.T.astype(">f2"), values[:0], np.True_):
+        for save in (np.save, np.savez, np.savez_compressed):
+            save(file := io.BytesIO(), array)
+            keep("arrays", file.getvalue())
+
+
+keep_models()
+keep_arguments()
+keep_arrays()
+keep("caches", b"key 3 a winner\nother 1 b\n")
+keep("caches", kiln.TimingCache().serialize())
