@@ -66,6 +66,14 @@ void add_model_options(CLI::App& app, Options& o) {
       ->check(CLI::Range(0, 5).description(""))
       ->type_name("0..5")
       ->capture_default_str();
+  app.add_option("--tiling-level", o.config.tiling_level,
+                 "Let chains of layers run in slices that fit the L2 cache")
+      ->check(CLI::Range(0, 3).description(""))
+      ->type_name("0..3");
+  app.add_option("--tiling-l2-limit", o.config.tiling_l2_limit,
+                 "The most of that cache to count on, as in 32MiB")
+      ->transform(CLI::AsSizeValue(false).description(""))
+      ->type_name("SIZE");
   add_repeated(app, "--knob", o.knobs, "NAME=VALUE", "A setting of the device's back end");
   app.add_option("--tactics", o.config.tactics, "Only matching kernels compete; !PATTERN rules some out")
       ->type_name("PATTERN,...");
