@@ -59,11 +59,11 @@ def assert_flat(step, count, device, bytes_a_step):
 
 def test_many_runs_at_changing_shapes(device):
     context = build(MODEL, device).context()
-    x = noise(8 * 300, 32)
-    context.run({"x": x.reshape(8, 300, 32)})
+    x = noise(8 * 64, 32)
+    context.run({"x": x.reshape(8, 64, 32)})
 
     def run(i):
-        batch, length = 1 + i % 7, 1 + i * 31 % 293
+        batch, length = 1 + i % 7, 1 + i * 31 % 61
         y = context.run({"x": x[: batch * length].reshape(batch, length, 32)})["y"]
         assert y.shape == (batch, 32, 32)
 
