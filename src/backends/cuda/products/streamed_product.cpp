@@ -9,14 +9,14 @@ namespace {
 constexpr i64 kMostRows = 32;
 
 struct Form {
-  int warps, blocks_per_sm, sum_blocks, ahead;
-  bool rotates = true, bulk = true;
+  int warps, blocks_per_sm, sum_blocks, ahead, split;
+  bool rotates = false, bulk = true;
 };
 
-/// Where two blocks fit a multiprocessor, the next kernel can load its weights beside this one.
-constexpr Form kForms[] = {{16, 1, 2, 4}, {16, 1, 2, 4, false}, {16, 1, 2, 4, true, false},
-                           {16, 1, 2, 2}, {8, 2, 2, 4},         {8, 2, 2, 2},
-                           {8, 2, 1, 8}};
+constexpr Form kForms[] = {
+    {16, 1, 2, 4, 1}, {16, 1, 2, 4, 1, true}, {16, 1, 2, 4, 1, false, false}, {16, 1, 2, 2, 1},
+    {16, 1, 2, 4, 2}, {16, 1, 2, 4, 2, true}, {16, 1, 2, 4, 2, false, false}, {16, 1, 2, 2, 2},
+    {8, 2, 1, 8, 1}};
 
 }  // namespace
 
@@ -39,28 +39,30 @@ std::vector<Proposal> streamed_product(const Problem& problem) {
   const auto weight_bytes = static_cast<double>(steps * product->n.value() * layout.column_bytes);
 
   std::vector<Proposal> proposals;
-  for (const auto [warps, blocks_per_sm, sum_blocks, ahead, rotates, bulk] : kForms) {
+  for (const auto [warps, blocks_per_sm, sum_blocks, ahead, split, rotates, bulk] : kForms) {
+    if (split > 1 && (!problem.target.has_clusters() || steps < split)) continue;
     const int held_registers =
         sum_blocks * (ahead * (coding.bits + 2 * blocks_in_step(coding)) + rows / 2) + 2 * rows;
     if (held_registers + 14 > registers_per_thread(warps * blocks_per_sm)) continue;
-    const i64 blocks = ceil_div(product->n.value(), i64{16} * sum_blocks);
+    const i64 blocks = ceil_div(product->n.value(), i64{16} * sum_blocks * split) * split;
     const i64 turns = ceil_div(blocks * ceil_div(m, i64{rows}), i64{problem.target.sm_count});
     // Each step of a block unpacks its codes, and reads its rows from the L2 cache.
     const double cycles = static_cast<double>(turns * steps) *
-                          (20.0 * sum_blocks + 1.2 * static_cast<double>(std::min<i64>(m, rows)));
+                          (20.0 * sum_blocks + 1.2 * static_cast<double>(std::min<i64>(m, rows)) / split);
     const double seconds =
         1.2e-6 + std::max(cycles / kCyclesPerSecond, 0.8 * weight_bytes / problem.target.bytes_per_second);
 
-    Proposal& proposal =
-        proposals.emplace_back(fmt::format("streamed-{}x{}-w{}-b{}-a{}{}{}", rows, 16 * sum_blocks, warps,
-                                           blocks_per_sm, ahead, rotates ? "-r" : "", bulk ? "-p" : ""),
-                               seconds, guard);
+    Proposal& proposal = proposals.emplace_back(
+        fmt::format("streamed-{}x{}-w{}-b{}-a{}-k{}{}{}", rows, 16 * sum_blocks * split, warps, blocks_per_sm,
+                    ahead, split, rotates ? "-r" : "", bulk ? "-p" : ""),
+        seconds, guard);
     proposal.packed.push_back([layout, matrices = WeightMatrices::of(*product)](const Region& region) {
       return pack_tiles(region, matrices, layout);
     });
     std::vector<Setting> config = coding_settings(coding);
     config.insert(config.end(), {{"Element", product->dtype},
-                                 {"kWarps", warps},
+                                 {"kWarpsDeep", warps / split},
+                                 {"kSplit", split},
                                  {"kBlocksPerSm", blocks_per_sm},
                                  {"kRows", rows},
                                  {"kSumBlocks", sum_blocks},
@@ -78,7 +80,8 @@ std::vector<Proposal> streamed_product(const Problem& problem) {
                    .arguments = {arg::pointer(product->a->address), arg::pointer(Address::packed(0)), shape,
                                  epilogue.arguments},
                    .grid = {blocks, ceil_div(product->m, Dim(rows)), 1},
-                   .threads = 32 * warps});
+                   .threads = 32 * warps,
+                   .cluster = {split, 1, 1}});
   }
   return proposals;
 }
