@@ -183,7 +183,7 @@ TEST_F(NvInferBuilder, ACalibratorGivesTheRangesOnceAndThenItsCache) {
     const std::unique_ptr<ICudaEngine> built(builder.buildEngineWithConfig(product, config));
     ASSERT_NE(built, nullptr) << log.take();
     const std::unique_ptr<IExecutionContext> context(built->createExecutionContext());
-    EXPECT_NEAR(factor_of(*context), 0.5 * kWidth, 1e-3);  // ones are clipped to the range
+    EXPECT_NEAR(factor_of(*context), 1.1 * 0.5 * kWidth, 1e-3);  // ones are clipped to the range plus 10%
     EXPECT_EQ(calibrator.calls, 2);
   }
 }

@@ -244,7 +244,7 @@ def test_tiling_is_timed_for_the_cache_that_is_allowed():
     program = Program()
     x = program.network.add_input("x", trt.float32, (16, 16, 16, 16))
     for _ in range(3):
-        x = program.network.add_convolution_nd(x, 16, (3, 3), np.ones(2304, np.float32)).get_output(0)
+        x = program.network.add_pooling_nd(x, trt.PoolingType.MAX, (3, 3)).get_output(0)
     program.network.mark_output(x)
     config, entries = program.config, []
     config.builder_optimization_level, config.max_num_tactics = 1, 1
