@@ -15,13 +15,13 @@ PRECISIONS = {
 
 
 class Judge:
-    def __init__(self, path, device, precision, limit=0.0, keep_wide=()):
+    def __init__(self, path, device, precision, limit=0.0):
         if (device, precision) == ("cpu", "tf32"):
             pytest.skip("the CPU has no TF32")
         settings, usual_limit = PRECISIONS[precision]
         self.limit = max(limit, usual_limit)
         knobs = {"emulate-narrow": 1} if device == "cpu" and precision == "fp16" else {}
-        self.engine = kiln.build(path, device=device, level=0, knobs=knobs, keep_wide=keep_wide, **settings)
+        self.engine = kiln.build(path, device=device, level=0, knobs=knobs, **settings)
         options = onnxruntime.SessionOptions()
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.intra_op_num_threads = 2

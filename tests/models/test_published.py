@@ -66,17 +66,13 @@ def test_voice_detector(name, precision, device, shared):
             ours, theirs = got["stateN"], wanted["stateN"]
 
 
-@pytest.mark.parametrize("keep_wide", [[], ["/flow/*"]], ids=["plain", "wide_flow"])
-def test_piper_voice(keep_wide, precision, device, weights, request):
-    if not keep_wide and (precision == "fp16" or (precision == "tf32" and device == "cuda")):
-        reason = "11 bits in the flow shift the waveform's phase, for an error of about 1%"
-        request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError))
+def test_piper_voice(precision, device, weights):
     if weights != "trained":
         pytest.skip("needs the network")
     from huggingface_hub import hf_hub_download
 
     name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-    judge = Judge(hf_hub_download("rhasspy/piper-voices", name), device, precision, keep_wide=keep_wide)
+    judge = Judge(hf_hub_download("rhasspy/piper-voices", name), device, precision)
     ids = json.loads(Path(hf_hub_download("rhasspy/piper-voices", f"{name}.json")).read_text())[
         "phoneme_id_map"
     ]

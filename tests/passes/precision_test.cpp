@@ -97,6 +97,11 @@ TEST(Precision, TellsLayersFromDelicateProducts) {
           before=[128], after=[128], groups=1, dtype=f32) from("it"))",
        "f32", "f32"},
       {layers + "bind(cast(%total, dtype=i64), defines=[k]) output iota(shape=[k], axis=0)", "f32", "f32"},
+      {R"(symbol k input %x: f32[1, 64, n] input %w: f32[64, 64, 9] input %k: i64[] bind(%k, defines=[k])
+          %y = conv(slice(%x, starts=[0, 0, 0], steps=[1, 1, 1], shape=[1, 64, min(k, n)]), %w, strides=[1], dilations=[1],
+          before=[4], after=[4], groups=1, dtype=f32) from("it")
+          output conv_transpose(%y, %w, strides=[8], dilations=[1], before=[0], after=[0], groups=1, dtype=f32))",
+       "f32", "f32"},
       {layers + "bind(cast(less(%total, 0), dtype=i64), defines=[k]) output iota(shape=[k], axis=0)", "tf32",
        "f16"},
       {R"(input %x: f32[8, 64] input %w: f32[64, 64] output matmul(%x, %w, dtype=f32) from("it"))", "f32",

@@ -28,6 +28,19 @@ bool takes_spectrum(const Node& product) {
   return product.inputs[0].dim(1) == 1 && product_depth(product) >= kLeastSpectrumTaps;
 }
 
+/// What a speech model gives its vocoder: the input of the first layer to stretch a sequence whose length the
+/// model chose itself. Errors there add up to a shift of the waveform's phase. Null if there is none.
+Value speech_latent(const Graph& graph) {
+  Shape chosen;
+  for (const auto& node : graph.nodes()) {
+    if (node->is(ops::kBind)) std::ranges::copy(node->attrs.dims("defines"), std::back_inserter(chosen));
+    if (!node->is(ops::kConvTranspose) || node->result().rank() != 3) continue;
+    const Value x = node->inputs[0];
+    if (std::ranges::any_of(chosen, [&](const Dim& size) { return x.dim(2).uses(size); })) return x;
+  }
+  return {};
+}
+
 /// Whether a small change of the operand makes a small change of the result, unlike one that compares or
 /// ranks.
 bool is_arithmetic(const Node& node, int operand) {
@@ -73,11 +86,12 @@ Needs::Needs(const Graph& graph, bool wide_outputs) {
     if (!wide_outputs || value.dtype() == DType::F16 || value.dtype() == DType::BF16)
       before_product_.insert(value.node);
   }
+  if (const Value latent = speech_latent(graph)) fragile_.insert(latent);
   visit(graph);
 }
 
 bool Needs::is_delicate(const Node& product) const {
-  return converts_colours(product) || takes_spectrum(product) || sizing_.contains(product.result()) ||
+  return converts_colours(product) || takes_spectrum(product) || fragile_.contains(product.result()) ||
          (is_exact(product.result()) && product_depth(product) <= kMostShallowDepth);
 }
 
@@ -113,9 +127,9 @@ void Needs::visit(const Graph& graph) {
       continue;
     }
     for (int operand = 0; const Value input : node.inputs) {
-      const bool sizing = sizing_.contains(node.result()) && is_arithmetic(node, operand);
-      if (sizing) sizing_.insert(input);
-      if (is_float(input.dtype()) && (sizing || needs_exact(node, operand))) exact_.insert(input);
+      const bool fragile = fragile_.contains(node.result()) && is_arithmetic(node, operand);
+      if (fragile) fragile_.insert(input);
+      if (is_float(input.dtype()) && (fragile || needs_exact(node, operand))) exact_.insert(input);
       if (is_product(node) || !is_tail(node)) before_product_.insert(input.node);
       ++operand;
     }
@@ -123,7 +137,7 @@ void Needs::visit(const Graph& graph) {
 }
 
 void Needs::visit_control(const Node& node) {
-  if (node.is(ops::kBind)) sizing_.insert(node.inputs[0]);
+  if (node.is(ops::kBind)) fragile_.insert(node.inputs[0]);
   for (const auto& [name, attr] : node.attrs.entries()) {
     const auto* nested = std::get_if<GraphPtr>(&attr);
     if (!nested) continue;

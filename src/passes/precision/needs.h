@@ -28,7 +28,7 @@ class Needs {
   /// between.
   bool is_exact(Value value) const { return exact_.contains(value); }
   /// A product that bears no rounding of its operands: one of coordinates, angles, colours or a spectrum, or
-  /// one that decides a size.
+  /// one that decides a size or feeds a vocoder.
   bool is_delicate(const Node& product) const;
   /// No product follows the node, so narrowing it would only lose precision.
   bool is_tail(const Node& node) const { return !before_product_.contains(&node); }
@@ -39,8 +39,8 @@ class Needs {
   bool needs_exact(const Node& node, int operand) const;
 
   std::unordered_set<Value> exact_;
-  /// Arithmetic alone leads from these to a size. A rounding there would change the result's shape.
-  std::unordered_set<Value> sizing_;
+  /// Arithmetic alone leads from these to a size, which a rounding would change, or to a vocoder.
+  std::unordered_set<Value> fragile_;
   std::unordered_set<const Node*> before_product_;
 };
 
