@@ -5,25 +5,29 @@
 
 Both fronts take frames of seeded noise from host memory, and return their results there. The command reads
 and writes 4:2:0 y4m through pipes, and the plugin gets an RGBH or RGBS clip. The bare engine's input and
-output stay on the device. Rates leave out the start, which is shown apart; run twice to see it with a warm
-cache. Device memory is the rise in what nvidia-smi reports, so the GPU must be otherwise idle.
+output stay on the device. Each round of each row has a process of its own, and the best round counts. Rates
+leave out the start. Device memory is all that nvidia-smi reports as used, so the GPU must be otherwise idle.
 """
 
 import argparse
 import contextlib
 import fcntl
 import io
+import multiprocessing
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import psutil
 import vapoursynth as vs
 
 import kiln
@@ -31,11 +35,11 @@ import kiln
 KILN = str(Path(kiln.__file__).parents[2] / "bin/kiln")
 FRAME_MARK = b"FRAME\n"
 PIPE_BYTES = 1 << 20
+BARE, COMMAND, PLUGIN = "The bare engine", "`kiln video`", "`core.kiln.Model`"
 
 
 @dataclass
 class Measurement:
-    start_seconds: float
     fps: float
     device_mib: int
 
@@ -50,7 +54,7 @@ class Bench:
         random = np.random.default_rng(0)
         self.rgb = random.random((3, self.height, self.width)).astype("float16" if self.on_gpu else "float32")
         self.yuv = random.integers(16, 236, yuv420_bytes(self.width, self.height), np.uint8)
-        self.idle_mib = self.used_mib()
+        self.clock = processor_seconds if options.cpu_time else time.perf_counter
 
     def used_mib(self) -> int:
         if not self.on_gpu:
@@ -59,17 +63,16 @@ class Bench:
         query = ["nvidia-smi", f"--id={number}", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
         return int(subprocess.check_output(query))
 
-    def measure(self, frames: Iterator[None]) -> Measurement:
+    def measure(self, frames: Generator[None]) -> Measurement:
         """`frames` does the work, and yields after each frame."""
-        begun = time.perf_counter()
-        next(frames)
-        start_seconds = time.perf_counter() - begun
-        for seconds in (self.seconds / 4, self.seconds):  # the first round drains what was made ahead
-            begun, count = time.perf_counter(), 0
-            while (elapsed := time.perf_counter() - begun) < seconds:
-                next(frames)
-                count += 1
-        return Measurement(start_seconds, count / elapsed, self.used_mib() - self.idle_mib)
+        with contextlib.closing(frames):
+            next(frames)
+            for seconds in (self.seconds / 4, self.seconds):  # the first stretch drains what was made ahead
+                begun, count = self.clock(), 0
+                while (elapsed := self.clock() - begun) < seconds:
+                    next(frames)
+                    count += 1
+            return Measurement(count / elapsed, self.used_mib())
 
     def command(self) -> Generator[None]:
         words = [KILN, "video", "-", "-m", self.model, "-o", "-", "--device", self.device, "--quiet"]
@@ -92,7 +95,7 @@ class Bench:
 
     def plugin(self) -> Generator[None]:
         core = vs.core
-        if not hasattr(core, "kiln"):
+        if not hasattr(core, "kiln"):  # unless it is installed
             with tempfile.TemporaryDirectory() as folder:
                 subprocess.run([KILN, "vapoursynth", folder], check=True, stdout=subprocess.DEVNULL)
                 core.std.LoadPlugin(f"{folder}/libvskiln.so")
@@ -106,8 +109,7 @@ class Bench:
         for _ in result.frames(prefetch=None if self.on_gpu else 2, close=True):
             yield
 
-    def bare(self) -> float:
-        """By the device's own clock, over the same two rounds as the fronts."""
+    def bare(self) -> Measurement:
         network = kiln.Network(self.model)
         inputs = {network.inputs[0].name: self.rgb[None]}
         shapes = {name: value.shape for name, value in inputs.items()}
@@ -116,9 +118,23 @@ class Bench:
             network, device=self.device, shapes=shapes, precision=precision, io_type=precision
         )
         context = engine.context()
+        if not self.on_gpu:
+            return self.measure(runs_in_place(context, inputs))
         count = round(self.seconds / min(context.time(inputs, 3))) + 1
         context.time(inputs, count // 4)
-        return 1 / statistics.mean(context.time(inputs, count))
+        return Measurement(1 / statistics.mean(context.time(inputs, count)), self.used_mib())
+
+
+def runs_in_place(context: kiln.Context, inputs: dict[str, np.ndarray]) -> Generator[None]:
+    outputs = context.run(inputs)
+    while True:
+        context.run(inputs, outputs)
+        yield
+
+
+def processor_seconds() -> float:
+    """Of this process and its children."""
+    return time.process_time() + sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children())
 
 
 def yuv420_bytes(width: int, height: int) -> int:
@@ -141,27 +157,34 @@ def read_y4m(pipe: io.FileIO) -> Generator[None]:
         yield
 
 
+def measure_row(options: argparse.Namespace, row: str) -> Measurement:
+    bench = Bench(options)
+    if row == BARE:
+        return bench.bare()
+    return bench.measure(bench.command() if row == COMMAND else bench.plugin())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("model", help="an ONNX file that takes RGB")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--size", default="1920x1080", metavar="WxH")
-    parser.add_argument("--seconds", type=float, default=3, help="for each row")
-    bench = Bench(parser.parse_args())
+    parser.add_argument("--seconds", type=float, default=3, help="for each row and round")
+    parser.add_argument("--rounds", type=int, default=1)
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine; implies one thread")
+    options = parser.parse_args()
+    if options.cpu_time:
+        os.environ["OMP_NUM_THREADS"] = "1"
 
-    # The bare engine comes last, so that this process holds no device memory before the fronts start.
-    rows = {}
-    for name, frames in [("kiln video", bench.command()), ("core.kiln.Model", bench.plugin())]:
-        with contextlib.closing(frames):
-            rows[name] = bench.measure(frames)
-        print(f"{name}: {rows[name]}", file=sys.stderr)
-    bare = bench.bare()
-    print("| Through | Frames a second | Of the bare engine | Device memory, MiB | First frame, s |")
-    print("|---|---|---|---|---|")
-    print(f"| The bare engine | {bare:.1f} | | | |")
-    for name, row in rows.items():
-        memory = row.device_mib if bench.on_gpu else ""
-        print(f"| `{name}` | {row.fps:.1f} | {row.fps / bare:.1%} | {memory} | {row.start_seconds:.2f} |")
+    rounds: dict[str, list[Measurement]] = {BARE: [], COMMAND: [], PLUGIN: []}
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        for row in [*rounds] * options.rounds:
+            rounds[row].append(pool.submit(measure_row, options, row).result())
+            print(f"{row}: {rounds[row][-1].fps:.2f} fps", file=sys.stderr)
+    best = {row: max(results, key=lambda result: result.fps) for row, results in rounds.items()}
+    print("| Through | Frames a second | Of the bare engine | Device memory, MiB |\n|---|---|---|---|")
+    for row, result in best.items():
+        print(f"| {row} | {result.fps:.1f} | {result.fps / best[BARE].fps:.1%} | {result.device_mib or ''} |")
 
 
 if __name__ == "__main__":
