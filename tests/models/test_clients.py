@@ -100,6 +100,8 @@ def test_polygraphy_inspects_networks_and_engines(polygraphy):
     assert "Layer 0" in engine
 
 
-@pytest.mark.parametrize("options", ["", "half", "half dynamic"], ids=["fp32", "half", "half dynamic"])
+@pytest.mark.parametrize(
+    "options", ["yolo11n", "yolo11n half", "yolo11n half dynamic", "yolov3-tiny half dynamic"]
+)
 def test_ultralytics_predicts_as_with_pytorch(client, options):
     client("ultralytics", Path(__file__).with_name("yolo_export.py"), *options.split())

@@ -1,4 +1,4 @@
-"""Has Ultralytics export an untrained YOLO and predict with the engine: yolo_export.py [half] [dynamic]"""
+"""Has Ultralytics export an untrained YOLO and predict with it: yolo_export.py MODEL [half] [dynamic]"""
 
 import sys
 
@@ -23,7 +23,7 @@ def pictures(count, height, width):
 
 def save_untrained(path):
     """With the statistics of real activations; otherwise the outputs would hardly depend on the picture."""
-    yolo = YOLO("yolo11n.yaml")
+    yolo = YOLO(f"{sys.argv[1]}.yaml")
     for module in yolo.model.modules():
         if isinstance(module, torch.nn.BatchNorm2d):
             module.momentum = 1.0
