@@ -13,7 +13,7 @@ void* open_nvidia_library(const char* file, const char* wheel) {
   const fs::path& own = module_folder();
   // The empty one leaves the search to the loader.
   std::vector<fs::path> folders{
-      own, {}, own / "../nvidia" / wheel / "lib", own / "../../nvidia" / wheel / "lib"};
+      own, own / "../nvidia" / wheel / "lib", own / "../../nvidia" / wheel / "lib", {}};
   for (const char* toolkit : std::initializer_list<const char*>{
            std::getenv("CUDA_HOME"), std::getenv("CUDA_PATH"), "/usr/local/cuda"}) {
     if (toolkit) folders.insert(folders.end(), {fs::path(toolkit) / "lib64", fs::path(toolkit) / "lib"});

@@ -27,7 +27,7 @@ struct Library {
   }
 };
 
-/// Looks beside kiln, where the loader does, in NVIDIA's Python wheel with that folder name, and in a
+/// Looks beside kiln, in NVIDIA's Python wheel with that folder name, where the loader does, and in a
 /// toolkit. Null if it is in none of them.
 void* open_nvidia_library(const char* file, const char* wheel);
 
