@@ -2,7 +2,9 @@ find_package(Python 3.12 REQUIRED COMPONENTS Interpreter Development.Module Deve
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
                 OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
-find_package(dlpack CONFIG REQUIRED)
+# Its CMake file has the environment's absolute path, with which a build by pip would miss in ccache.
+find_path(KILN_DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
+include_directories(SYSTEM ${KILN_DLPACK_INCLUDE_DIR})
 
 # Each build tree has a package of its own: the extension, and links to the sources.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/kiln)
@@ -16,8 +18,7 @@ endforeach()
 nanobind_add_module(kiln_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN kiln native.cpp native_call.cpp native_network.cpp
                     native_quantization.cpp)
 set_target_properties(kiln_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
-set(libraries kiln::kiln dlpack::dlpack)
-target_link_libraries(kiln_python PRIVATE ${libraries})
+target_link_libraries(kiln_python PRIVATE kiln::kiln)
 set(python_modules kiln_python)
 
 # For the wheel: nanobind reaches the stable interface only from 3.12 on, so each older Python needs a module.
@@ -33,7 +34,7 @@ foreach(minor 10 11)
                              ${PROJECT_SOURCE_DIR}/.env/pythons/3.${minor}/include/python3.${minor})
   target_compile_definitions(${module} PRIVATE NB_DOMAIN=kiln NB_COMPACT_ASSERTIONS)
   target_compile_options(${module} PRIVATE -Os -fno-strict-aliasing -w)
-  target_link_libraries(${module} PRIVATE ${libraries})
+  target_link_libraries(${module} PRIVATE kiln::kiln)
   add_dependencies(older_python_modules ${module})
   list(APPEND python_modules ${module})
 endforeach()
