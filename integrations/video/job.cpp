@@ -38,7 +38,10 @@ class Job {
   }
 
   void run() {
-    if (options_.segments && options_.segments->is_empty()) return;
+    if (options_.segments && options_.segments->is_empty()) {
+      if (options_.tune_only) const Processor tuned(options_, source_.format(), result_format());
+      return;
+    }
     if (const std::optional<Ending> ending = journal_ ? journal_->ending() : std::nullopt) {
       open_sink(ending->size);
     } else {

@@ -53,6 +53,8 @@ void add_options(CLI::App& app, Options& o) {
          "--segments", [&o](const std::string& text) { o.segments = parse_segments(text); },
          "Make only these, beside other processes; --resume then joins them")
       ->type_name("FIRST:END[:STEP]");
+  app.add_flag("--tune-only", o.tune_only, "With --segments 0:0, fill the cache for later workers")
+      ->needs("--segments");
   app.add_flag_callback("-v,--verbose", [] { set_log_level(LogLevel::Debug); }, "Log every step");
   app.add_flag_callback("-q,--quiet", [] { set_log_level(LogLevel::Error); }, "Log nothing but errors");
 
@@ -108,9 +110,9 @@ void add_options(CLI::App& app, Options& o) {
 }
 
 std::string decisive_options(const CLI::App& app) {
-  const std::set<std::string> others = {"SOURCE",    "--model",        "--output",  "--overwrite",
-                                        "--resume",  "--segments",     "--verbose", "--quiet",
-                                        "--streams", "--accept-damage"};
+  const std::set<std::string> others = {"SOURCE",    "--model",         "--output",   "--overwrite",
+                                        "--resume",  "--segments",      "--verbose",  "--quiet",
+                                        "--streams", "--accept-damage", "--tune-only"};
   std::string text;
   for (const CLI::Option* option : app.get_options()) {
     if (option->count() > 0 && !others.contains(option->get_name()))
@@ -129,7 +131,7 @@ int run(int argc, char** argv) {
   kiln video in.mkv -m up.onnx -o out.mkv --ffmpeg /usr/bin/ffmpeg --codec libx265 --quality 16
   kiln video in.mkv -m rife.onnx -o out.mkv --interpolate 2
 
-With --ray ADDRESS, the segments are spread over a Ray cluster's workers: see docs/deploy.md.)");
+With --ray ADDRESS, the segments are spread over a Ray cluster's workers: see docs/ray.md.)");
   Options options;
   options.encoder.program = std::filesystem::read_symlink("/proc/self/exe").replace_filename("ffmpeg");
   add_options(app, options);

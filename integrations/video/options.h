@@ -48,6 +48,8 @@ struct Options {
   int segment_frames = 1000;
   /// Only these are made, and none are joined.
   std::optional<SegmentRange> segments;
+  /// Builds the engines even for no segments, so that the cache holds their tuning.
+  bool tune_only = false;
   bool resume = false, overwrite = false;
 
   /// The options that were given and that decide the result, as text.

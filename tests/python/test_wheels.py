@@ -93,6 +93,7 @@ class Venv:
         self.run("kiln", "run", "m.kiln", "--device", "cpu", "--input", "x=x.npy", "--output", "y=y.npy")
         assert np.load(self.folder / "y.npy")[0, 0, 5, 5] == pytest.approx(0.72, abs=1e-5)
         assert "missing.onnx" in self.run("python", "-c", program_using("kiln"))
+        assert "--max-batch" in self.run("kiln", "serve", "--help")
 
 
 @pytest.fixture(scope="module")

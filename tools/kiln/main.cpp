@@ -8,6 +8,7 @@
 #include "kiln/plugin.h"
 #include "kiln/suggest.h"
 #include "kiln/version.h"
+#include "python_part.h"
 #include "video.h"
 
 namespace kiln::command {
@@ -231,7 +232,9 @@ class CommandLine {
 
   int run(int argc, char** argv) {
     try {
-      if (argc > 1 && argv[1] == std::string_view("video")) run_video_program({argv + 2, argv + argc});
+      const std::string_view command = argc > 1 ? argv[1] : "";
+      if (command == "video") run_video_program({argv + 2, argv + argc});
+      if (command == "serve") run_python_module("kiln.serve", {argv + 2, argv + argc});
       options_.search.arguments.assign(argv + 1, argv + argc);
       app_.parse(argc, argv);
       if (argc == 1) throw CLI::CallForHelp();
@@ -292,6 +295,7 @@ class CommandLine {
         .add_flag("--clear", options_.clear_cache, "Remove every entry");
 
     add(doctor, "doctor", "Test the devices and libraries that kiln finds here", "\n  kiln doctor");
+    app_.add_subcommand("serve", "Serve a model over HTTP, on Ray");  // for the help: see run()
     add_video_commands();
 
     const auto serve = [](const Options& /*options*/) {

@@ -2,10 +2,12 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
 #include <vector>
 
 #include "common/messages.h"
+#include "python_part.h"
 
 namespace kiln::command {
 namespace {
@@ -60,6 +62,14 @@ void install_plugin(const PluginInstall& install) {
 
 void run_video_program(std::span<char*> arguments) {
   std::string program = program_folder() / "kiln-video";
+  const auto names_cluster = [](std::string_view word) {
+    return word == "--ray" || word.starts_with("--ray=");
+  };
+  if (fs::exists(program) && std::ranges::any_of(arguments, names_cluster)) {
+    std::vector<std::string> words = {program};
+    words.insert(words.end(), arguments.begin(), arguments.end());
+    run_python_module("kiln.ray", words);
+  }
   std::vector<char*> words = {program.data()};
   words.insert(words.end(), arguments.begin(), arguments.end());
   words.push_back(nullptr);
