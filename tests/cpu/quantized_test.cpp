@@ -85,8 +85,8 @@ TEST(CpuQuantized, Epilogues) {
     const std::string text = layer + output;
     const std::string channels_last = layer + fmt::format("transpose({}, perm=[0,2,3,1])", output);
     const std::vector<Sizes> sizes{{{"n", 1}, {"h", 59}, {"w", 61}}, kImages[2]};
-    expect_agreement({{text, with_vnni("conv direct"), {kImages[2]}, kExact},
-                      {channels_last, with_vnni("conv direct"), sizes, kExact}});
+    expect_agreement({{text, with_vnni("conv direct, fused input"), {kImages[2]}, kExact},
+                      {channels_last, with_vnni("conv direct, fused input"), sizes, kExact}});
   }
 }
 
