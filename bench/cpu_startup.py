@@ -50,7 +50,7 @@ def start(runtime: str, model: str, inputs_file: str, threads: str) -> None:
     (peak,) = re.findall(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())
     del loaded
     again = time.perf_counter()
-    loaded = load(module, model, int(threads))
+    _kept = load(module, model, int(threads))
     figures = {
         "again": 1e3 * (time.perf_counter() - again),
         "import": 1e3 * (imported - began),

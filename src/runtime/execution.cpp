@@ -66,7 +66,7 @@ std::vector<NamedTensor> Execution::run(const NamedTensors& inputs) {
   }
   for (int i = 0; i < results.size() && in_place; ++i) {
     outputs_[i].allocator = [this, &results, i](std::size_t /*bytes*/, const Extents& shape) {
-      return (results[i].tensor = Tensor(output_info(i).dtype, shape)).data();
+      return (results[i].tensor = outputs_[i].on_host.take(output_info(i).dtype, shape)).data();
     };
   }
   enqueue();
@@ -251,7 +251,7 @@ void* Execution::output_address(int output) const {
 Tensor Execution::start_download(int output) {
   require(has_results_, "output '{}' has not been computed for the input shapes that are set",
           output_info(output).name);
-  Tensor result(output_info(output).dtype, output_shape(output));
+  Tensor result = outputs_[output].on_host.take(output_info(output).dtype, output_shape(output));
   workspace_.copy(result.data(), outputs_[output].address, outputs_[output].bytes);
   return result;
 }

@@ -5,6 +5,7 @@
 
 #include "runtime/context.h"
 #include "runtime/graph_runner.h"
+#include "runtime/result_pool.h"
 
 namespace kiln::runtime {
 
@@ -49,6 +50,7 @@ class Execution {
     DeviceMemory own;
     /// For when the caller feeds `own` back in as an input.
     DeviceMemory spare;
+    ResultPool on_host;
     // In the last run: where the kernels wrote it, and where it ended up.
     void* written = nullptr;
     void* address = nullptr;

@@ -117,6 +117,14 @@ def test_a_large_cpu_engine_needs_its_file_only_to_be_saved(tmp_path):
         overwritten.serialize()
 
 
+def test_a_result_is_not_overwritten_while_anything_refers_to_it(device):
+    engine, x = build(parse("float[n,256] x", "y = Neg(x)"), device), noise(300, 256)
+    kept = [engine.run({"x": x + i})["y"][1:] for i in range(3)]
+    for rows in (300, 200, 299, 300):
+        assert_array_equal(engine.run({"x": x[:rows]})["y"], -x[:rows])
+    assert_array_equal(kept, [-(x + i)[1:] for i in range(3)])
+
+
 def test_running_out_of_memory_says_how_much_and_does_no_harm(device):
     context = build(parse("float[a,1] x, float[1,b] z", "y = Add(x, z)"), device).context()
     column = np.ones((10**6, 1), np.float32)

@@ -13,6 +13,8 @@ using Kind = Step::Kind;
 
 /// Long enough to hide the cost of a step, and short enough for several values to stay in the first cache.
 constexpr i64 kBlockElements = 1024;
+/// For a program that only moves one value.
+constexpr i64 kCopiedBlockElements = 4096;
 constexpr i64 kSquareSide = 32;
 constexpr i64 kCacheLine = 64;
 
@@ -48,8 +50,9 @@ BoundProgram::BoundProgram(const CompiledProgram& program, const Bindings& sizes
 
   const i64 lines = std::max<i64>(extents_[nest.order().end()[-2]], 1);
   const i64 length = std::max<i64>(extents_[nest.order().back()], 1);
-  block_length_ = std::min(length, kBlockElements / (nest.transposes() ? std::min(lines, kSquareSide) : 1));
-  slot_elements_ = std::min(lines * length, kBlockElements);
+  block_elements_ = program.steps_.only_moves ? kCopiedBlockElements : kBlockElements;
+  block_length_ = std::min(length, block_elements_ / (nest.transposes() ? std::min(lines, kSquareSide) : 1));
+  slot_elements_ = std::min(lines * length, block_elements_);
   // The extra lines keep slots from starting at the same place in a page, where they would evict each other.
   slot_bytes_ = round_up(slot_elements_ * i64{sizeof(i64)}, kCacheLine) + 5 * kCacheLine;
 }
@@ -151,8 +154,8 @@ void Executor::run_loops(int depth) {
   const i64 most_length = std::min(program_.block_length_, end_[along_] - begin_[along_]);
   // Blocks of one height, where possible, keep what was hoisted.
   i64 most_lines = end_[across_] - begin_[across_];
-  if (most_lines * most_length > kBlockElements) {
-    most_lines = ceil_div(most_lines, ceil_div(most_lines, kBlockElements / most_length));
+  if (most_lines * most_length > program_.block_elements_) {
+    most_lines = ceil_div(most_lines, ceil_div(most_lines, program_.block_elements_ / most_length));
   }
   const auto visit = [&](Range lines, Range elements) {
     move_to(across_, lines.begin);

@@ -42,7 +42,7 @@ class BoundProgram {
   Extents extents_;
   Extents affines_;  ///< for each, the base and then the strides
   i64 rows_ = 1, columns_ = 1;
-  i64 block_length_ = 1;
+  i64 block_elements_ = 1, block_length_ = 1;
   i64 slot_elements_ = 0, slot_bytes_ = 0;
 };
 

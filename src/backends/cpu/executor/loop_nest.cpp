@@ -238,9 +238,13 @@ void LoopNest::choose_order(const Bindings& typical) {
     transposes_ = true;
     break;
   }
-  const auto fills_block = [&](int loop) { return extents[loop] * extents[along] >= kLeastBlock; };
-  const auto filling = std::find_if(order_.rbegin() + 1, order_.rend(), fills_block);
-  if (filling != order_.rend()) run_across(*filling);
+  for (const i64 wanted : {transposes_ ? kLeastBlock : 4 * kLeastBlock, kLeastBlock}) {
+    const auto fills_block = [&](int loop) { return extents[loop] * extents[along] >= wanted; };
+    const auto filling = std::find_if(order_.rbegin() + 1, order_.rend(), fills_block);
+    if (filling == order_.rend()) continue;
+    run_across(*filling);
+    break;
+  }
 
   // Gathering single elements along long lines beats gathering pixels of a few channels.
   const bool gathers = varying_.size() > program_.index.size();

@@ -377,6 +377,11 @@ Steps lower_to_steps(const LoopNest& nest) {
     if (step.varies_across && !step.varies_along) --balance;
   }
   result.holds_place_along = balance > 0;
+  const auto fills_block = [](const Step& step) {
+    return has_value(step) && (step.triggers & kOnEveryBlock);
+  };
+  const auto first = std::ranges::find_if(result.steps, fills_block);
+  result.only_moves = std::ranges::count_if(result.steps, fills_block) == 1 && first->kind == Kind::Load;
   return result;
 }
 

@@ -65,6 +65,8 @@ struct Steps {
   int slots = 0;
   /// Whether more is saved by keeping the place along the lines from one block to the next than the lines.
   bool holds_place_along = false;
+  /// Whether no step but one Load gives a new value for every block.
+  bool only_moves = false;
 };
 
 /// A program with a result stores it in the tile. A Store with an `op` combines with what is in memory.

@@ -193,22 +193,30 @@ void gather_columns(u32* to, i64 to_pitch, const u32* from, i64 from_pitch, cons
     if (span >= 2 * kLanes || !hn::AllFalse(wide, hn::Gt(hn::Max(low, high), hn::Set(wide, span))))
       return false;
     const auto places = hn::IndicesFromVec(tag, hn::OrderedTruncate2To(tag, low, high));
-    const std::size_t beyond = span < kLanes ? 0 : span + 1 - kLanes;
-    for_each_row(column, [&](u32* out, const u32* row) HWY_ATTR KILN_ALWAYS_INLINE {
-      hn::StoreU(hn::TwoTablesLookupLanes(tag, hn::LoadN(tag, row + lowest, span + 1),
-                                          hn::LoadN(tag, row + lowest + kLanes, beyond), places),
-                 tag, out);
-    });
+    if (span < kLanes) {
+      for_each_row(column, [&](u32* out, const u32* row) HWY_ATTR KILN_ALWAYS_INLINE {
+        hn::StoreU(hn::TableLookupLanes(hn::LoadN(tag, row + lowest, span + 1), places), tag, out);
+      });
+    } else {
+      for_each_row(column, [&](u32* out, const u32* row) HWY_ATTR KILN_ALWAYS_INLINE {
+        const auto rest = hn::LoadN(tag, row + lowest + kLanes, span + 1 - kLanes);
+        hn::StoreU(hn::TwoTablesLookupLanes(tag, hn::LoadU(tag, row + lowest), rest, places), tag, out);
+      });
+    }
     return true;
   };
-  for (i64 column = 0; column < columns; column += kLanes) {
-    const i64 count = HWY_MIN(kLanes, columns - column);
-    if (count == kLanes && shuffle(column)) continue;
-    for_each_row(column, [&](u32* out, const u32* row) HWY_ATTR KILN_ALWAYS_INLINE {
+  const auto one_by_one = [&](i64 begin, i64 end) HWY_ATTR KILN_ALWAYS_INLINE {
+    if (begin == end) return;
+    for_each_row(0, [&](u32* out, const u32* row) HWY_ATTR KILN_ALWAYS_INLINE {
 #pragma GCC unroll 4
-      for (i64 i = 0; i < count; ++i) out[i] = row[offsets[column + i]];
+      for (i64 column = begin; column < end; ++column) out[column] = row[offsets[column]];
     });
+  };
+  i64 done = 0;
+  for (i64 column = 0; column + kLanes <= columns; column += kLanes) {
+    if (shuffle(column)) one_by_one(std::exchange(done, column + kLanes), column);
   }
+  one_by_one(done, columns);
 }
 
 void ramp(i64* out, i64 first, i64 row_step, i64 column_step, i64 rows, i64 columns) {
