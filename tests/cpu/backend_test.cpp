@@ -20,6 +20,8 @@ TEST(CpuBackend, ReportsBadIndicesAndStaysInside) {
       {"gather(%x, %i)", 3, 2, Fault::None},
       {"gather(%x, %i)", 3, 3, Fault::BadIndex},
       {"gather(%x, %i)", 3, -100000, Fault::BadIndex},
+      {"gather(%x, select(less(%i, 0), add(%i, 3), %i))", 3, -3, Fault::None},
+      {"gather(%x, select(less(%i, 0), add(%i, 3), %i))", 3, -4, Fault::BadIndex},
       {"gather(%x, %i)", 0, 0, Fault::BadIndex},
       {"pad(gather(%x, sub(%i, 1)), f32[]{0}, before=[2], after=[2])", 3, 1, Fault::None},
       {"scatter(%x, f32[1]{1}, %i, combine=add)", 3, 100000, Fault::BadIndex},

@@ -120,6 +120,9 @@ TEST(CpuElementwise, ViewsAndIndexing) {
       {"input %x: f32[9] input %i: u8[h, w] input %y: f32[h, 3] output concat(%y, exp(gather(%x, cast(%i, "
        "dtype=i64))), axis=1)",
        "map", planes},
+      {"input %x: f32[4] input %i: i64[n] %j = min(%i, 3) output gather(%x, select(less(%j, 0), add(%j, 4), "
+       "%j))",
+       "map", lengths},
       // Neighbours that are repeated, reflected, and spread over two vectors.
       {"input %x: f32[3, n] output reshape(broadcast(reshape(%x, shape=[3, n, 1]), shape=[3, n, 3]), "
        "shape=[3, 3*n])",

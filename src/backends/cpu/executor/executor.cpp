@@ -51,7 +51,8 @@ BoundProgram::BoundProgram(const CompiledProgram& program, const Bindings& sizes
   const i64 lines = std::max<i64>(extents_[nest.order().end()[-2]], 1);
   const i64 length = std::max<i64>(extents_[nest.order().back()], 1);
   block_elements_ = program.steps_.only_moves ? kCopiedBlockElements : kBlockElements;
-  block_length_ = std::min(length, block_elements_ / (nest.transposes() ? std::min(lines, kSquareSide) : 1));
+  const i64 least_lines = nest.transposes() ? std::min(lines, kSquareSide) : 1;
+  block_length_ = std::min(length, block_elements_ / least_lines / kSquareSide * kSquareSide);
   slot_elements_ = std::min(lines * length, block_elements_);
   // The extra lines keep slots from starting at the same place in a page, where they would evict each other.
   slot_bytes_ = round_up(slot_elements_ * i64{sizeof(i64)}, kCacheLine) + 5 * kCacheLine;
@@ -266,9 +267,11 @@ void Executor::clamp(const Step& step, i64* out) {
   const auto* mask = static_cast<const bool*>(values_[step.mask]);
   const i64 count = lines_of(step) * length_of(step);
   const i64 extent = plane(step.affine).first;
-  if (simd::clamp_indices(out, indices, count, extent)) return;
+  const i64 wrap = step.wraps ? extent : 0;
+  if (simd::clamp_indices(out, indices, count, extent, wrap)) return;
   for (i64 i = 0; i < count; ++i) {
-    if ((!mask || mask[i]) && (indices[i] < 0 || indices[i] >= extent)) return call_.report(Fault::BadIndex);
+    if ((!mask || mask[i]) && (indices[i] < -wrap || indices[i] >= extent))
+      return call_.report(Fault::BadIndex);
   }
 }
 
@@ -282,6 +285,13 @@ const void* Executor::load(const Step& step, std::byte* slot) {
     std::memset(slot, 0, lines_of(step) * length_of(step) * step.bytes);
   } else if (step.is_regular() && is_dense(step, place)) {
     return origin(step, place);
+  } else if (step.is_regular() && step.store >= 0 && steps_.size() == 2) {
+    // A plain copy needs no slot between two strided places.
+    const Plane to = plane(steps_[step.store].affine);
+    std::byte* const destination = origin(steps_[step.store], to);
+    simd::copy(destination, {to.across, to.along}, origin(step, place), {place.across, place.along}, lines_,
+               length_, step.bytes);
+    return destination;
   }
   transfer(step, place, slot);
   return slot;

@@ -239,10 +239,30 @@ class Lowering {
     return {apply(instruction.op, compute_type(from), args)};
   }
 
+  /// x, if a lookup's index is select(x < 0, x + extent, x), as ONNX's gathers have it. Otherwise -1.
+  int unwrapped_index(const Instruction& lookup) const {
+    const std::vector<Instruction>& code = nest_.program().code;
+    const Instruction& index = code[lookup.args[0]];
+    if (index.kind != Instruction::Kind::Scalar || index.op != ScalarOp::Select || index.dtype != DType::I64)
+      return -1;
+    const int x = index.args[2];
+    const Instruction& sum = code[index.args[1]];
+    if (before_number(index.args[0], ScalarOp::Less, 0) != x || sum.op != ScalarOp::Add || sum.args[0] != x)
+      return -1;
+    const Instruction& size = code[sum.args[1]];
+    const bool adds_extent =
+        size.kind == Instruction::Kind::Constant
+            ? lookup.expression == size.constant.to_integers()[0]
+            : size.kind == Instruction::Kind::Index && size.expression == lookup.expression;
+    return adds_extent ? x : -1;
+  }
+
   void lower_lookup(const Instruction& lookup) {
+    const int unwrapped = unwrapped_index(lookup);
     const DType dtype = compute_type(nest_.program().code[lookup.args[0]].dtype);
-    const int index = converted(values_[lookup.args[0]].computed, dtype, DType::I64);
-    Step clamp{.kind = Kind::Clamp, .bytes = sizeof(i64), .args = {index, -1, -1}};
+    const int index =
+        converted(values_[unwrapped >= 0 ? unwrapped : lookup.args[0]].computed, dtype, DType::I64);
+    Step clamp{.kind = Kind::Clamp, .bytes = sizeof(i64), .args = {index, -1, -1}, .wraps = unwrapped >= 0};
     clamp.affine = use_affine(clamp, nest_.split(lookup.expression).affine);
     if (!lookup.conditions.empty()) {
       clamp.mask = inside(lookup.conditions);

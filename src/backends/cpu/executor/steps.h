@@ -50,6 +50,7 @@ struct Step {
   int buffer = kTile;
   MapLoop loop = nullptr;
   u64 bits = 0;
+  bool wraps = false;  ///< of a Clamp: a negative index counts from the end
 
   int slot = -1;   ///< the memory for its value
   int store = -1;  ///< a Store of its value, to whose place it may write directly

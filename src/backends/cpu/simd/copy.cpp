@@ -233,12 +233,13 @@ void ramp(i64* out, i64 first, i64 row_step, i64 column_step, i64 rows, i64 colu
   }
 }
 
-bool clamp_indices(i64* out, const i64* indices, i64 count, i64 extent) {
+bool clamp_indices(i64* out, const i64* indices, i64 count, i64 extent, i64 wrap) {
   const hn::ScalableTag<i64> tag;
   const auto last = hn::Set(tag, extent - 1);
   auto changes = hn::Zero(tag);
   for_each_vector<i64>(count, [&](i64 i, auto lanes) HWY_ATTR KILN_ALWAYS_INLINE {
-    const auto index = lanes.load(tag, indices + i);
+    const auto given = lanes.load(tag, indices + i);
+    const auto index = hn::Add(given, hn::And(hn::BroadcastSignBit(given), hn::Set(tag, wrap)));
     const auto clamped = hn::Max(hn::Min(index, last), hn::Zero(tag));
     changes = hn::Or(changes, hn::Xor(index, clamped));
     lanes.store(tag, out + i, clamped);
@@ -278,8 +279,8 @@ void gather_columns(u32* to, i64 to_pitch, const u32* from, i64 from_pitch, cons
                                        columns);
 }
 
-bool clamp_indices(i64* out, const i64* indices, i64 count, i64 extent) {
-  return HWY_DYNAMIC_DISPATCH(clamp_indices)(out, indices, count, extent);
+bool clamp_indices(i64* out, const i64* indices, i64 count, i64 extent, i64 wrap) {
+  return HWY_DYNAMIC_DISPATCH(clamp_indices)(out, indices, count, extent, wrap);
 }
 
 }  // namespace kiln::cpu::simd

@@ -25,8 +25,9 @@ void gather_columns(u32* to, i64 to_pitch, const u32* from, i64 from_pitch, cons
 /// out[r, c] = first + r * row_step + c * column_step
 void ramp(i64* out, i64 first, i64 row_step, i64 column_step, i64 rows, i64 columns);
 
-/// Clamps indices to 0..extent-1, or to 0 if there are none. Says whether all of them were inside.
-bool clamp_indices(i64* out, const i64* indices, i64 count, i64 extent);
+/// Adds `wrap` to negative indices, and clamps all to 0..extent-1, or to 0 if there are none. Says whether
+/// all of them were inside.
+bool clamp_indices(i64* out, const i64* indices, i64 count, i64 extent, i64 wrap);
 
 /// Calls `visit` with an unsigned integer that takes `bytes`.
 template <class Visitor>
