@@ -112,6 +112,9 @@ const std::vector<Case> kSorts{
     {"input %x: f32[9, n] input %u: f32[m, n] input %i: u8[m, n]"
      " output scatter(%x, %u, cast(%i, dtype=i64), iota(shape=[m, n], axis=1), combine=add)",
      "scatter columns", kMatrices, kSum},
+    {"input %x: f16[9, n] input %u: f16[m, n] input %i: u8[m, n]"
+     " output scatter(neg(%x), %u, cast(%i, dtype=i64), iota(shape=[m, n], axis=1), combine=replace)",
+     "scatter columns", kMatrices},
     {"input %x: i8[m, 9] input %u: i8[m, n] input %i: u8[m, n]"
      " output scatter(%x, %u, iota(shape=[m, n], axis=0), cast(%i, dtype=i64), combine=replace)",
      "scatter columns", kMatrices},

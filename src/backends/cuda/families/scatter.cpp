@@ -13,6 +13,8 @@ namespace {
 using Kind = Instruction::Kind;
 
 constexpr int kThreads = 256;
+/// A warp takes no longer over such a column than the general way does over its launches.
+constexpr i64 kShortColumn = 1024;
 
 /// The axes of the updates and of the data, as those of matrices with the same columns.
 struct Matrices {
@@ -125,62 +127,98 @@ std::vector<Proposal> scatter(const Problem& problem) {
   });
 }
 
-/// For ScatterElements, where the general way would claim or sort each element.
-std::vector<Proposal> scatter_by_columns(const Problem& problem) {
-  constexpr int kBlockThreads = 64;
-  /// A warp then takes no longer than the general way's launches.
-  constexpr i64 kShortColumn = 1024;
-  constexpr i64 kManyColumns = 256;
-  const Region& region = problem.region;
-  const ScalarOp combiner = combiner_of(problem.anchor());
-  const bool adds = combiner == ScalarOp::Add && problem.anchor().types[0].dtype == DType::F32;
-  const Matrices axes(region, /*shared_targets=*/false);
-  const Program updates = region.operands[1].regrouped(axes.updates);
-  const Dim& count = updates.shape[0];
-  const Dim& columns = updates.shape[1];
-  if ((!adds && combiner != ScalarOp::None) || !Matrices(region, /*shared_targets=*/true).data[1].empty() ||
-      (problem.typical_value(count) > kShortColumn && problem.typical_value(columns) < kManyColumns)) {
-    return {};
+/// A scatter like ScatterElements, in which the general way would claim or sort each element.
+struct ColumnScatter {
+  Matrices axes;
+  Program updates;
+  Dim count, columns;
+  bool side_by_side;  ///< in memory
+
+  /// Each column is one block's or one warp's work, so there must be many, or they must be short.
+  static std::optional<ColumnScatter> of(const Problem& problem) {
+    constexpr i64 kManyColumns = 256;
+    const Region& region = problem.region;
+    const Matrices axes(region, /*shared_targets=*/false);
+    const Program updates = region.operands[1].regrouped(axes.updates);
+    if (!Matrices(region, /*shared_targets=*/true).data[1].empty() ||
+        (problem.typical_value(updates.shape[0]) > kShortColumn &&
+         problem.typical_value(updates.shape[1]) < kManyColumns)) {
+      return std::nullopt;
+    }
+    const bool side_by_side =
+        !axes.data[1].empty() && axes.data[1].back() + 1 == region.operands[0].shape.size();
+    return ColumnScatter{axes, updates, updates.shape[0], updates.shape[1], side_by_side};
   }
 
-  const Extents all_axes = axis_range(0, std::ssize(region.operands[0].shape));
-  const bool side_by_side = !axes.data[1].empty() && axes.data[1].back() == all_axes.back();
-  // Scattered stores fill a line of the L2 cache bit by bit, so the columns being written should stay there.
-  constexpr i64 kLeastBlocksInSm = 3;
-  const i64 column_bytes = problem.typical_value(product(region.operands[0].shape) / max(columns, 1)) *
-                           static_cast<i64>(bytes_of(problem.anchor().types[0].dtype));
-  const i64 cached_columns = problem.target.l2_bytes / 4 / std::max<i64>(column_bytes, 1);
-  std::vector<Proposal> proposals;
-  for (const int together : side_by_side ? std::vector{2, 8} : std::vector{1}) {
-    append(
-        proposals, propose_variants(problem, false, [&](CallBuilder& builder) {
-          builder.proposal = {fmt::format("scatter columns by {}", together), 2 * problem.estimate(0.8)};
-          builder.assume(is_less_equal(count, std::max<i64>(4 * problem.typical_value(count), kShortColumn)));
-          add_copy(builder, problem);
-          KernelCall& call = builder.add_call(
-              "scatter.cuh", "scatter_columns",
-              {{"Index", DType::I32},
-               {"kThreads", kBlockThreads},
-               {"kColumnsInWarp", together},
-               {"kAdds", adds}},
-              {builder.print(targets_of(region, all_axes, builder).regrouped(axes.updates), 1, 1),
-               builder.print(updates, 1, 1),
-               builder.print(result_writer(region).regrouped({all_axes}), 0, 1)});
-          call.arguments.insert(call.arguments.end(), {builder.index(count), builder.index(columns),
-                                                       arg::pointer(Address::of(region, region.results[0]))});
-          const i64 in_block = together * kBlockThreads / 32;
-          call.grid[0] =
-              min(ceil_div(columns, in_block),
-                  std::max<i64>(cached_columns / in_block, kLeastBlocksInSm * problem.target.sm_count));
-          call.threads = kBlockThreads;
-        }));
+  /// Starts a proposal, for columns not far longer than those tuned for.
+  void propose(CallBuilder& builder, const Problem& problem) const {
+    builder.proposal = {"scatter columns", 2 * problem.estimate(0.8)};
+    builder.assume(is_less_equal(count, std::max<i64>(4 * problem.typical_value(count), kShortColumn)));
   }
-  return proposals;
+};
+
+std::vector<Proposal> replace_in_columns(const Problem& problem) {
+  const Region& region = problem.region;
+  const std::optional<ColumnScatter> scatter = ColumnScatter::of(problem);
+  if (!scatter || combiner_of(problem.anchor()) != ScalarOp::None) return {};
+  const Program write = result_writer(region).regrouped(scatter->axes.data);
+  const Dim& rows = write.shape[0];
+  const Dim column_bytes = max(rows, 1) * sizeof(i32);
+  // Several blocks then fit an SM.
+  const i64 room = std::min<i64>(64 << 10, problem.target.shared_bytes_per_block);
+  int together = scatter->side_by_side ? 8 : 1;
+  while (together > 1 && together * problem.typical_value(column_bytes) > room) together /= 2;
+  if (problem.typical_value(column_bytes) > room) return {};
+
+  return propose_variants(problem, false, [&](CallBuilder& builder) {
+    scatter->propose(builder, problem);
+    builder.assume(is_less_equal(column_bytes * together, room));
+    const int threads = power_of_two_for(problem.typical_value(rows) * together / 4, 64, 512);
+    const auto print = [&](const Program& program) { return builder.print(program, 1, 1); };
+    KernelCall& call = builder.add_call(
+        "scatter.cuh", "replace_in_columns", {{"kThreads", threads}, {"kTogether", together}},
+        {print(targets_of(region, scatter->axes.data[0], builder).regrouped(scatter->axes.updates)),
+         print(region.operands[0].regrouped(scatter->axes.data)), print(scatter->updates), print(write)});
+    call.arguments.insert(call.arguments.end(),
+                          {arg::int32(scatter->count), arg::int32(scatter->columns), arg::int32(rows)});
+    call.grid[0] = ceil_div(scatter->columns, together);
+    call.threads = threads;
+    call.shared_bytes = column_bytes * together;
+  });
+}
+
+std::vector<Proposal> add_to_columns(const Problem& problem) {
+  constexpr int kWarps = 4;
+  constexpr i64 kLeastWarpsInSm = 7;
+  const Region& region = problem.region;
+  const std::optional<ColumnScatter> scatter = ColumnScatter::of(problem);
+  if (!scatter || combiner_of(problem.anchor()) != ScalarOp::Add ||
+      problem.anchor().types[0].dtype != DType::F32)
+    return {};
+  // The tuner's made-up indices nearly all collide, so it could not choose this.
+  int together = scatter->side_by_side ? 8 : 1;
+  while (together > 1 &&
+         problem.typical_value(scatter->columns) < together * kLeastWarpsInSm * problem.target.sm_count)
+    together /= 2;
+
+  return propose_variants(problem, false, [&](CallBuilder& builder) {
+    scatter->propose(builder, problem);
+    add_copy(builder, problem);
+    const Program targets = targets_of(region, axis_range(0, std::ssize(region.operands[0].shape)), builder);
+    KernelCall& call = builder.add_call("scatter.cuh", "add_to_columns",
+                                        {{"kThreads", kWarps * 32}, {"kTogether", together}},
+                                        {builder.print(targets.regrouped(scatter->axes.updates), 1, 1),
+                                         builder.print(scatter->updates, 1, 1)});
+    call.arguments.insert(call.arguments.end(), {arg::int32(scatter->count), arg::int32(scatter->columns),
+                                                 arg::pointer(Address::of(region, region.results[0]))});
+    call.grid[0] = ceil_div(scatter->columns, together * kWarps);
+    call.threads = kWarps * 32;
+  });
 }
 
 const FamilyRegistration kScatters({.op = &ops::kScatter,
                                     .takes_epilogue = false,
-                                    .tactics = {scatter, scatter_by_columns}});
+                                    .tactics = {scatter, replace_in_columns, add_to_columns}});
 
 }  // namespace
 }  // namespace kiln::cuda

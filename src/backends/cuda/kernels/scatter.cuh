@@ -13,6 +13,9 @@ KILN_INLINE typename S::Index thread_number() {
   return typename S::Index(blockIdx.x) * S::kThreads + threadIdx.x;
 }
 
+/// A thread has so many loads in flight.
+inline constexpr int kScatterBatch = 8;
+
 // For targets that are the same in all columns. Their program is over [1, update].
 
 /// Leaves at each target the number of the last update that goes there. It runs twice: first to clear them.
@@ -67,54 +70,78 @@ __global__ void __launch_bounds__(S::kThreads)
   emit<Write, Value>(write, {value}, target, column);
 }
 
-/// Takes a warp down S::kColumnsInWarp columns. Nobody else writes there, and lanes with one target take
-/// turns, so the order is fixed. Sums are of f32, and atomic only so that nothing waits for them.
-template <class S, class Target, class Update, class Write, class Index>
-KILN_INLINE void scatter_down(const typename Target::Args& targets, const typename Update::Args& updates,
-                              const typename Write::Args& write, Index count, Index columns, f32* data,
-                              Index first_column) {
-  constexpr int kStep = kWarpSize / S::kColumnsInWarp;
-  constexpr int kBatch = 8;
-  const int lane = threadIdx.x % kWarpSize;
-  const Index column = first_column + lane % S::kColumnsInWarp;
-  for (Index start = 0; start < count; start += kBatch * kStep) {
-    Index places[kBatch];
-    typename Update::Value values[kBatch];
+// For many columns with targets of their own, whose program is over [update, column].
+
+/// A block makes S::kTogether whole columns of the result. It first notes, in shared memory, the last update
+/// that goes to each of their elements.
+template <class S, class Target, class Old, class Update, class Write>
+__global__ void __launch_bounds__(S::kThreads)
+    replace_in_columns(const typename Target::Args targets, const typename Old::Args old,
+                       const typename Update::Args updates, const typename Write::Args write, const i32 count,
+                       const i32 columns, const i32 rows) {
+  using Value = typename Update::Value;
+  constexpr int kStep = S::kThreads / S::kTogether;
+  extern __shared__ int all_claims[];
+  int* const claims = all_claims + threadIdx.x % S::kTogether;
+  const i32 column = blockIdx.x * S::kTogether + threadIdx.x % S::kTogether;
+  const i32 first = threadIdx.x / S::kTogether;
+  for (i32 row = first; row < rows; row += kStep) claims[row * S::kTogether] = -1;
+  take_turn();
+  __syncthreads();
+  if (column < columns) {
+#pragma unroll 4
+    for (i32 number = first; number < count; number += kStep)
+      atomicMax(claims + evaluate<Target>(targets, number, column) * S::kTogether, number);
+  }
+  __syncthreads();
+  if (column >= columns) return;
+  for (i32 start = first; start < rows; start += kScatterBatch * kStep) {
+    Value values[kScatterBatch];
     KILN_UNROLL
-    for (int i = 0; i < kBatch; ++i) {
-      const Index number = least(start + i * kStep + lane / S::kColumnsInWarp, count - 1);
-      places[i] = Index(evaluate<Target>(targets, number, least(column, columns - 1)));
-      values[i] = evaluate<Update>(updates, number, least(column, columns - 1));
+    for (int i = 0; i < kScatterBatch; ++i) {
+      const i32 row = least(start + i * kStep, rows - 1);
+      const int number = claims[row * S::kTogether];
+      values[i] =
+          number < 0 ? Value(evaluate<Old>(old, row, column)) : evaluate<Update>(updates, number, column);
     }
     KILN_UNROLL
-    for (int i = 0; i < kBatch; ++i) {
-      const bool inside = start + i * kStep + lane / S::kColumnsInWarp < count && column < columns;
-      const u32 rivals = __match_any_sync(kAllLanes, inside ? places[i] : Index{-1});
-      if constexpr (S::kAdds) {
-        const int own_turn = inside ? __popc(rivals & ((1u << lane) - 1)) : -1;
-        for (int turn = 0; __any_sync(kAllLanes, own_turn >= turn); ++turn) {
-          if (own_turn == turn) atomicAdd(data + places[i], values[i]);
-          __syncwarp();
-        }
-      } else {
-        if (inside && rivals >> lane == 1) emit<Write, typename Update::Value>(write, {values[i]}, places[i]);
-        __syncwarp();
-      }
+    for (int i = 0; i < kScatterBatch; ++i) {
+      if (start + i * kStep < rows) emit<Write, Value>(write, {values[i]}, start + i * kStep, column);
     }
   }
 }
 
-/// For many columns with targets of their own, over [update, column]. Target gives a position in `data`, for
-/// which Write is the program.
-template <class S, class Target, class Update, class Write, class Index = typename S::Index>
+/// A warp goes down S::kTogether columns. Nobody else writes there, and lanes with one target take turns, so
+/// the order is fixed: the sums are atomic only so that nothing waits for them. Target gives a position in
+/// `data`.
+template <class S, class Target, class Update>
 __global__ void __launch_bounds__(S::kThreads)
-    scatter_columns(const typename Target::Args targets, const typename Update::Args updates,
-                    const typename Write::Args write, const Index count, const Index columns, f32* data) {
-  constexpr int kColumnsInBlock = S::kThreads / kWarpSize * S::kColumnsInWarp;
+    add_to_columns(const typename Target::Args targets, const typename Update::Args updates, const i32 count,
+                   const i32 columns, f32* data) {
+  constexpr int kStep = kWarpSize / S::kTogether;
+  const int lane = threadIdx.x % kWarpSize;
+  const i32 column =
+      (blockIdx.x * (S::kThreads / kWarpSize) + threadIdx.x / kWarpSize) * S::kTogether + lane % S::kTogether;
   take_turn();
-  for (Index column = blockIdx.x * kColumnsInBlock + threadIdx.x / kWarpSize * S::kColumnsInWarp;
-       column < columns; column += gridDim.x * kColumnsInBlock) {
-    scatter_down<S, Target, Update, Write>(targets, updates, write, count, columns, data, column);
+  for (i32 start = 0; start < count; start += kScatterBatch * kStep) {
+    i32 places[kScatterBatch];
+    f32 values[kScatterBatch];
+    KILN_UNROLL
+    for (int i = 0; i < kScatterBatch; ++i) {
+      const i32 number = least(start + i * kStep + lane / S::kTogether, count - 1);
+      places[i] = i32(evaluate<Target>(targets, number, least(column, columns - 1)));
+      values[i] = evaluate<Update>(updates, number, least(column, columns - 1));
+    }
+    KILN_UNROLL
+    for (int i = 0; i < kScatterBatch; ++i) {
+      const bool inside = start + i * kStep + lane / S::kTogether < count && column < columns;
+      const u32 rivals = __match_any_sync(kAllLanes, inside ? places[i] : -1);
+      const int own_turn = inside ? __popc(rivals & ((1u << lane) - 1)) : -1;
+      for (int turn = 0; __any_sync(kAllLanes, own_turn >= turn); ++turn) {
+        if (own_turn == turn) atomicAdd(data + places[i], values[i]);
+        __syncwarp();
+      }
+    }
   }
 }
 

@@ -193,6 +193,19 @@ struct RunPair {
     }
     return low;
   }
+
+  /// The same by a whole warp, which has to wait for far fewer loads.
+  KILN_INLINE Index share_found_by_warp(Index count) const {
+    Index low = greatest<Index>(count - second_count, 0);
+    for (Index high = least(count, first_count); low < high;) {
+      const Index step = ceil_div<Index>(high - low, kWarpSize);
+      const Index offset = (Index(threadIdx.x % kWarpSize) + 1) * step - 1;
+      const bool is_among = offset < high - low && first[low + offset] < second[count - 1 - low - offset];
+      low += __popc(__ballot_sync(kAllLanes, is_among)) * step;
+      high = least(high, low + step - 1);
+    }
+    return low;
+  }
 };
 
 template <class Index>
@@ -224,7 +237,10 @@ __global__ void __launch_bounds__(S::kThreads)
   take_turn();
   if (count <= 0) return;
 
-  if (threadIdx.x < 2) shares[threadIdx.x] = runs.share_of_first(begin + (threadIdx.x == 0 ? 0 : count));
+  if (const int warp = threadIdx.x / kWarpSize; warp < 2) {
+    const Index share = runs.share_found_by_warp(begin + warp * count);
+    if (threadIdx.x % kWarpSize == 0) shares[warp] = share;
+  }
   __syncthreads();
   const auto firsts = int(shares[1] - shares[0]);
   for (int i = threadIdx.x; i < count; i += S::kThreads)
