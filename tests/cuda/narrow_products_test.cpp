@@ -149,6 +149,9 @@ const std::vector<Case> kSparseWeights{
     {pruned("i8", 200, 392) + codes("a", "u8", "m, 392") + "output matmul(%a, " + kSparseMatrix +
          ", dtype=i32)",
      "wgmma-sparse", kRows},
+    {pruned("f8e4m3", 200, 392) + "input %a: f8e4m3[40, 392] output matmul(%a, " + kSparseMatrix +
+         ", dtype=f32)",
+     "wgmma-sparse", kOnce, kFp8Tolerance},
     {pruned("bf16", 72, 64, "3, 3") + "input %x: bf16[2, 64, 9, 7] output " +
          padded_conv("%x", "%w", "groups=1, dtype=bf16, strides=[1, 2]"),
      "wgmma-sparse", kOnce, kBf16Tolerance},

@@ -33,6 +33,14 @@ const std::vector<Case> kChains{
      " %y = add(mul(cast(matmul(%a, %w1, dtype=i32), dtype=f32), 1.5), cast(%r, dtype=f32))"
      " output matmul(cast(round(%y), dtype=u8), %w2, dtype=i32)",
      "chain", kRows},
+    // Small whole numbers, whose sums are exact.
+    {"input %a: i8[m, 32] input %w1: i8[32, 64] input %w2: i8[64, 16]"
+     " %s = matmul(cast(%a, dtype=f8e4m3), cast(%w1, dtype=f8e4m3), dtype=f32)"
+     " %y = cast(min(max(%s, -448), 448), dtype=f8e4m3) output matmul(%y, cast(%w2, dtype=f8e4m3), "
+     "dtype=f32)",
+     "chain",
+     kRows,
+     {1e-4, 0, 2e-3}},
 };
 
 TEST(ProductChain, Compiles) { expect_compiles(kChains, kFewMultiprocessors); }
