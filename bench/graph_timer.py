@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -24,7 +25,7 @@ def median_ms(run: Callable[[], Any]) -> float:
             graph.replay()
             mark.record()
         torch.cuda.synchronize()
-        return statistics.median(a.elapsed_time(b) for a, b in zip(marks, marks[1:]))
+        return float(statistics.median(a.elapsed_time(b) for a, b in pairwise(marks)))
 
     count = max(7, int(250 / sample(3)))
     return min(sample(count) for _ in range(3))

@@ -13,12 +13,12 @@ from dataclasses import dataclass, field
 from functools import partial, reduce
 from typing import Any
 
-import kiln
 import onnx
 import torch
 from onnx import TensorProto, helper
 from torch import Tensor
 
+import kiln
 from graph_timer import median_ms
 
 LARGE = [(4096, 4096, 4096), (8192, 8192, 2048), (4096, 3072, 768), (4096, 768, 3072), (6304, 2304, 768)]

@@ -90,13 +90,12 @@ class Chain {
   double estimate(const Tiling& wide, const Tiling& narrow) const {
     const Target& target = problem_.target;
     const auto turns = static_cast<double>(ceil_div(second_.typical_blocks(narrow), i64{target.sm_count}));
-    // A product of 64 columns takes 48 cycles for each 32 bytes of k. The warpgroups hide one another's
-    // epilogues.
-    const auto multiplying = static_cast<double>(first_.steps(wide).value() * wide.row_bytes * 48 +
-                                                 i64{narrow.row_bytes} * narrow.columns / 2) /
-                             32;
-    const double finishing =
-        4.0 * static_cast<double>(between_.instructions) * 8 / first_.run_width(wide) / 2;
+    // For each 32 bytes of k, a product takes half a cycle for each column, and one of 64 columns half as
+    // much again. The warpgroups hide one another's epilogues.
+    const auto first_bytes = static_cast<double>(first_.steps(wide).value() * wide.row_bytes);
+    const double multiplying = (48 * first_bytes + 0.5 * narrow.columns * narrow.row_bytes) / 32;
+    const double runs = 32.0 / first_.run_width(wide);
+    const double finishing = runs * static_cast<double>(between_.instructions);
     const double chunk =
         std::max(wide.warps() / 4.0 * std::max(multiplying, finishing), multiplying + 2 * finishing + 200);
     const double cycles = turns * chunk * static_cast<double>(second_.steps(narrow).value());

@@ -21,6 +21,16 @@ bool holds_weights(const Region& region, const Strided& array, const Shape& shap
          is_static(shape);
 }
 
+bool has_tensor_cores_for(DType left, DType right, const Target& target) {
+  const auto both_among = [&](DType one, DType other) {
+    return (left == one || left == other) && (right == one || right == other);
+  };
+  if (both_among(DType::I8, DType::U8)) return true;
+  if (both_among(DType::F8E4M3, DType::F8E5M2)) return target.has_fp8();
+  return left == right &&
+         (left == DType::F16 || (target.has_async_copy() && (left == DType::BF16 || left == DType::F32)));
+}
+
 DType right_dtype_of(const Node& node) { return node.inputs[node.is(kCodedMatmul) ? 0 : 1].dtype(); }
 
 Weights matrix_weights(const Strided& array) {
@@ -174,16 +184,6 @@ std::optional<Product> conv_product(const Region& region) {
 }
 
 }  // namespace
-
-bool has_tensor_cores_for(DType left, DType right, const Target& target) {
-  const auto both_among = [&](DType one, DType other) {
-    return (left == one || left == other) && (right == one || right == other);
-  };
-  if (both_among(DType::I8, DType::U8)) return true;
-  if (both_among(DType::F8E4M3, DType::F8E5M2)) return target.has_fp8();
-  return left == right &&
-         (left == DType::F16 || (target.has_async_copy() && (left == DType::BF16 || left == DType::F32)));
-}
 
 bool runs_on_tensor_cores(const Node& node, const Target& target) {
   const DType left = node.inputs[0].dtype();

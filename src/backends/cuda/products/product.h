@@ -11,8 +11,6 @@ namespace kiln::cuda {
 /// Copies to shared memory move aligned pieces of this many bytes.
 inline constexpr i64 kPieceBytes = 16;
 
-/// Whether tensor cores may multiply operands of these types. f32 also needs the node's leave to round it.
-bool has_tensor_cores_for(DType left, DType right, const Target& target);
 /// Whether tensor cores may multiply the operands of a matmul, convolution or attention.
 bool runs_on_tensor_cores(const Node& node, const Target& target);
 /// Whether a product of 8-bit operands should stay so, and not run in floats.
