@@ -93,8 +93,6 @@ LaunchOrder order_launches(const Schedule& schedule, Segment& segment, Users& us
   for (int launch = 0; launch < segment.launches.size(); ++launch) {
     const Step& step = schedule.steps[segment.launches[launch]];
     std::vector<int> needed;
-    // Slices side by side would need twice the cache.
-    if (!step.offsets.empty() && launch > 0) needed.push_back(launch - 1);
     for (int i = 0; i < step.buffers.size(); ++i) {
       const int buffer = step.buffers[i];
       std::vector<int>& earlier = users[buffer];
