@@ -14,6 +14,17 @@ double estimate_seconds(const PatchForm& form, const Problem& problem) {
   return estimate_patches(problem, block_of(form, problem.target), form.tiles(), form.warp_time());
 }
 
+/// Only a short program hides under the products. A long one is repeated for every halo, by few warps.
+double seconds_for_input(const PatchForm& form, const ProgramCode& input, const Problem& problem) {
+  constexpr i64 kHiddenInstructions = 64;
+  constexpr double kShareOfPeak = 0.125;
+  const i64 vectors =
+      2 * form.slabs() * form.patch_width() * form.patch_height() * problem.typical_value(form.tiles());
+  return static_cast<double>(vectors) *
+         static_cast<double>(std::max<i64>(input.instructions - kHiddenInstructions, 0)) /
+         (kShareOfPeak * problem.target.f32_flops);
+}
+
 std::vector<PatchForm> best_forms(const TiledConv& conv, const Problem& problem) {
   const i64 most_groups = std::min<i64>(4, ceil_div(conv.outputs, PatchForm::warp_channels(conv)));
   std::vector<std::pair<double, PatchForm>> ranked;
@@ -53,12 +64,13 @@ std::vector<Proposal> patch_conv(const Problem& problem) {
                     .threads = static_cast<int>(block.threads),
                     .shared_bytes = block.shared_bytes};
     if (!input.text.empty()) call.types.push_back(input.text);
-    proposals.push_back({.name = fmt::format("patch-{}x{}-warps{}", form.height(), form.channels(),
-                                             block.threads / PatchForm::kWarp),
-                         .estimated_seconds = estimate_seconds(form, problem),
-                         .guard = conv->coordinates_fit() * input.guard * epilogue.guard,
-                         .packed = {[form](const Region& loaded) { return form.pack_filters(loaded); }},
-                         .calls = {std::move(call)}});
+    proposals.push_back(
+        {.name = fmt::format("patch-{}x{}-warps{}", form.height(), form.channels(),
+                             block.threads / PatchForm::kWarp),
+         .estimated_seconds = estimate_seconds(form, problem) + seconds_for_input(form, input, problem),
+         .guard = conv->coordinates_fit() * input.guard * epilogue.guard,
+         .packed = {[form](const Region& loaded) { return form.pack_filters(loaded); }},
+         .calls = {std::move(call)}});
   }
   return proposals;
 }
