@@ -74,6 +74,17 @@ TEST(CacheTiling, SlicesWhatIsIndependentOnAGpu) {
   expect_tilings(gpu());
 }
 
+TEST(CacheTiling, SlicesTheOpsThatAGpuJoins) {
+  if (!gpu()) GTEST_SKIP() << "no GPU";
+  std::string graph = kResidual + " output %c";
+  for (std::size_t at = graph.find("f32"); at != std::string::npos; at = graph.find("f32"))
+    graph.replace(at, 3, "f16");
+  const runtime::EnginePtr engine = tiled_engine(graph, gpu(), 32 << 10);
+  EXPECT_GT(engine->layers().size(), tiled_engine(graph, gpu(), 1 << 20)->layers().size());
+  runtime::Context context(engine);
+  EXPECT_TRUE(matches_interpreter(context, random_inputs(engine->graph()), kHalfTolerance));
+}
+
 TEST(CacheTiling, TimesEachTilingOnceAndKeepsTheChoice) {
   compiler::TuneSettings settings{.level = 1,
                                   .timing_cache = std::make_shared<TimingCache>(),

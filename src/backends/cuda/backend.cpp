@@ -76,7 +76,12 @@ class CudaBackend : public Backend, public StepMerger {
 
   bool takes_epilogue(const Node& anchor) const override { return family_for(&anchor).takes_epilogue; }
   std::vector<int> batched_operands(const Node& anchor) const override {
-    return family_for(&anchor).batched_operands;
+    const auto is_batched = family_for(&anchor).is_batched;
+    std::vector<int> batched;
+    for (int operand = 0; is_batched && operand < anchor.inputs.size(); ++operand) {
+      if (is_batched(operand)) batched.push_back(operand);
+    }
+    return batched;
   }
   // In the time of one launch or one byte, a GPU does this much arithmetic.
   StorageCosts storage_costs() const override { return {.byte = 16, .kernel = 6e7}; }

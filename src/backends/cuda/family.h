@@ -46,14 +46,16 @@ struct Family {
   OperandNeed (*need)(const Node& node, int operand, const Target& target) = nullptr;
   Extents (*result_order)(const Node& node) = nullptr;
   bool takes_epilogue = true;
-  /// As in FusionPolicy, for an op of this back end's own.
-  std::vector<int> batched_operands;
+  /// For an op of this back end's own: whether an operand is among FusionPolicy::batched_operands().
+  bool (*is_batched)(int operand) = nullptr;
   /// Between them they make exactly one plain proposal for any region.
   std::vector<Tactic> tactics;
 };
 
 /// The axis order of a result [n, c, space...] that has the channels of each pixel side by side.
 Extents channels_last(const Node& node);
+
+inline bool only_first(int operand) { return operand == 0; }
 
 /// A static one of these adds a family to the table.
 struct FamilyRegistration {

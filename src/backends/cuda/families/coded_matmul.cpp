@@ -59,7 +59,7 @@ OperandNeed need(const Node& node, int operand, const Target& target) {
 const FamilyRegistration kFamily({.op = &kCodedMatmul,
                                   .need = need,
                                   .result_order = matmul_order,
-                                  .batched_operands = {0},
+                                  .is_batched = only_first,
                                   .tactics = {plain_coded_matmul, wgmma_product, mma_product,
                                               streamed_product}});
 

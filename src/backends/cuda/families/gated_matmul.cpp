@@ -45,7 +45,7 @@ std::vector<Proposal> plain_gated_matmul(const Problem& problem) {
 const FamilyRegistration kFamily({.op = &kGatedMatmul,
                                   .need = matmul_need,
                                   .result_order = matmul_order,
-                                  .batched_operands = {0, 1, 2},
+                                  .is_batched = [](int /*operand*/) { return true; },
                                   .tactics = {plain_gated_matmul, wgmma_product, mma_product}});
 
 }  // namespace

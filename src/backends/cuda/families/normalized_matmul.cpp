@@ -97,7 +97,7 @@ std::vector<Proposal> measured_product(const Problem& problem) {
 const FamilyRegistration kFamily({.op = &kNormalizedMatmul,
                                   .need = matmul_need,
                                   .result_order = matmul_order,
-                                  .batched_operands = {0},
+                                  .is_batched = only_first,
                                   .tactics = {plain_normalized_matmul, wgmma_product, mma_product,
                                               few_rows_product, measured_product}});
 

@@ -133,10 +133,12 @@ OperandNeed need(const Node& pair, int operand, const Target& target) {
   return family_of(&conv, target)->need(conv, std::min(operand, 1), target);
 }
 
-const FamilyRegistration kPairs({.op = &kPairedConv,
-                                 .need = need,
-                                 .result_order = channels_last,
-                                 .tactics = {convs_apart, convs_together}});
+const FamilyRegistration kPairs(
+    {.op = &kPairedConv,
+     .need = need,
+     .result_order = channels_last,
+     .is_batched = [](int operand) { return operand == 0 || operand > 2; },  // all but the filters
+     .tactics = {convs_apart, convs_together}});
 
 }  // namespace
 }  // namespace kiln::cuda

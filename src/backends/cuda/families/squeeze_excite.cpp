@@ -131,7 +131,7 @@ std::vector<Proposal> squeeze_excite(const Problem& problem) {
 const FamilyRegistration kFamily({.op = &kSqueezeExcite,
                                   .need = need,
                                   .result_order = matmul_order,
-                                  .batched_operands = {0},
+                                  .is_batched = only_first,
                                   .tactics = {squeeze_excite}});
 
 /// The value before any reshapes, and casts between float types.
