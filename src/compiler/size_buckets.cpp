@@ -64,7 +64,7 @@ void add_likely_sizes(const Graph& graph, TuningSizes& sizes) {
     satisfy(conditions, free, likely);
     if (!all_hold(conditions, likely)) return;
     sizes.buckets.push_back(std::move(likely));
-    ++sizes.unmeasured;
+    ++sizes.untimed;
   };
   const auto grown = [&](i64 factor) {
     Bindings likely = typical;

@@ -153,14 +153,13 @@ class Tuner {
       if (!needed) continue;
       group.contests[slot] = contest_for(job, slot);
       Contest& contest = *group.contests[slot];
-      const int first_unmeasured = fallback - job.sizes->unmeasured;
-      if (slot >= first_unmeasured && slot < fallback) continue;
       if (!backend_.info().can_run || !can_measure(job, contest.sizes())) continue;
       Effort effort = effort_;
       if (slot == 0 && has_time_to_spare() && contest.is_short()) effort.candidates *= 2;
-      if (slot >= first_unmeasured - job.sizes->fillers)
+      const int first_untimed = fallback - job.sizes->untimed;
+      if (slot >= first_untimed - job.sizes->fillers)
         effort.candidates = std::min(effort.candidates, kFillerCandidates);
-      if (slot == fallback) effort.candidates = std::min(effort.candidates, 1);
+      if (slot >= first_untimed) effort.candidates = std::min(effort.candidates, 1);
       contest.set_effort(effort);
       if (contest.needs_device()) choices_.recall(contest);
     }

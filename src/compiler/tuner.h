@@ -22,8 +22,8 @@ struct TuningSizes {
   Shape conditions;
   /// After the buckets that were asked for, so many only fill the gaps between those, and get less effort.
   int fillers = 0;
-  /// The last so many are left to the cost model.
-  int unmeasured = 0;
+  /// For the last so many, the cost model's choice is only checked.
+  int untimed = 0;
 };
 
 struct TuningJob {
