@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from itertools import permutations
@@ -171,7 +172,7 @@ def test_bad_inputs_are_refused_and_do_no_harm(affine, inputs, message):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"precision": "half"}, "use fp32, fp16 or bf16"),
+        ({"precision": "half"}, "use fp32, fp16, bf16"),
         ({"device": "tpu"}, "tpu"),
         ({"device": "cuda:99"}, "GPU|NVIDIA"),
         ({"level": 6}, "level"),
@@ -200,6 +201,28 @@ def test_threads_share_an_engine(affine):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(run, range(64)))
+
+
+def test_other_threads_go_on_during_a_run():
+    model = "g (float[n, n] x) => (float[1, 1] y) { p = MatMul(x, x) y = ReduceSum(p) }"
+    engine, x = kiln.build(parse(model), device="cpu"), np.ones((1536, 1536), np.float32)
+
+    def middle_of_a_run():
+        start = time.monotonic()
+        engine.run({"x": x})
+        quarter = (time.monotonic() - start) / 4
+        return start + quarter, start + 3 * quarter
+
+    def ticks_meanwhile(pool):
+        run, ticks = pool.submit(middle_of_a_run), []
+        while not run.done():
+            ticks.append(time.monotonic())
+            time.sleep(1e-4)
+        first, last = run.result()
+        return sum(first < tick < last for tick in ticks)
+
+    with ThreadPoolExecutor(1) as pool:
+        assert any(ticks_meanwhile(pool) >= 5 for _ in range(10))  # a busy machine may starve this thread
 
 
 def test_progress_is_reported():
