@@ -42,3 +42,4 @@ add_dependencies(product packaged integrations)
 
 include(cmake/exports.cmake)
 include(cmake/install.cmake)
+include(cmake/sanitizers.cmake)

@@ -3,6 +3,8 @@
 # make tensorrt      makes `import tensorrt` give kiln's stand-in, in .env/
 # make test          runs every test; those that need a GPU or ../shared are skipped without it
 # make test-models   compares downloaded, published models with ONNX Runtime
+# make sanitize      runs the host's C++ tests under AddressSanitizer and UBSan, and those of threads under TSan
+# make fuzz          fuzzes each reader of files and arguments for FUZZ_SECONDS
 # make lint          checks format, lint and types; `make format` repairs what can be
 # make bundle        packs tools, module and tests into dist/kiln.tar.xz; SUITES=ir packs only those C++ tests
 # make bundle-ffmpeg packs what `kiln video` needs beside it into dist/kiln-ffmpeg.tar.gz
@@ -32,7 +34,7 @@ export PATH := $(ENV)/bin:$(PATH)
 export LC_ALL := C.UTF-8
 export PYTHONPATH := $(CURDIR)/$(BUILD)/python
 
-.PHONY: older-pythons all demo tensorrt test test-models lint format bundle bundle-ffmpeg wheel clean
+.PHONY: older-pythons all demo tensorrt test test-models sanitize fuzz lint format bundle bundle-ffmpeg wheel clean
 .NOTPARALLEL:
 
 all: $(BUILD)/build.ninja
@@ -86,6 +88,25 @@ $(CURDIR)/.env-torch/bin/python:
 
 test-models: all $(KILN_TORCH_PYTHON)
 	KILN_TORCH_PYTHON="$(KILN_TORCH_PYTHON)" python -m pytest tests/models
+
+SANITIZED_SUITES ?= ir network compiler runtime builder api
+sanitize: | $(ENV_STAMP)
+	"$(CONDA)" run -p "$(ENV)" cmake --preset sanitize
+	ninja -C build/sanitize -j $(JOBS) kiln_onnx kiln_cpu kiln_cuda $(SANITIZED_SUITES:%=%_tests)
+	for suite in $(SANITIZED_SUITES); do build/sanitize/bin/$${suite}_tests --gtest_brief=1 || exit; done
+	"$(CONDA)" run -p "$(ENV)" cmake --preset threads
+	ninja -C build/threads -j $(JOBS) kiln_cpu kiln_cuda runtime_tests
+	OMP_NUM_THREADS=1 build/threads/bin/runtime_tests --gtest_brief=1 --gtest_filter='*Threads*'
+
+FUZZERS ?= onnx engine text caches arrays arguments
+FUZZ_SECONDS ?= 900
+fuzz: all
+	"$(CONDA)" run -p "$(ENV)" cmake -S tests/fuzz -B build/fuzz -G Ninja -D CMAKE_CXX_COMPILER=clang++-22 \
+	  -D CMAKE_CXX_FLAGS=
+	ninja -C build/fuzz -j $(JOBS)
+	python tests/fuzz/seeds.py build/fuzz/inputs
+	cd build/fuzz && for name in $(FUZZERS); do \
+	  ./$${name}_fuzzer inputs/$$name -max_total_time=$(FUZZ_SECONDS) -max_len=4096 -timeout=60 || exit; done
 
 lint: all
 	@clang-format --dry-run --Werror $(CXX_FILES)

@@ -1,0 +1,27 @@
+# Instruments the sources that KILN_SANITIZED matches. The others are compiled as in any build, so that ccache
+# already has them.
+set(KILN_SANITIZERS "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
+set(KILN_SANITIZED ".*" CACHE STRING "A regular expression for the sources to instrument")
+
+function(kiln_sanitize folder)
+  set(options -O1 -g1 -fsanitize=${KILN_SANITIZERS} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS -Wno-error)
+  get_directory_property(targets DIRECTORY ${folder} BUILDSYSTEM_TARGETS)
+  foreach(target IN LISTS targets)
+    get_target_property(type ${target} TYPE)
+    if(type MATCHES "UTILITY|INTERFACE")
+      continue()
+    endif()
+    target_link_options(${target} PRIVATE -fsanitize=${KILN_SANITIZERS})
+    get_target_property(sources ${target} SOURCES)
+    list(FILTER sources INCLUDE REGEX "^${PROJECT_SOURCE_DIR}/(${KILN_SANITIZED})")
+    set_property(SOURCE ${sources} TARGET_DIRECTORY ${target} APPEND PROPERTY COMPILE_OPTIONS ${options})
+  endforeach()
+  get_directory_property(folders DIRECTORY ${folder} SUBDIRECTORIES)
+  foreach(inner IN LISTS folders)
+    kiln_sanitize(${inner})
+  endforeach()
+endfunction()
+
+if(KILN_SANITIZERS)
+  kiln_sanitize(${PROJECT_SOURCE_DIR})
+endif()
