@@ -155,7 +155,7 @@ def test_a_bad_model_gives_one_message(cli, files, name, damage, message):
         ("build m.onnx --level 9", 2, "--level"),
         ("build m.onnx --tiling-level 4", 2, "--tiling-level"),
         ("build m.onnx --tiling-level 1 --tiling-l2-limit 32XB", 2, "--tiling-l2-limit"),
-        ("build m.onnx --precision int3", 1, "use fp32, fp16 or bf16"),
+        ("build m.onnx --precision int3", 1, "use fp32, fp16, bf16"),
         ("build m.onnx --shape 1x3", 1, "write NAME=1x3"),
         ("build m.onnx --shape input=1x3abc", 1, "not a shape"),
         ("build m.onnx --shape inpt=1x3", 1, "did you mean 'input'"),
