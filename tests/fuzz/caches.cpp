@@ -1,18 +1,41 @@
 #include "base/hash.h"
+#include "base/sealed.h"
 #include "compiler/disk_cache.h"
 #include "fuzzer.h"
 #include "kiln/file.h"
 #include "kiln/timing_cache.h"
+#include "passes/calibration/ranges.h"
+#include "runtime/engine_file.h"
 
-void kiln::fuzz::read_input(std::string_view bytes) {
+namespace kiln::fuzz {
+namespace {
+
+void read_as_disk_entry(std::string_view bytes) {
   const compiler::DiskCache disk("cache");
   write_file("cache/v1/" + digest("key"), std::span(&bytes, 1), Durability::Process);
   expect(!disk.find("key"), "an entry that was not sealed for its key is a miss");
+}
 
+void read_as_timing_cache(std::string_view bytes) {
   TimingCache cache, copy;
-  const std::string heading = cache.serialize().substr(0, cache.serialize().find('\n') + 1);
-  cache.merge(heading + digest(bytes) + "\n" + std::string(bytes));
+  cache.merge(sealed("timing cache", bytes));
   copy.merge(cache.serialize());
   expect(copy.serialize() == cache.serialize(), "a timing cache survives being saved");
   cache.merge(bytes);
 }
+
+}  // namespace
+
+// The first byte chooses the kind of cache.
+void read_input(std::string_view bytes) {
+  if (bytes.empty()) return;
+  const std::string rest(bytes.substr(1));
+  switch (bytes[0]) {
+    case 'd': return read_as_disk_entry(rest);
+    case 't': return read_as_timing_cache(rest);
+    case 'k': runtime::parse_sections(rest); return;
+    default: passes::CalibrationCache::parse(rest);
+  }
+}
+
+}  // namespace kiln::fuzz

@@ -54,8 +54,17 @@ def keep_arrays():
             keep("arrays", file.getvalue())
 
 
+def keep_caches():
+    kernels = kiln.KernelCache()
+    onnx_models.build(mutations.model_of(next(mutations.all_forms())), kernel_cache=kernels)
+    keep("caches", b"k" + kernels.serialize().split(b"\n", 2)[2])
+    keep("caches", b"d0000000000000000\nvalue")
+    keep("caches", b"tkey 3 a winner\nother 1 b\n")
+    keep("caches", b"t" + kiln.TimingCache().serialize())
+    keep("caches", b"cTRT-100000-MinMaxCalibration\nx: 3c010204\nkiln -3f8000003f000000 layer: 3c010204\n")
+
+
 keep_models()
 keep_arguments()
 keep_arrays()
-keep("caches", b"key 3 a winner\nother 1 b\n")
-keep("caches", kiln.TimingCache().serialize())
+keep_caches()
