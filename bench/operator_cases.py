@@ -135,7 +135,7 @@ def cases(n: int) -> Iterator[tuple[str, Case]]:
         yield f"resize-{mode}", resize(mode=mode)
     yield "grid-sample", node("GridSample", image, floats(1, side, side, 2))
     yield "einsum", node("Einsum", floats(4, side, 64), floats(4, side, 64, seed=1), equation="bik,bjk->bij")
-    limits = Fixed([4 * n]), Fixed(np.float32([0.5])), Fixed(np.float32([0.5]))
+    limits = Fixed([4 * n]), Fixed(np.array([0.5], np.float32)), Fixed(np.array([0.5], np.float32))
     yield "nms", node("NonMaxSuppression", boxes(4 * n), floats(1, CLASSES, 4 * n, seed=2), *limits)
     yield "lstm", recurrent("LSTM", side, side)
     yield "gru", recurrent("GRU", side, side)

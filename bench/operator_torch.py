@@ -105,7 +105,8 @@ def seconds_of(run: Function, captures: bool) -> float:
         launch()
         event.record()
     events[-1].synchronize()
-    return statistics.median(a.elapsed_time(b) for a, b in itertools.pairwise(events)) / 1e3 / RUNS_TOGETHER
+    milliseconds: float = statistics.median(a.elapsed_time(b) for a, b in itertools.pairwise(events))
+    return milliseconds / 1e3 / RUNS_TOGETHER
 
 
 def compare(case: Case) -> tuple[np.ndarray, np.ndarray, float, float]:
