@@ -25,13 +25,17 @@ constexpr i64 kLineAlignment = 16;
 
 /// A layer with its weights packed.
 struct Layer : ChainLayer {
+  Shape input, result;
   i64 input_channels;
   Panels panels;
   Tensor weights;
   std::vector<f32> biases;
 
-  Layer(const Region& region, ChainLayer form, i64 inputs)
-      : ChainLayer(std::move(form)), input_channels(inputs) {
+  Layer(const Region& region, ChainLayer form, const Shape& input_shape)
+      : ChainLayer(std::move(form)),
+        input(input_shape),
+        result(result_shape(input)),
+        input_channels(input[1].value()) {
     if (bias >= 0) {
       biases.resize(channels);
       simd::copy(biases.data(), {0, 1}, weights_of(region, bias),
@@ -46,7 +50,7 @@ struct Layer : ChainLayer {
       pack_channel_filter(weights.elements<f32>().data(), source, shape, strides);
       return;
     }
-    panels = Panels(taps[0] * taps[1] * inputs, channels, {.run = inputs});
+    panels = Panels(taps[0] * taps[1] * input_channels, channels, {.run = input_channels});
     weights = allocate_floats(panels.size());
     panels.pack_taps(weights.elements<f32>().data(), tap_offsets(shape, strides), source,
                      {strides[1], strides[0]});
@@ -252,12 +256,11 @@ class StripWorker {
 
 class ChainTask {
  public:
-  ChainTask(const std::vector<Layer>& layers, Shape shape, Array input, BoundEpilogue epilogue,
-            const Bindings& sizes)
+  ChainTask(const std::vector<Layer>& layers, Array input, BoundEpilogue epilogue, const Bindings& sizes)
       : input_(std::move(input)), epilogue_(std::move(epilogue)), cycles_(epilogue_.cycles()) {
-    Extents extents = evaluate(shape, sizes);
+    Extents extents = evaluate(layers[0].input, sizes);
     for (const Layer& layer : layers) {
-      const Extents from = std::exchange(extents, evaluate(shape = layer.result_shape(shape), sizes));
+      const Extents from = std::exchange(extents, evaluate(layer.result, sizes));
       const auto axis = [&](int i) {
         return SlidingAxis{from[i + 2],
                            extents[i + 2],
@@ -308,19 +311,16 @@ class ChainTask {
 class ChainKernel : public HostKernel {
  public:
   ChainKernel(const Region& region, const Bindings& typical)
-      : shape_(region.operands[0].shape),
-        input_(array_of(region, 0)),
-        epilogue_(region.epilogue, pixels_by_channels(region), typical) {
-    for (i64 channels = shape_[1].value(); ChainLayer& layer : layers_of(*region.anchor))
-      channels = layers_.emplace_back(region, std::move(layer), channels).channels;
+      : input_(array_of(region, 0)), epilogue_(region.epilogue, pixels_by_channels(region), typical) {
+    for (Shape shape = region.operands[0].shape; ChainLayer& layer : layers_of(*region.anchor))
+      shape = layers_.emplace_back(region, std::move(layer), shape).result;
   }
 
   Task bind(const Bindings& sizes) const override {
-    return ChainTask(layers_, shape_, {input_, sizes}, {epilogue_, sizes}, sizes);
+    return ChainTask(layers_, {input_, sizes}, {epilogue_, sizes}, sizes);
   }
 
  private:
-  Shape shape_;
   Strided input_;
   Epilogue epilogue_;
   std::vector<Layer> layers_;
