@@ -249,6 +249,10 @@ def test_io_formats_set_each_layout(trtexec):
         ("", {"precision": "f32", "tf32": "on", "level": "3"}),
         ("--best --noTF32 --builderOptimizationLevel=0", {"precision": "f16", "tf32": "off", "level": "0"}),
         ("--bf16", {"precision": "bf16"}),
+        ("--memPoolSize=workspace:4096MiB", {"workspace_limit": str(2**32)}),
+        ("--memPoolSize=workspace:2GB,dlaSRAM:1", {"workspace_limit": str(2**31)}),
+        ("--memPoolSize=workspace:1.5k", {"workspace_limit": "1536"}),
+        ("--workspace=3", {"workspace_limit": str(3 * 2**20)}),
         ("--fp16 --stronglyTyped", {"precision": "f32"}),
         ("--fp16 --layerPrecisions=*:fp32", {"layer_type.0": None}),
         (
@@ -266,7 +270,7 @@ def test_io_formats_set_each_layout(trtexec):
         ("--precisionConstraints=prefer --layerPrecisions=*:fp16", {"layer_type.0": None}),
     ],
 )
-def test_precision_flags_reach_the_engine(trtexec, flags, settings):
+def test_build_flags_reach_the_engine(trtexec, flags, settings):
     trtexec(f"--onnx=m.onnx {flags} --saveEngine=m.plan --skipInference")
     recorded = kiln.load("m.plan").settings
     assert {name: recorded.get(name) for name in settings} == settings
@@ -317,6 +321,13 @@ def test_weights_are_stripped_refitted_and_pruned(trtexec):
     assert "weight w: fp32 32x1" in output
     assert "[I] 64\n" in output
     assert "[I] 16\n" in trtexec(f"--onnx=m.onnx --sparsity=force {run}").stdout
+
+
+def test_weights_behind_a_transpose_are_pruned(trtexec):
+    nodes = "t = Transpose(w) y = MatMul(x, t)"
+    save(f"f (float[1, 4] x) => (float[1, 1] y) <float[1, 4] w = {{1, 2, 4, 8}}> {{ {nodes} }}", "m.onnx")
+    np.ones(4, np.float32).tofile("x.raw")
+    assert "[I] 3\n" in trtexec("--onnx=m.onnx --sparsity=force --loadInputs=x:x.raw --dumpOutput").stdout
 
 
 def test_marked_tensors_are_saved(trtexec):
