@@ -32,6 +32,7 @@ CXX_FILES = $(shell find include src tools integrations python tests examples -n
 export PATH := $(ENV)/bin:$(PATH)
 # ccache tells locales apart, and would compile everything again for another.
 export LC_ALL := C.UTF-8
+unexport LC_CTYPE
 export PYTHONPATH := $(CURDIR)/$(BUILD)/python
 
 .PHONY: older-pythons all demo tensorrt test test-models sanitize fuzz lint format bundle bundle-ffmpeg wheel clean

@@ -68,3 +68,4 @@ dependencies:
       - scikit-image
       - ray[data,serve]==2.61.*
       - tritonclient[http]
+      - nvidia-cuda-nvrtc-cu12==12.6.*  # the oldest that kiln takes

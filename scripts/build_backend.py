@@ -13,6 +13,7 @@ BUILD = SOURCE / "build/pip"
 # $0 is the environment. pip's caller need not have activated it.
 BUILD_SCRIPT = """
 export CONDA_PREFIX=$0 PATH=$0/bin:$PATH LC_ALL=C.UTF-8
+unset LC_CTYPE  # Python sets it, and ccache tells locales apart
 for script in "$0"/etc/conda/activate.d/*.sh; do source "$script"; done
 cmake --preset default -B "$1" -DKILN_BUILD_TESTS=OFF -DPKG_CONFIG_ARGN=--define-prefix \\
   -DPython_EXECUTABLE="$0/bin/python" && cmake --build "$1" --target packaged

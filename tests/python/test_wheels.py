@@ -1,6 +1,8 @@
 """The wheels and an installation from git, each in a virtual environment outside the checkout."""
 
+import json
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -21,6 +23,13 @@ pytestmark = [
     pytest.mark.skipif(not (ROOT / "scripts").exists(), reason="needs a checkout"),
     pytest.mark.xdist_group("wheels"),
 ]
+
+CONV_AND_PRODUCT = """both (float[1, 64, 256, 256] x, float[512, 512] a)
+    => (float[1, 64, 256, 256] y, float[512, 512] b) <int64[4] size = {64, 64, 3, 3}> {
+    filter = ConstantOfShape<value = float[1] {0.01}>(size)
+    y = Conv<pads = [1, 1, 1, 1]>(x, filter)
+    b = MatMul(a, a)
+}"""
 
 # Each imports a package and makes it work, on several threads where it can.
 USES = {
@@ -74,7 +83,7 @@ class Venv:
         variables |= {
             name: value
             for name, value in os.environ.items()
-            if name.startswith(("HOME", "CCACHE", "ORT", "XDG"))
+            if name.startswith(("HOME", "CCACHE", "LANG", "LC_", "ORT", "XDG"))
         }
         result = subprocess.run(
             command, cwd=self.folder, env=variables, capture_output=True, text=True, check=False
@@ -182,6 +191,24 @@ def test_the_module_runs_beside_others(venv, order):
         pytest.skip("needs `make .env/pythons/torch/bin/python`")
     borrow = f"import sys; sys.path += [{str(venv.packages)!r}, {str(Path(np.__file__).parents[1])!r}]"
     assert "missing.onnx" in venv.run(python, "-c", borrow + program_using(*order.split() * 2))
+
+
+@pytest.mark.skipif(not shutil.which("cc", path=os.defpath), reason="needs the system's compiler")
+def test_a_driver_for_cuda_12_gets_nvrtc_12(venv):
+    (venv.folder / "driver.c").write_text(
+        "int cuDriverGetVersion(int* version) { *version = 12040; return 0; }"
+    )
+    venv.run("cc", "-shared", "-fPIC", "driver.c", "-o", "libcuda.so.1")
+    (venv.packages / "nvidia").symlink_to(Path(np.__file__).parents[1] / "nvidia")
+    command = ["env", f"LD_LIBRARY_PATH={venv.folder}:{sys.prefix}/lib", "kiln"]  # NVRTC 13 is there too
+    libraries = json.loads(venv.run(*command, "doctor", "--json"))["libraries"]
+    assert [Path(path).name for path in libraries if "nvrtc" in path] == ["libnvrtc.so.12"]
+
+    save(CONV_AND_PRODUCT, venv.folder / "both.onnx")
+    options = ["--device", "cpu", "--level", "0", "--precision", "fp16", "--arch", "sm_90a"]
+    # A kernel that does not compile gives way to another, with a warning.
+    messages = venv.run("sh", "-c", '"$@" 2>&1', "sh", *command, "build", "both.onnx", *options)
+    assert "cuda sm_90a" in messages and "warning" not in messages, messages
 
 
 @pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a clone")
