@@ -25,13 +25,13 @@ constexpr auto kConsecutive = [] {
 }();
 
 constexpr i64 kBytesAhead = 4096;
-/// After its elements, a scaled row has the sum of the products of its halves, and what it was divided by.
+/// After its elements, a scaled row has the sum of the products of its pairs, and what it was divided by.
 constexpr i64 kRowSum = kDeepestPanel;
 constexpr i64 kRowFactor = kDeepestPanel + 1;
 
 struct Prefetch {
   const char* next;
-  i64 step;  ///< in bytes, for each turn of the inner loop
+  i64 step;  ///< in bytes, for each row of a panel
 
   HWY_INLINE void advance() {
     __builtin_prefetch(next, 0, 2);
@@ -124,8 +124,8 @@ struct Plain {
 template <int kVectors>
 struct InPairs {
   static constexpr int kMostRows = !kManyRegisters ? 4 : kVectors == kMostPairedVectors ? 7 : 8;
-  static constexpr int kDepthStep = 2;
-  static constexpr int kStepBytes = 2 * kVectors * kLanes * sizeof(f32);
+  static constexpr int kDepthStep = 1;
+  static constexpr int kStepBytes = kVectors * kLanes * sizeof(f32);
 
   template <int kRows>
   static void multiply(const PanelProduct& product, const Output& output, i64 first_row, Prefetch prefetch) {
@@ -142,20 +142,20 @@ struct InPairs {
       sums[r][kLast] = hn::Zero(kFloats);
     }
 
-    const i64 half = product.depth / 2;
     const f32* panel = product.panel;
-    for (const f32* left = rows; left != rows + half; ++left, panel += kVectors * kLanes) {
+    for (const f32* left = rows; left != rows + product.depth; left += 2, panel += 2 * kVectors * kLanes) {
+      prefetch.advance();
       prefetch.advance();
       Floats first[kVectors], second[kVectors];
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) {
         first[v] = hn::Load(kFloats, panel + v * kLanes);
-        second[v] = hn::Load(kFloats, panel + (half * kVectors + v) * kLanes);
+        second[v] = hn::Load(kFloats, panel + (kVectors + v) * kLanes);
       }
 #pragma GCC unroll 8
       for (int r = 0; r < kRows; ++r) {
         const Floats a = splat(left[r * kScaledPitch]);
-        const Floats b = splat(left[r * kScaledPitch + half]);
+        const Floats b = splat(left[r * kScaledPitch + 1]);
 #pragma GCC unroll 4
         for (int v = 0; v < kLast; ++v)
           sums[r][v] = hn::MulAdd(hn::Add(a, second[v]), hn::Add(b, first[v]), sums[r][v]);
@@ -226,7 +226,6 @@ void scale_rows(f32* to, const LeftMatrix& left, i64 rows, i64 depth, const f32*
   // Its inverse is finite.
   constexpr f32 kLeastSize = 1e-37f;
   const i64* offsets = left.depth_offsets ? left.depth_offsets : kConsecutive.data();
-  const i64 half = depth / 2;
   const Floats share = splat(1 / static_cast<f32>(depth));
   const auto measure = [&](i64 r) HWY_ATTR {
     const f32* from = row_of(left, r);
@@ -252,12 +251,12 @@ void scale_rows(f32* to, const LeftMatrix& left, i64 rows, i64 depth, const f32*
     f32* row = to + r * kScaledPitch;
     const Floats inverse = splat(1 / HWY_MAX(row[kRowFactor], kLeastSize));
     Floats sum = hn::Zero(kFloats);
-    for (i64 k = 0; k < half; k += kLanes) {
-      const Floats first = hn::Mul(hn::Load(kFloats, row + k), inverse);
-      const Floats second = hn::Mul(hn::Load(kFloats, row + half + k), inverse);
-      hn::Store(first, kFloats, row + k);
-      hn::Store(second, kFloats, row + half + k);
-      sum = hn::MulAdd(first, second, sum);
+    for (i64 k = 0; k < depth; k += 2 * kLanes) {
+      const Floats low = hn::Mul(hn::Load(kFloats, row + k), inverse);
+      const Floats high = hn::Mul(hn::Load(kFloats, row + k + kLanes), inverse);
+      hn::Store(low, kFloats, row + k);
+      hn::Store(high, kFloats, row + k + kLanes);
+      sum = hn::MulAdd(hn::ConcatEven(kFloats, high, low), hn::ConcatOdd(kFloats, high, low), sum);
     }
     row[kRowSum] = hn::ReduceSum(kFloats, sum);
   }

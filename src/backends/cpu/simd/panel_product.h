@@ -35,7 +35,7 @@ struct PanelProduct {
   /// neighbours too.
   int group = 1;
   /// For a product in pairs, whose left operand is from scale_rows(): what the sums of each column are
-  /// multiplied by, and the sum of the products of the panel's first half with its second.
+  /// multiplied by, and the sum of the products of the panel's even rows with the odd ones after them.
   const f32 *column_factors = nullptr, *column_sums = nullptr;
 };
 

@@ -112,10 +112,9 @@ void Pairing::scale_panel(const Panels& panel, f32* weights, i64 first_column,
   std::ranges::transform(factors, factors.begin(), inverse_or_zero);
   f32* sums = column_sums_.data() + first_column;
   for_each_piece({0, panel.depth()}, panel.slice_depth(), [&](Range slice) {
-    const i64 half = slice.size() / 2;
-    for (i64 k = slice.begin; k < slice.begin + half; ++k) {
-      scale_two_rows(weights + k * width, weights + (k + half) * width, inverses[k], inverses[k + half],
-                     factors, sums);
+    for (i64 k = slice.begin; k < slice.end; k += 2) {
+      scale_two_rows(weights + k * width, weights + (k + 1) * width, inverses[k], inverses[k + 1], factors,
+                     sums);
     }
     sums += column_factors_.size();
   });
