@@ -23,14 +23,16 @@ void* allocate(std::size_t bytes) {
   return memory;
 }
 
+/// The other sizes of an empty tensor are limited too, since its strides are their products.
 i64 count_elements(const Extents& shape) {
   constexpr i64 kMost = i64{1} << 56;
   i64 count = 1;
   for (const i64 extent : shape) {
     require(extent >= 0, "shape {} has a negative size", shape);
-    require(!__builtin_mul_overflow(count, extent, &count) && count < kMost, "shape {} is too large", shape);
+    require(!__builtin_mul_overflow(count, std::max<i64>(extent, 1), &count) && count < kMost,
+            "shape {} is too large", shape);
   }
-  return count;
+  return std::ranges::count(shape, 0) > 0 ? 0 : count;
 }
 
 template <class T>

@@ -109,13 +109,14 @@ def test_bytes_have_no_external_data(tmp_path):
             giving(TensorProto(name="w", data_type=1, dims=[9], raw_data=b"1234")).SerializeToString(),
             "4 bytes of data, not 36",
         ),
+        (giving(TensorProto(name="w", data_type=1, dims=[0, 2**40, 2**40])).SerializeToString(), "too large"),
         (giving(TensorProto(name="w", data_type=1, dims=[-1])).SerializeToString(), "negative size"),
         (
             giving(helper.make_tensor("w", TensorProto.STRING, [1], [b"a"])).SerializeToString(),
             "weight 'w': strings",
         ),
     ],
-    ids=["missing", "empty", "html", "pointer", "short tensor", "negative size", "strings"],
+    ids=["missing", "empty", "html", "pointer", "short tensor", "empty but vast", "negative size", "strings"],
 )
 def test_bad_file(contents, message, tmp_path):
     if contents is not None:
