@@ -89,16 +89,12 @@ class StreamedWarp {
   }
 
  private:
-  KILN_INLINE int step_of(int turn) const {
-    const int start = T::kRotates ? blockIdx.x * 5 % steps_.count : 0;
-    return steps_.first + turn + start - (turn + start < steps_.count ? 0 : steps_.count);
-  }
   KILN_INLINE StreamedRows<T> rows_at(const typename T::Element* a, int turn) const {
-    return StreamedRows<T>::at(a, shape_, turn < steps_.count ? 64 * step_of(turn) : shape_.depth);
+    return StreamedRows<T>::at(a, shape_, turn < steps_.count ? 64 * (steps_.first + turn) : shape_.depth);
   }
   KILN_INLINE WeightCodes<T> codes_at(int turn) const {
     const i64 step_bytes = ceil_div(shape_.n, 32) * 32 * T::kColumnBytes;
-    return WeightCodes<T>::packed(weights_ + step_of(least(turn, steps_.count - 1)) * step_bytes);
+    return WeightCodes<T>::packed(weights_ + (steps_.first + least(turn, steps_.count - 1)) * step_bytes);
   }
 
   const u8* weights_;
@@ -137,8 +133,7 @@ __global__ void __launch_bounds__(T::kWarpsDeep* T::kSplit* kWarpSize, T::kBlock
     }
     arrive_in_cluster();
   }
-  if (blockIdx.y == 0)
-    T::kBulk ? shape.upcoming.prefetch_in_bulk(kThreads) : shape.upcoming.prefetch(kThreads);
+  if (blockIdx.y == 0) shape.upcoming.prefetch_in_bulk(kThreads);
   take_turn();
 
   const int own_row = threadIdx.x % kPairs / (kColumns / 2);

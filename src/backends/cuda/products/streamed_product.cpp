@@ -10,13 +10,10 @@ constexpr i64 kMostRows = 32;
 
 struct Form {
   int warps, blocks_per_sm, sum_blocks, ahead, split;
-  bool rotates = false, bulk = true;
 };
 
 constexpr Form kForms[] = {
-    {16, 1, 2, 4, 1}, {16, 1, 2, 4, 1, true}, {16, 1, 2, 4, 1, false, false}, {16, 1, 2, 2, 1},
-    {16, 1, 2, 4, 2}, {16, 1, 2, 4, 2, true}, {16, 1, 2, 4, 2, false, false}, {16, 1, 2, 2, 2},
-    {8, 2, 1, 8, 1}};
+    {16, 1, 2, 2, 2}, {16, 1, 2, 2, 1}, {16, 1, 2, 4, 1}, {8, 2, 1, 8, 1}, {8, 2, 2, 2, 1}};
 
 }  // namespace
 
@@ -39,7 +36,7 @@ std::vector<Proposal> streamed_product(const Problem& problem) {
   const auto weight_bytes = static_cast<double>(steps * product->n.value() * layout.column_bytes);
 
   std::vector<Proposal> proposals;
-  for (const auto [warps, blocks_per_sm, sum_blocks, ahead, split, rotates, bulk] : kForms) {
+  for (const auto [warps, blocks_per_sm, sum_blocks, ahead, split] : kForms) {
     if (split > 1 && (!problem.target.has_clusters() || steps < split)) continue;
     const int held_registers =
         sum_blocks * (ahead * (coding.bits + 2 * blocks_in_step(coding)) + rows / 2) + 2 * rows;
@@ -52,10 +49,10 @@ std::vector<Proposal> streamed_product(const Problem& problem) {
     const double seconds =
         1.2e-6 + std::max(cycles / kCyclesPerSecond, 0.8 * weight_bytes / problem.target.bytes_per_second);
 
-    Proposal& proposal = proposals.emplace_back(
-        fmt::format("streamed-{}x{}-w{}-b{}-a{}-k{}{}{}", rows, 16 * sum_blocks * split, warps, blocks_per_sm,
-                    ahead, split, rotates ? "-r" : "", bulk ? "-p" : ""),
-        seconds, guard);
+    Proposal& proposal =
+        proposals.emplace_back(fmt::format("streamed-{}x{}-w{}-b{}-a{}-k{}", rows, 16 * sum_blocks * split,
+                                           warps, blocks_per_sm, ahead, split),
+                               seconds, guard);
     proposal.packed.push_back([layout, matrices = WeightMatrices::of(*product)](const Region& region) {
       return pack_tiles(region, matrices, layout);
     });
@@ -67,8 +64,6 @@ std::vector<Proposal> streamed_product(const Problem& problem) {
                                  {"kRows", rows},
                                  {"kSumBlocks", sum_blocks},
                                  {"kAhead", ahead},
-                                 {"kRotates", rotates},
-                                 {"kBulk", bulk},
                                  {"kColumnBytes", layout.column_bytes}});
     const Argument shape =
         arg::structure({arg::int32(product->m), arg::int32(product->n), arg::int32(product->depth),
