@@ -51,10 +51,9 @@ class Chain {
                               static_cast<int>(kPieceBytes / second_.product().element_bytes()));
     std::vector<Proposal> proposals;
     for (const int warpgroups : {2, 3, 4}) {
-      Tiling wide = first_.with_steps(
-          {.warps_down = 4 * warpgroups, .columns = kChunkColumns, .late_columns = true}, WeightForm::Dense);
+      Tiling wide =
+          first_.with_steps({.warps_down = 4 * warpgroups, .columns = kChunkColumns}, WeightForm::Dense);
       Tiling narrow = wide;
-      narrow.late_columns = false;
       narrow.columns = static_cast<int>(round_up(second_.product().n.value(), i64{16}));
       narrow.row_bytes = narrow.column_bytes =
           kChunkColumns * static_cast<int>(second_.product().element_bytes());
@@ -75,16 +74,16 @@ class Chain {
 
   /// Chooses the stages of both rings, and says whether they and the registers are enough.
   bool fit(Tiling& wide, Tiling& narrow) const {
-    // The wide sums, a chunk's loads and addresses. The operand takes the place of the sums.
-    const int chunk_registers =
-        32 + first_.row_registers(wide) + std::max(first_.column_registers(wide) * 3 / 4, 16) + 8;
-    narrow.registers = team_registers(narrow) - first_.row_registers(wide);
+    // The wide sums, the operand that they become, and addresses.
+    constexpr int kChunkRegisters = 32 + 16 + 12;
+    narrow.registers = team_registers(narrow) - first_.loaded_registers(wide);
+    wide.registers = team_registers(narrow) - narrow.sums_per_thread();
     const i64 room = shared_bytes_for(1, problem_.target) - kBarrierBytes;
     const bool has_many_tiles = second_.typical_blocks(narrow) > problem_.target.sm_count;
     wide.stages = has_many_tiles && 2 * tile_bytes(wide) + 3 * chunk_bytes(wide, narrow) <= room ? 2 : 1;
     narrow.stages = static_cast<int>(
         std::min((room - wide.stages * tile_bytes(wide)) / chunk_bytes(wide, narrow), kMostChunkStages));
-    return narrow.stages >= 2 && narrow.sums_per_thread() + chunk_registers <= narrow.registers;
+    return narrow.stages >= 2 && narrow.sums_per_thread() + kChunkRegisters <= narrow.registers;
   }
 
   double estimate(const Tiling& wide, const Tiling& narrow) const {

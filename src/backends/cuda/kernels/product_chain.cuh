@@ -75,11 +75,6 @@ class ChainWarp {
   using Runs = TileRuns<First, Between>;
   static constexpr int kSlices = Second::kRowBytes / kProductDepthBytes;
 
-  /// Those that vary by row are issued a whole chunk before their use.
-  struct ChunkLoads {
-    typename Between::Loaded runs[Runs::kPerLane];
-  };
-
  public:
   KILN_INLINE ChainWarp(ChainBlock<First, Second>& block, int warp, const typename Between::Args& between,
                         const FaultWord& fault)
@@ -89,7 +84,7 @@ class ChainWarp {
     const ProductShape& shape = block_.second;
     shape.upcoming.prefetch(Second::kWarps * kWarpSize);
     take_turn();
-    ChunkLoads ahead = fetch(block_.tile(blockIdx.x).row, 0);
+    fetch(block_.tile(blockIdx.x).row, 0);
     for (int number = blockIdx.x; number < shape.tiles; number += gridDim.x) {
       const Tile tile = block_.tile(number);
       const int next_row = block_.tile(least<int>(number + gridDim.x, shape.tiles - 1)).row;
@@ -99,16 +94,15 @@ class ChainWarp {
 #pragma unroll 1
       for (int chunk = 0; chunk < shape.steps; ++chunk) {
         const bool is_last = chunk + 1 == shape.steps;
-        const ChunkLoads loads = completed(ahead, tile.row, chunk);
-        ahead = fetch(is_last ? next_row : tile.row, is_last ? 0 : chunk + 1);
         typename First::Sum wide[32];
         block_.chunks.wait_until_filled();
         multiply_first(wide);
         if (chunk > 0) release(previous);
         if (is_last) release(block_.tiles.emptied());
         u32 operand[kSlices][4];
-        finish_first(operand, wide, loads, tile.row, chunk);
+        finish_first(operand, wide, tile.row, chunk);
         start_second(sums, operand, chunk > 0);
+        fetch(is_last ? next_row : tile.row, is_last ? 0 : chunk + 1);
         previous = block_.chunks.emptied();
         block_.chunks.advance();
       }
@@ -128,18 +122,10 @@ class ChainWarp {
 
   KILN_INLINE Runs runs_at(int row, int chunk) const { return {between_, block_.first, {0, row, chunk}}; }
 
-  KILN_INLINE ChunkLoads fetch(int row, int chunk) const {
-    ChunkLoads loads;
+  /// One chunk ahead.
+  KILN_INLINE void fetch(int row, int chunk) {
     KILN_UNROLL
-    for (int run = 0; run < Runs::kPerLane; ++run) loads.runs[run] = runs_at(row, chunk).fetch(warp_, run);
-    return loads;
-  }
-
-  KILN_INLINE ChunkLoads completed(ChunkLoads loads, int row, int chunk) const {
-    KILN_UNROLL
-    for (int run = 0; run < Runs::kPerLane; ++run)
-      loads.runs[run] = runs_at(row, chunk).completed(warp_, run, loads.runs[run]);
-    return loads;
+    for (int run = 0; run < Runs::kPerLane; ++run) loaded_[run] = runs_at(row, chunk).fetch(warp_, run);
   }
 
   /// Also waits for the second product of the chunk before.
@@ -160,17 +146,17 @@ class ChainWarp {
   }
 
   KILN_INLINE void finish_first(u32 (&operand)[kSlices][4], const typename First::Sum (&wide)[32],
-                                const ChunkLoads& loads, int first_row, int chunk) const {
+                                int first_row, int chunk) const {
     const Runs runs = runs_at(first_row, chunk);
     KILN_UNROLL
     for (int run = 0; run < Runs::kPerLane; ++run) {
       typename Runs::Values sums;
       Runs::read(sums, [&](int /*block*/, int i) { return wide[i]; }, run);
+      const auto loaded = runs.completed(warp_, run, loaded_[run]);
       Vector<Middle, Runs::kWidth> piece{};
       if (runs.is_inside(warp_, run)) {
         float values[Runs::kWidth];
-        Between::value(between_, loads.runs[run], 0, runs.row(warp_, run), runs.column(warp_, run), values,
-                       sums);
+        Between::value(between_, loaded, 0, runs.row(warp_, run), runs.column(warp_, run), values, sums);
         piece = rounded(values);
       }
       KILN_UNROLL
@@ -207,6 +193,7 @@ class ChainWarp {
   int warp_;
   const typename Between::Args& between_;
   const FaultWord& fault_;
+  typename Between::Loaded loaded_[Runs::kPerLane];
 };
 
 template <class FirstConfig, class SecondConfig, class Between, class Epilogue>

@@ -245,19 +245,16 @@ std::vector<Setting> TiledProduct::fetching(const Tiling& tiling) const {
   // Many loads for columns would keep a residual from being fetched in time.
   const bool crowds_rows =
       loaded.by_run > 1 && loaded.by_column > 16 && tiling.split == 1 && !fits(runs, false);
-  const bool late = loaded.may_part && (tiling.late_columns || crowds_rows);
+  const bool late = loaded.may_part && crowds_rows;
   int ahead = runs;
   while (ahead > 1 && !fits(ahead, late)) --ahead;
   return {{"kFetchAhead", ahead}, {"kFetchGrowth", growth(late)}, {"kLateColumns", late}};
 }
 
-int TiledProduct::row_registers(const Tiling& tiling) const {
-  return tiling.sums_per_thread() / run_width(tiling) *
-         LoadedRegisters(product_.epilogue, run_width(tiling)).by_run;
-}
-
-int TiledProduct::column_registers(const Tiling& tiling) const {
-  return LoadedRegisters(product_.epilogue, run_width(tiling)).by_column;
+int TiledProduct::loaded_registers(const Tiling& tiling) const {
+  const LoadedRegisters loaded(product_.epilogue, run_width(tiling));
+  const int runs = tiling.sums_per_thread() / run_width(tiling);
+  return runs * loaded.by_run + runs / runs_per_column(tiling) * loaded.by_column;
 }
 
 std::vector<Setting> TiledProduct::settings(const Tiling& tiling, int threads) const {

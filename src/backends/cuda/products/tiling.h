@@ -23,8 +23,6 @@ struct Tiling {
   int teams = 0;
   /// Two blocks share each copy of the weights.
   bool paired = false;
-  /// The epilogue's loads for columns come just before their use, whatever the registers.
-  bool late_columns = false;
   int blocks_per_sm = 1;
   /// Of a thread that multiplies.
   int registers = 0;
@@ -88,10 +86,8 @@ class TiledProduct {
   bool loads_by_row() const;
   i64 gate_bytes(const Tiling& tiling) const;
 
-  /// What the epilogue loads for all of a lane's results, but for what is alike in all rows.
-  int row_registers(const Tiling& tiling) const;
-  /// That, for one run.
-  int column_registers(const Tiling& tiling) const;
+  /// What the epilogue loads for all of a lane's results.
+  int loaded_registers(const Tiling& tiling) const;
 
   /// What device::Tiling is made from, for a block of that many threads.
   std::vector<Setting> settings(const Tiling& tiling, int threads) const;
