@@ -52,8 +52,9 @@ def cases(large: tuple[int, ...]) -> Iterator[Case]:
     images, channels, height, width = large
     small = (images, channels, height // 2, width // 2)
     for mode, coordinates, scale in RESIZES:
+        settings = f'mode = "{mode}", coordinate_transformation_mode = "{coordinates}"'
         node = f"""scales = Constant <value = float[4] {{1, 1, {scale}, {scale}}}> ()
-                   y = Resize <mode = "{mode}", coordinate_transformation_mode = "{coordinates}"> (x, , scales)"""
+                   y = Resize <{settings}> (x, , scales)"""
         yield Case(
             f"Resize {scale}x, {mode}, {coordinates}",
             node,

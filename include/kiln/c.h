@@ -134,7 +134,8 @@ kiln_status kiln_config_save_timing_cache(const kiln_config* config, void** byte
 kiln_status kiln_config_save_kernel_cache(const kiln_config* config, void** bytes, size_t* size);
 /* "int8", "fp8", "int8-weights" or "int4-weights". It also permits fp16 for the rest. */
 kiln_status kiln_config_set_quantization(kiln_config* config, const char* format);
-/* A host tensor for each input, which is copied. Samples give the ranges, and the error is measured on them. */
+/* A host tensor for each input, which is copied. Samples give the ranges, and the error is measured on them.
+ */
 kiln_status kiln_config_add_sample(kiln_config* config, const kiln_tensor* inputs, size_t count);
 /* "minmax", "percentile" or "entropy". */
 kiln_status kiln_config_set_calibration(kiln_config* config, const char* method, double percentile);

@@ -44,7 +44,8 @@ runtime::EnginePtr Trials::untuned_engine(const Graph& graph) const {
   // TF32's own error is too small to matter, unless a limit is as small.
   const bool tf32 = settings_.tf32 && settings_.quantization.max_error.value_or(1) >= 0.01;
   runtime::EngineContents contents{.profiles = settings_.profiles};
-  contents.graph = std::make_shared<Graph>(passes::fold_weights(passes::assign_precision(graph, {.tf32 = tf32})));
+  contents.graph =
+      std::make_shared<Graph>(passes::fold_weights(passes::assign_precision(graph, {.tf32 = tf32})));
   compiler::TuneSettings tuning{.level = 0, .use_disk_cache = settings_.tuning.use_disk_cache};
   return std::make_shared<runtime::Engine>(std::move(contents), backend_, tuning, parent_);
 }
@@ -76,7 +77,8 @@ double Trials::error_of(runtime::Context& context, std::size_t runs, const Sampl
     Sample inputs = converted_for(context.engine().inputs(), runs_[run]);
     inputs.insert(further_inputs.begin(), further_inputs.end());
     const std::vector<NamedTensor> outputs = context.run(inputs);
-    for (std::size_t i = 0; i < distances.size(); ++i) distances[i].add(outputs[i].tensor, references_[run][i].tensor);
+    for (std::size_t i = 0; i < distances.size(); ++i)
+      distances[i].add(outputs[i].tensor, references_[run][i].tensor);
   }
   // Indices and labels are either right or anything at all, so they count only where nothing else does.
   const auto is_real = [](const NamedTensor& output) { return is_float(output.tensor.dtype()); };

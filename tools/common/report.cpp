@@ -124,7 +124,8 @@ std::string table_text(const Rows& rows, std::string_view alignment) {
 
 std::string engine_text(const Engine& engine) {
   std::vector<std::string> settings;
-  for (const auto& [name, value] : short_settings(engine)) settings.push_back(fmt::format("{}={}", name, value));
+  for (const auto& [name, value] : short_settings(engine))
+    settings.push_back(fmt::format("{}={}", name, value));
   Rows rows = {{"device", device_text(engine.device())},
                {"settings", fmt::format("{}", fmt::join(settings, " "))}};
   if (const std::optional<QuantizationReport> report = quantization_report(engine)) {
@@ -166,7 +167,7 @@ Json engine_json(const Engine& engine) {
           {"device", engine.device().name()},
           {"device_description", engine.device().description()},
           {"settings", short_settings(engine)},
- {"quantization", quantization_json(engine)},
+          {"quantization", quantization_json(engine)},
           {"targets", engine.targets()},
           {"inputs", ports_json(engine.inputs())},
           {"outputs", ports_json(engine.outputs())},

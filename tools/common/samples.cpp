@@ -60,7 +60,8 @@ std::vector<Sample> read_samples(const std::vector<std::vector<TensorFile>>& sam
   for (const std::vector<TensorFile>& files : samples) {
     const bool has_picture = std::ranges::any_of(files, is_picture_file, &TensorFile::path);
     Sample& sample = tensors.emplace_back();
-    for (auto& [name, tensor] : read_tensors(files, has_picture ? single : ports, options)) sample[name] = tensor;
+    for (auto& [name, tensor] : read_tensors(files, has_picture ? single : ports, options))
+      sample[name] = tensor;
     options.quiet = options.quiet || has_picture;
   }
   return tensors;

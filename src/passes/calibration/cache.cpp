@@ -23,7 +23,8 @@ std::string_view trimmed(std::string_view text) {
 float parse_float(std::string_view hex) {
   u32 bits = 0;
   const auto [end, problem] = std::from_chars(hex.begin(), hex.end(), bits, 16);
-  require(problem == std::errc() && end == hex.end(), "'{:.20}' is not the bits of a float in hexadecimal", hex);
+  require(problem == std::errc() && end == hex.end(), "'{:.20}' is not the bits of a float in hexadecimal",
+          hex);
   require(std::isfinite(bit_cast<float>(bits)), "{} is not a finite number", hex);
   return bit_cast<float>(bits);
 }

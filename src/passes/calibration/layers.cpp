@@ -25,7 +25,8 @@ bool works_on_means(const Node& product) {
     const auto next = std::ranges::find_if(x.node->inputs, [](Value operand) {
       return !operand.made_by(ops::kBroadcast) && !operand.made_by(ops::kConstant);
     });
-    if (next == x.node->inputs.end() || (x.node->op->op_class == OpClass::Named && !is_product(*x.node))) break;
+    if (next == x.node->inputs.end() || (x.node->op->op_class == OpClass::Named && !is_product(*x.node)))
+      break;
     x = *next;
   }
   return false;
@@ -42,7 +43,8 @@ bool is_weighted_layer(const Node& node, const std::vector<bool>& constant, cons
 }
 
 /// Where two convolutions are added, the later one's kernel reads the earlier one's result.
-void find_shortcuts(const Graph& graph, const std::vector<bool>& constant, std::vector<WeightedLayer>& layers) {
+void find_shortcuts(const Graph& graph, const std::vector<bool>& constant,
+                    std::vector<WeightedLayer>& layers) {
   std::unordered_map<Value, int> uses;
   for (const auto& node : graph.nodes()) {
     for (const Value input : node->inputs) ++uses[input];

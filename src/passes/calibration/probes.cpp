@@ -64,7 +64,8 @@ Graph Probes::probed_graph() const {
   }
   for (const auto& [name, value] : graph_.outputs()) b.output(name, copy_of(value));
   for (std::size_t i = 0; i < probes_.size(); ++i) {
-    for (std::size_t j = 0; j < results[i].size(); ++j) b.output(fmt::format("probe {}.{}", i, j), results[i][j]);
+    for (std::size_t j = 0; j < results[i].size(); ++j)
+      b.output(fmt::format("probe {}.{}", i, j), results[i][j]);
   }
   return probed;
 }
@@ -80,7 +81,8 @@ void Probes::record(std::span<const NamedTensor> outputs) {
       probe.largest[c] = std::max(probe.largest[c], largest[c]);
       probe.sums[c] += sums[c];
     }
-    if (picks()) std::ranges::copy(output++->tensor.elements<const float>(), std::back_inserter(probe.picked));
+    if (picks())
+      std::ranges::copy(output++->tensor.elements<const float>(), std::back_inserter(probe.picked));
   }
 }
 
