@@ -88,7 +88,7 @@ class Bench:
     def feed(self, pipe: io.FileIO) -> None:
         fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
         frame = FRAME_MARK + self.yuv.tobytes()
-        with contextlib.suppress(BrokenPipeError, ValueError):
+        with contextlib.suppress(OSError, ValueError):  # the pipe closes when the round ends
             pipe.write(f"YUV4MPEG2 W{self.width} H{self.height} F24:1 C420mpeg2\n".encode())
             while True:
                 pipe.write(frame)
