@@ -187,6 +187,7 @@ def serve(case: Case, options: argparse.Namespace) -> dict[str, Any]:
                 loads["served, with a replica killed"] = load_server(
                     case, url, options.clients, options.seconds / 3, meanwhile=kill_a_replica
                 )
+                del loads["served, with a replica killed"]["processor ms a row"]  # it took its count along
             report["addresses beyond loopback"] = outside_addresses(psutil.Process())
     faults = {kind: sum(load[kind] for load in loads.values()) for kind in ("wrong", "failed")}
     return report | loads | {"faults": faults}
@@ -213,8 +214,8 @@ def main() -> int:
     options = parser.parse_args()
 
     load_before = os.getloadavg()[0]
-    # On each node, one core is for a predictor and one for reading its rows.
-    cores = max(2, len(os.sched_getaffinity(0)) // 2)
+    # A node needs a core for each predictor, and one for reading rows. It may be left with both predictors.
+    cores = max(3 if options.kill == "node" else 2, len(os.sched_getaffinity(0)) // 2)
     with ExitStack() as stack:
         stack.enter_context(redirect_stdout(sys.stderr))  # Ray reports each death there
         kiln.ray.init(num_cpus=cores, num_gpus=0, logging_level=logging.ERROR, log_to_driver=False)

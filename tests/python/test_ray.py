@@ -122,6 +122,9 @@ def test_a_server_with_its_own_cluster(cluster, tmp_path):
         assert client.is_server_ready()
         rows = triton.InferInput("input", [1, 3], "FP32").set_data_from_numpy(np.float32([[1, 2, 3]]))
         assert client.infer("m", [rows]).as_numpy("output").tolist() == [[1, 4, 9]]
+        many = np.arange(3_000_000, dtype=np.float32).reshape(-1, 3)  # over gRPC's usual limit
+        large = triton.InferInput("input", many.shape, "FP32").set_data_from_numpy(many)
+        np.testing.assert_array_equal(client.infer("m", [large]).as_numpy("output"), many * [1, 2, 3])
 
         (server,) = set(psutil.Process().children()) - before
         names = {each.name(): each for each in server.children(recursive=True)}

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from kiln import Error
+from kiln.serve import SERVE_SETTINGS
 
 EXAMPLES = """Examples:
   kiln serve model.onnx --precision fp16 --max-batch 32
@@ -97,6 +98,7 @@ def parse_options() -> argparse.Namespace:
 def main() -> int:
     options = parse_options()
     os.environ.setdefault("PYTHONWARNINGS", "ignore::DeprecationWarning")  # Ray's processes, about each other
+    os.environ.update(SERVE_SETTINGS)
     try:
         import_module("kiln.ray")  # only now, as it takes seconds; it also says what to install
         announce = partial(print, file=sys.stdout, flush=True)

@@ -15,6 +15,7 @@ import kiln.ray
 from kiln import Error
 from kiln.ray._cluster import equal_share
 from kiln.ray._rows import Arrays, row_limits
+from kiln.serve import SERVE_SETTINGS
 from kiln.serve._app import App, Limits
 from kiln.serve._protocol import Signature
 from kiln.serve._replica import Answer, Replica
@@ -52,7 +53,7 @@ def replicas(model: kiln.ray.Shipment, name: str, options: Namespace) -> Iterato
     deployment: Any = serve.deployment(
         Replica,
         num_replicas=options.replicas,
-        ray_actor_options=resources,
+        ray_actor_options={**resources, "runtime_env": {"env_vars": SERVE_SETTINGS}},
         # With room to spare, Ray Serve need not ask the replicas which has any.
         max_ongoing_requests=2 * BATCHES_PER_REPLICA,
         graceful_shutdown_wait_loop_s=0.1,
