@@ -68,6 +68,19 @@ def test_a_predictor_takes_rows_of_different_lengths():
     assert (result["top"].dtype, result["top"].tolist()) == (np.int32, [2, 3, 5])
 
 
+def test_a_predictor_takes_the_nested_lists_of_a_table():
+    import pyarrow
+
+    def run(rows):
+        column = pyarrow.array(rows).to_numpy(zero_copy_only=False)
+        return predictor(identity("float[n, 2, 2]"))({"x": column})["y"].tolist()
+
+    rows = np.arange(12.0).reshape(3, 2, 2).tolist()
+    assert run(rows) == rows
+    with pytest.raises(kiln.Error, match="different lengths"):
+        run([[[1.0], [2.0, 3.0]]])
+
+
 @pytest.mark.parametrize(
     ("text", "columns", "batch", "words"),
     [

@@ -47,12 +47,15 @@ class Predictor:
 
     def _run_by_shape(self, inputs: Arrays) -> Arrays:
         """For columns that hold an array in each row. Rows of the same shapes run together."""
+        columns = {name: [_dense(cell, name) for cell in values] for name, values in inputs.items()}
         groups = defaultdict(list)
-        for row, cells in enumerate(zip(*inputs.values(), strict=True)):
+        for row, cells in enumerate(zip(*columns.values(), strict=True)):
             groups[tuple(map(np.shape, cells))].append(row)
         outputs: Arrays = defaultdict(lambda: np.empty(count_of(inputs), object))
         for rows in groups.values():
-            results = self._run({name: np.array(list(values[rows])) for name, values in inputs.items()})
+            results = self._run(
+                {name: np.stack([column[row] for row in rows]) for name, column in columns.items()}
+            )
             if len(groups) == 1:
                 return results
             for name, values in results.items():
@@ -72,6 +75,15 @@ class Predictor:
         if 0 < count < self._fewest:
             inputs = {name: np.resize(x, (self._fewest, *x.shape[1:])) for name, x in inputs.items()}
         return rows_of(self._engine.run(inputs), 0, count)
+
+
+def _dense(cell: Any, name: str) -> NDArray[Any]:
+    """A list of lists in a table arrives as an array of objects, which are arrays again."""
+    try:
+        is_nested = isinstance(cell, np.ndarray) and cell.dtype == object
+        return np.array([_dense(part, name) for part in cell] if is_nested else cell)
+    except ValueError:
+        raise Error(f"a row for input '{name}' holds lists of different lengths") from None
 
 
 def _columns_by_port(model: Shipment, columns: Mapping[str, str]) -> dict[Port, str]:
