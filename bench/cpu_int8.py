@@ -11,8 +11,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-from onnxruntime import quantization
-
 import kiln
 from cpu import (
     Inputs,
@@ -24,6 +22,10 @@ from cpu import (
     seeded_inputs,
     title_of,
 )
+
+# isort: split
+# After cpu, which turns its telemetry off.
+from onnxruntime import quantization
 
 ACTIVATIONS = {"uint8": quantization.QuantType.QUInt8, "int8": quantization.QuantType.QInt8}
 # The two round a few values differently, so their errors differ by chance.

@@ -37,10 +37,10 @@ class Job {
     if (options.output != "-") journal_.emplace(options);
   }
 
-  void run() {
+  Outcome run() {
     if (options_.segments && options_.segments->is_empty()) {
       if (options_.tune_only) const Processor tuned(options_, source_.format(), result_format());
-      return;
+      return {};
     }
     if (const std::optional<Ending> ending = journal_ ? journal_->ending() : std::nullopt) {
       open_sink(ending->size);
@@ -48,6 +48,7 @@ class Job {
       make_segments();
     }
     if (journal_ && !options_.segments) journal_->publish(sink_->finish());
+    return outcome_;
   }
 
  private:
@@ -81,7 +82,8 @@ class Job {
     });
     if (!times_.empty()) end_segment();
     if (journal_ && schedule.has_ended()) journal_->record(Ending{schedule.task_count(), size});
-    tools::tell(LogLevel::Info, meter.summary());
+    outcome_ = {meter.frames(), meter.rate()};
+    tools::tell(LogLevel::Info, fmt::format("{} frames at {:.1f} fps", outcome_.frames, outcome_.fps));
   }
 
   // Frames of other segments are decoded too. That is cheap beside the model and, unlike seeking, exact.
@@ -120,15 +122,16 @@ class Job {
   Source source_;
   std::optional<Journal> journal_;  ///< none for a pipe
   std::unique_ptr<Sink> sink_;
+  Outcome outcome_;
   bool wants_segment_ = false;  ///< the one being read
   std::vector<Time> times_;     ///< of the one being written
 };
 
 }  // namespace
 
-void run_job(const Options& options) {
+Outcome run_job(const Options& options) {
   refuse_idle_options(options);
-  Job(options).run();
+  return Job(options).run();
 }
 
 }  // namespace kiln::video

@@ -4,7 +4,13 @@
 
 namespace kiln::video {
 
+/// What one run made, which is nothing if it only joined finished segments.
+struct Outcome {
+  std::int64_t frames = 0;
+  double fps = 0;
+};
+
 /// Decodes, runs the model and encodes, all at once.
-void run_job(const Options& options);
+Outcome run_job(const Options& options);
 
 }  // namespace kiln::video

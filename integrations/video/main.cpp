@@ -1,9 +1,11 @@
 // The grammar of `kiln video`.
 #include <CLI/CLI.hpp>
 #include <csignal>
+#include <nlohmann/json.hpp>
 #include <regex>
 #include <set>
 
+#include "common/report.h"
 #include "kiln/profile.h"
 #include "video/job.h"
 #include "video/libav.h"
@@ -55,6 +57,7 @@ void add_options(CLI::App& app, Options& o) {
       ->type_name("FIRST:END[:STEP]");
   app.add_flag("--tune-only", o.tune_only, "With --segments 0:0, fill the cache for later workers")
       ->needs("--segments");
+  app.add_flag("--json", o.json, "Print the results as JSON");
   app.add_flag_callback("-v,--verbose", [] { set_log_level(LogLevel::Debug); }, "Log every step");
   app.add_flag_callback("-q,--quiet", [] { set_log_level(LogLevel::Error); }, "Log nothing but errors");
 
@@ -110,9 +113,9 @@ void add_options(CLI::App& app, Options& o) {
 }
 
 std::string decisive_options(const CLI::App& app) {
-  const std::set<std::string> others = {"SOURCE",    "--model",         "--output",   "--overwrite",
-                                        "--resume",  "--segments",      "--verbose",  "--quiet",
-                                        "--streams", "--accept-damage", "--tune-only"};
+  const std::set<std::string> others = {"SOURCE",    "--model",         "--output",    "--overwrite",
+                                        "--resume",  "--segments",      "--verbose",   "--quiet",
+                                        "--streams", "--accept-damage", "--tune-only", "--json"};
   std::string text;
   for (const CLI::Option* option : app.get_options()) {
     if (option->count() > 0 && !others.contains(option->get_name()))
@@ -138,7 +141,13 @@ With --ray ADDRESS, the segments are spread over a Ray cluster's workers: see do
   try {
     app.parse(argc, argv);
     options.decisive = decisive_options(app);
-    run_job(options);
+    if (options.json && options.output == "-")
+      throw CLI::ValidationError("--json and the video cannot both go to standard output");
+    const Outcome outcome = run_job(options);
+    if (options.json && !options.segments) {
+      fmt::print("{}", tools::json_text(
+                           {{"output", options.output}, {"frames", outcome.frames}, {"fps", outcome.fps}}));
+    }
     return EXIT_SUCCESS;
   } catch (const CLI::Success& request) {
     return app.exit(request);
@@ -147,6 +156,7 @@ With --ray ADDRESS, the segments are spread over a Ray cluster's workers: see do
     return kUsageStatus;
   } catch (const std::exception& error) {
     tools::tell(LogLevel::Error, error.what());
+    if (options.json && !options.segments) fmt::print("{}", tools::json_text({{"error", error.what()}}));
     return EXIT_FAILURE;
   }
 }

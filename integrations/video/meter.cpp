@@ -25,10 +25,8 @@ void Meter::count_frame() {
   bar_({.kind = ProgressEvent::Kind::Step, .phase = text, .done = done_, .total = std::max(total_, done_)});
 }
 
-std::string Meter::summary() const { return fmt::format("{} frames at {:.1f} fps", done_ - first_, rate()); }
-
 double Meter::rate() const {
-  return static_cast<double>(done_ - first_) / std::chrono::duration<double>(Clock::now() - start_).count();
+  return static_cast<double>(frames()) / std::chrono::duration<double>(Clock::now() - start_).count();
 }
 
 }  // namespace kiln::video

@@ -2,7 +2,6 @@
 
 #include <chrono>
 #include <cstdint>
-#include <string>
 
 #include "kiln/progress.h"
 
@@ -17,12 +16,12 @@ class Meter {
   ~Meter();
 
   void count_frame();
-  std::string summary() const;
+  /// Of this run alone, without the frames that it resumed after.
+  std::int64_t frames() const { return done_ - first_; }
+  double rate() const;
 
  private:
   using Clock = std::chrono::steady_clock;
-
-  double rate() const;
 
   std::int64_t first_, done_, total_;
   Clock::time_point start_ = Clock::now(), shown_;

@@ -50,7 +50,7 @@ struct Options {
   std::optional<SegmentRange> segments;
   /// Builds the engines even for no segments, so that the cache holds their tuning.
   bool tune_only = false;
-  bool resume = false, overwrite = false;
+  bool resume = false, overwrite = false, json = false;
 
   /// The options that were given and that decide the result, as text.
   std::string decisive;

@@ -92,6 +92,14 @@ def test_an_identity_model_returns_the_colours(cli, video, device, layout, depth
     assert np.abs(samples("out.y4m", dtype) - source.ravel()).max() <= 1
 
 
+def test_results_as_json(video, cli):
+    write_y4m("in.y4m", np.full((3, 64 * 72), 128, np.uint8), (64, 48))
+    report = json.loads(video("in.y4m -m same.onnx -o out.y4m --json").stdout)
+    assert (report["output"], report["frames"]) == ("out.y4m", 3)
+    installed = json.loads(cli("vapoursynth plugins --json").stdout)
+    assert installed == {"kept": [], "linked": ["plugins/libvskiln.so"]}
+
+
 def test_colours_outside_rgb_are_clipped_unless_asked(video, device):
     models.identity_filter("conv.onnx")
     source = np.random.default_rng(0).integers(0, 256, (1, 64 * 72), np.uint8)

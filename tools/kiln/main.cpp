@@ -309,14 +309,13 @@ class CommandLine {
   void add_video_commands() {
     app_.add_subcommand("video", "Run a model on every frame of a video");  // for the help: see run()
 
-    const auto install = [this](const Options& /*options*/) {
-      install_plugin(plugin_);
+    const auto install = [this](const Options& options) {
+      install_plugin(plugin_, options.json);
       return EXIT_SUCCESS;
     };
     CLI::App& app = add(install, "vapoursynth", "Install the VapourSynth plugin", R"(
   kiln vapoursynth ~/.local/lib/vapoursynth
   kiln vapoursynth ~/.local/lib/vapoursynth --trt)");
-    app.remove_option(app.get_option("--json"));
     app.add_option("FOLDER", plugin_.folder, "Where VapourSynth looks for plugins")
         ->type_name("")
         ->required();

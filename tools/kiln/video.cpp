@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <cstring>
+#include <nlohmann/json.hpp>
 #include <vector>
 
 #include "common/messages.h"
+#include "common/report.h"
 #include "python_part.h"
 
 namespace kiln::command {
@@ -31,7 +33,7 @@ struct Link {
 
 }  // namespace
 
-void install_plugin(const PluginInstall& install) {
+void install_plugin(const PluginInstall& install, bool json) {
   const fs::path libraries = program_folder().parent_path() / "lib";
   std::vector<Link> links = {{install.folder / "libvskiln.so", libraries / "libkiln_vs_kiln.so"}};
   if (install.drop_in) {
@@ -48,16 +50,22 @@ void install_plugin(const PluginInstall& install) {
     }
     if (fs::exists(link.backup())) tools::fail("{} exists already", link.backup().string());
   }
+  tools::Json files{{"kept", tools::Json::array()}, {"linked", tools::Json::array()}};
+  const auto report = [&](const std::string& what, const fs::path& file) {
+    files[what].push_back(file.string());
+    if (!json) fmt::print("{} {}\n", what, file.string());
+  };
   for (const Link& link : links) {
     fs::create_directories(link.place.parent_path());
     if (link.is_taken()) {
       fs::rename(link.place, link.backup());
-      fmt::print("kept {}\n", link.backup().string());
+      report("kept", link.backup());
     }
     fs::remove(link.place);
     fs::create_symlink(link.target, link.place);
-    fmt::print("linked {}\n", link.place.string());
+    report("linked", link.place);
   }
+  if (json) fmt::print("{}", tools::json_text(files));
 }
 
 void run_video_program(std::span<char*> arguments) {

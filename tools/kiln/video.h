@@ -13,7 +13,7 @@ struct PluginInstall {
 };
 
 /// Links the VapourSynth plugin into a folder.
-void install_plugin(const PluginInstall& install);
+void install_plugin(const PluginInstall& install, bool json);
 
 /// Becomes the program kiln-video, so that no other command loads FFmpeg. Returns only by throwing.
 void run_video_program(std::span<char*> arguments);

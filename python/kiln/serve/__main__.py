@@ -52,6 +52,7 @@ def parse_options() -> argparse.Namespace:
     add("model", metavar="MODEL", type=Path, help="An ONNX file or a saved engine")
 
     add = parser.add_argument_group("Clients").add_argument
+    add("--json", action="store_true", help="Print the address as JSON")
     add("--name", help="The model's name in URLs; by default the file's")
     add("--host", default="127.0.0.1", help="The address to listen on (127.0.0.1). Nobody is authenticated")
     add("--port", type=within(int, 0, 65535), default=8000, help="0 takes any that is free (8000)")

@@ -1,5 +1,6 @@
 """Starts the replicas and the HTTP server, and stops them again."""
 
+import json
 import logging
 import signal
 import socket
@@ -108,5 +109,10 @@ def run_server(options: Namespace, announce: Callable[[str], None]) -> None:
 
         app = App(options.name, signature, limits, run, is_ready).asgi()
         config = uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=30, timeout_keep_alive=90)
-        announce(f"serving http://{address}/v2/models/{options.name} on {model.device}")
+        url = f"http://{address}/v2/models/{options.name}"
+        announce(
+            json.dumps({"url": url, "device": model.device})
+            if options.json
+            else f"serving {url} on {model.device}"
+        )
         uvicorn.Server(config).run([listener])
