@@ -80,7 +80,9 @@ def test_an_upscaler_keeps_its_picture(precision, device, shared):
     assert overall > 40
 
 
-TOO_COARSE = pytest.mark.xfail(reason="a residual stream in FP8 keeps three bits", raises=AssertionError)
+TOO_COARSE = pytest.mark.xfail(
+    reason="a residual stream in FP8 keeps three bits", raises=AssertionError, strict=True
+)
 
 
 @pytest.mark.parametrize("precision", ["int8", pytest.param("fp8", marks=TOO_COARSE)])
@@ -107,7 +109,9 @@ def sentences(text, count):
     return found[:: len(found) // count][:count]
 
 
-TOO_FEW_BITS = pytest.mark.xfail(reason="so small a model needs more than 4 bits", raises=AssertionError)
+TOO_FEW_BITS = pytest.mark.xfail(
+    reason="so small a model needs more than 4 bits", raises=AssertionError, strict=True
+)
 
 
 @pytest.mark.parametrize(
