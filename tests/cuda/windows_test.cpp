@@ -19,6 +19,9 @@ std::string window(int stride, int dilation, int padding) {
 const std::vector<Case> kWindows{
     {"input %x: f16[2, 16, h, w] output pool(%x, kind=max, taps=[3, 3], " + window(2, 1, 1) + ")", "pool",
      kImages},
+    {"input %x: f16[2, h, w, 16] output pool(transpose(%x, perm=[0, 3, 1, 2]), kind=max, taps=[3, 3], " +
+         window(2, 1, 1) + ")",
+     "pool 1x8", kImages},
     {"input %x: f32[1, 12, 9, 9] output neg(pool(%x, kind=mean, taps=[2, 2], " + window(2, 1, 0) + "))",
      "pool"},
     // The second pool computes its operand, which must not change the padding.

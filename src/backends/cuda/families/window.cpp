@@ -54,7 +54,7 @@ bool reads_each_about_once(const Node& node) {
   return product(taps_of(node)).value() <= kMostReads * product(to_shape(Window::of(node).strides)).value();
 }
 
-/// The caller's pictures are planar, and a transposing map reads those far better than a window does.
+/// The caller's pictures are planar.
 bool reads_only_sources(Value value, int budget = 8) {
   return budget > 0 && !is_anchor(*value.node) && std::ranges::all_of(value.node->inputs, [&](Value input) {
            return reads_only_sources(input, budget - 1);
@@ -72,10 +72,13 @@ OperandNeed need(const Node& node, int operand, const Target& /*target*/) {
   order.insert(order.begin(), 0);
   order.push_back(1);
   const bool few = node.inputs[0].dim(1).bounds().high < kLeastChannelsLast;
+  const bool from_caller = reads_only_sources(node.inputs[0]);
+  // Turning planes into pixels first pays, unless that moves far more than the window leaves to store.
+  const bool on_planes = from_caller && node.is(ops::kPool) && reads_each_about_once(node);
   return {.in_memory = true,
-          .accepts = [few](const Strided& array) { return few || array.strides[1] == 1; },
+          .accepts = [any = few || on_planes](const Strided& array) { return any || array.strides[1] == 1; },
           .order = order,
-          .may_compute = reads_each_about_once(node) && !reads_only_sources(node.inputs[0])};
+          .may_compute = reads_each_about_once(node) && (on_planes || !from_caller)};
 }
 
 /// The region as kernels/window.cuh sees it. One spatial axis becomes the second of two.
@@ -98,6 +101,7 @@ struct Geometry {
     channels = result.shape[1].value();
     const i64 groups = node.is(ops::kConv) ? node.attrs.integer("groups") : channels;
     group_channels = x.shape[1].value() / groups;
+    planar = node.is(ops::kPool) && x.memory_order(problem.typical).back() != 1;
 
     const Shape size{height(x), x.shape.back()};
     // The last tile of a row may reach past the padding.
@@ -128,6 +132,7 @@ struct Geometry {
   Window window;
   Extents taps;
   i64 channels = 0, group_channels = 0;
+  bool planar = false;  ///< the input is; neighbouring threads then take neighbouring pixels of one channel
   Program input, filter, epilogue;
 };
 
@@ -185,7 +190,7 @@ void add_window_call(CallBuilder& builder, const Problem& problem, const Geometr
   const Window& window = geometry.window;
   const Shape& shape = geometry.epilogue.shape;
   const bool is_pool = node.is(ops::kPool);
-  const bool rows_near = geometry.channels >= kLeastChannelsLast;
+  const bool rows_near = geometry.channels >= kLeastChannelsLast && !geometry.planar;
   builder.proposal = {fmt::format("{} {}x{}", is_pool ? "pool" : "depthwise", tile.pixels, tile.width),
                       estimate(problem, geometry, tile)};
 
@@ -211,7 +216,8 @@ void add_window_call(CallBuilder& builder, const Problem& problem, const Geometr
                                        {"kMean", is_pool && node.attrs.text("kind") == "mean"}},
                                       programs);
   const i64 vectors = ceil_div(geometry.channels, tile.width);
-  const i64 slab = slab_vectors(vectors, tile.width * static_cast<i64>(bytes_of(node.inputs[0].dtype())));
+  const i64 vector_bytes = tile.width * static_cast<i64>(bytes_of(node.inputs[0].dtype()));
+  const i64 slab = geometry.planar ? 1 : slab_vectors(vectors, vector_bytes);
   const Dim tiles = ceil_div(shape[2], tile.pixels);
   call.arguments.push_back(arg::structure(
       {builder.index(thread_count(geometry, tile)), builder.divisor(slab),
@@ -223,7 +229,7 @@ void add_window_call(CallBuilder& builder, const Problem& problem, const Geometr
 
 std::vector<Tile> tiles_for(const Problem& problem, const Geometry& geometry) {
   constexpr i64 kMostValues = 100;  // in registers: a row of input and the results
-  int widest = geometry.channels < kLeastChannelsLast ? 1 : full_width(geometry.input, 4);
+  int widest = geometry.channels < kLeastChannelsLast || geometry.planar ? 1 : full_width(geometry.input, 4);
   while (geometry.channels % widest != 0) widest /= 2;
   const i64 output_width = problem.typical_value(geometry.epilogue.shape[2]);
   const bool overlapping = geometry.window.dilations[1] == 1 && geometry.window.strides[1] < geometry.taps[1];
