@@ -9,6 +9,7 @@
 
 #include "base/module.h"
 #include "base/parallel.h"
+#include "compiler/disk_cache.h"
 #include "compiler/plan.h"
 #include "ir/ops.h"
 #include "reference/interpreter.h"
@@ -28,6 +29,15 @@ std::shared_ptr<Backend> open_cuda(const BackendOptions& options) {
   std::shared_ptr<Backend> backend;
   reinterpret_cast<OpenBackend*>(module_symbol("cuda", "kiln_open_backend"))(options, backend);
   return backend;
+}
+
+std::string binary_of(const CodeSource& source) {
+  const char* folder = std::getenv("KILN_TEST_CACHE");
+  const compiler::DiskCache cache = folder ? compiler::DiskCache(folder) : compiler::DiskCache();
+  if (std::optional<std::string> kept = cache.find(source.key)) return std::move(*kept);
+  std::string binary = source.compile();
+  cache.insert(source.key, binary);
+  return binary;
 }
 
 /// A graph's regions with all their candidates, the best by the cost model first.
@@ -239,7 +249,7 @@ const Binaries& compiled(const std::vector<CodeSource>& sources) {
     if (is_new) missing.emplace_back(&source, &entry->second);
   }
   try {
-    parallel_jobs(std::ssize(missing), [&](i64 i) { *missing[i].second = missing[i].first->compile(); });
+    parallel_jobs(std::ssize(missing), [&](i64 i) { *missing[i].second = binary_of(*missing[i].first); });
   } catch (const Error&) {
     std::erase_if(binaries, [](const auto& entry) { return entry.second.empty(); });
     throw;

@@ -17,7 +17,8 @@ std::shared_ptr<Backend> open_offline(const std::string& architecture, const Kno
 #define KILN_REQUIRE_GPU() \
   if (!::kiln::test::open_gpu()) GTEST_SKIP() << "no GPU"
 
-/// Compiles on all cores whatever the process has not compiled yet.
+/// Compiles on all cores whatever the process has not compiled yet. KILN_TEST_CACHE names a folder in which
+/// the code is kept for other processes.
 const Binaries& compiled(const std::vector<CodeSource>& sources);
 
 struct GpuRun {
