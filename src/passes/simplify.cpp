@@ -16,8 +16,9 @@ Graph simplify(const Graph& graph) {
   const Rules canonical = joined({constant_rules(), view_rules(), arithmetic_rules()});
   // Recognition comes before scales move into weights, where it could no longer see them.
   const Graph recognised = rewrite(graph, joined({canonical, activation_rules(), attention_rules()}));
+  Graph folded = rewrite(recognised, joined({canonical, product_rules()}));
   return merge_products(
-      compute_only_read_rows(rewrite(recognised, joined({canonical, product_rules()})), canonical));
+      split_gated_products(compute_only_read_rows(std::move(folded), canonical), canonical));
 }
 
 }  // namespace kiln::passes

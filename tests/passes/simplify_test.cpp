@@ -203,5 +203,36 @@ TEST(Simplify, MergesProjectionsButNotGates) {
   }
 }
 
+TEST(Simplify, SplitsGatedLayers) {
+  const std::string_view rows = R"(
+      input %x: f32[n, 3, 8] input %w: f32[8, 32] input %wb: f32[32]
+      %y = reshape(add(matmul(reshape(%x, shape=[n * 3, 8]), %w, dtype=f32), %wb), shape=[n, 3, 32])
+      %a = slice(%y, starts=[0, 0, 0], steps=[1, 1, 1], shape=[n, 3, 16])
+      %b = slice(%y, starts=[0, 0, 16], steps=[1, 1, 1], shape=[n, 3, 16]))";
+  const auto planes = [](int groups) {
+    return fmt::format(R"(
+      input %x: f32[n, 16, 5] input %w: f32[16, {}, 3] input %wb: f32[16, 1]
+      %y = add(conv(%x, %w, groups={}, dtype=f32, strides=[1], dilations=[1], before=[1], after=[1]), %wb)
+      %a = slice(%y, starts=[0, 0, 0], steps=[1, 1, 1], shape=[n, 8, 5])
+      %b = slice(%y, starts=[0, 8, 0], steps=[1, 1, 1], shape=[n, 8, 5]))",
+                       16 / groups, groups);
+  };
+  const std::string_view gate = "output mul(%a, gelu(%b))";
+  const std::tuple<std::string, std::string_view, int> cases[] = {
+      {std::string(rows), gate, 2},
+      {planes(1), gate, 2},
+      {planes(4), gate, 2},
+      {planes(16), gate, 2},
+      {std::string(rows), "output mul(%a, %b) output %y", 1},
+      {planes(1), "output %a output tanh(%b)", 1},
+  };
+  for (const auto& [layer, outputs, products] : cases) {
+    const Graph original = parse_with_weights(fmt::format("{} {}", layer, outputs));
+    const Graph simplified = passes::simplify(original);
+    EXPECT_EQ(count_ops(simplified, "matmul") + count_ops(simplified, "conv"), products) << layer << outputs;
+    EXPECT_TRUE(interpreter_agrees(original, simplified)) << layer;
+  }
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -4,6 +4,7 @@
 
 #include "ir/layer_ops.h"
 #include "passes/constants.h"
+#include "passes/rules/readers.h"
 #include "passes/rules/rules.h"
 
 namespace kiln::passes {
@@ -32,12 +33,7 @@ bool is_plain_weight(Value value) {
 
 class Finder {
  public:
-  explicit Finder(const Graph& graph) : graph_(graph), readers_(graph.nodes().size()) {
-    for (const auto& node : graph.nodes()) {
-      for (const Value input : node->inputs) readers_[input.node->id].push_back(node.get());
-    }
-    for (const Port& output : graph.outputs()) readers_[output.value.node->id].push_back(nullptr);
-  }
+  explicit Finder(const Graph& graph) : graph_(graph), readers_(graph) {}
 
   void find(std::vector<Group>& groups) const {
     const std::vector<bool> constant = constant_nodes(graph_);
@@ -63,8 +59,7 @@ class Finder {
     const Dim& width = member.weights.dim(1);
     if (!is_plain_weight(member.weights) || !is_static(member.weights.shape())) return std::nullopt;
     if (width == 0 || width.value() % kWidthMultiple != 0) return std::nullopt;
-    const std::vector<const Node*>& readers = readers_[product.id];
-    if (const Node* add = readers.size() == 1 ? readers[0] : nullptr; add && add->is(ops::kAdd)) {
+    if (const Node* add = readers_.only(product); add && add->is(ops::kAdd)) {
       const Value bias = unbroadcast(add->inputs[1]);
       if (is_plain_weight(bias) && bias.shape() == Shape{1, width})
         member = {&product, member.weights, bias, add};
@@ -74,7 +69,7 @@ class Finder {
 
   /// Elementwise work on a result is free in that product's kernel, but would need its own after a slice.
   bool has_epilogue(const Node& node) const {
-    return std::ranges::any_of(readers_[node.id], [&](const Node* reader) {
+    return std::ranges::any_of(readers_.of(node), [&](const Node* reader) {
       if (!reader) return true;  // so is writing an output
       if (reader->is(ops::kQuantize)) return true;
       if (!reader->is(ops::kReshape)) return reader->op->op_class == OpClass::Elementwise;
@@ -83,7 +78,7 @@ class Finder {
   }
 
   const Graph& graph_;
-  std::vector<std::vector<const Node*>> readers_;  ///< null for an output
+  Readers readers_;
 };
 
 /// Every member builds the same nodes, which the Builder shares.
