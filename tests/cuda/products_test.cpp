@@ -29,6 +29,14 @@ const std::vector<Case> kMatmuls{
     {"input %a: f32[40, 17] input %b: f32[40, 9] output matmul(transpose(%a, perm=[1, 0]), %b, dtype=f32, "
      "tf32=1)",
      "wgmma", kOnce, kTf32Tolerance},
+    // Long sums, cut into parts.
+    {"input %a: f16[2, 9, 16500] output matmul(%a, transpose(%a, perm=[0, 2, 1]), dtype=f16)", "wgmma", kOnce,
+     kHalfTolerance},
+    {"input %a: f16[12, h, w] input %b: f16[h, w, 8]"
+     " output matmul(reshape(%a, shape=[12, h*w]), reshape(%b, shape=[h*w, 8]), dtype=f32)",
+     "wgmma",
+     {{{"h", 0}, {"w", 3}}, {{"h", 1}, {"w", 5}}, {{"h", 67}, {"w", 131}}},
+     kHalfTolerance},
     {"input %a: f32[m, 1601] input %w: f32[1601, 5] output matmul(%a, %w, dtype=f32)",
      "few-rows",
      {{{"m", 9}}, {{"m", 2}}},
@@ -54,7 +62,12 @@ const std::vector<Case> kConvs{
      "wgmma", kOnce, kHalfTolerance},
     {conv("input %x: f16[1, 12, 4, 5, 6] input %w: f16[10, 6, 2, 3, 3]",
           "groups=2, dtype=f16, strides=[1, 2, 1], dilations=[2, 1, 1], before=[1, 1, 1], after=[1, 0, 1]"),
-     "mma", kOnce, kHalfTolerance},
+     "wgmma", kOnce, kHalfTolerance},
+    {conv("input %x: f16[2, 40, d, 7, w] input %w: f16[24, 40, 3, 3, 3]",
+          "groups=1, dtype=f16, strides=[2, 1, 1], dilations=[1, 1, 2], before=[1, 1, 2], after=[1, 1, 2]"),
+     "wgmma",
+     {{{"d", 1}, {"w", 1}}, {{"d", 5}, {"w", 9}}},
+     kHalfTolerance},
 };
 KILN_CUDA_TABLE(GeneralConv, kConvs)
 

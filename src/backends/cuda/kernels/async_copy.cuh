@@ -99,13 +99,25 @@ KILN_INLINE void copy_box(u32 to, const TensorMap& map, Barrier done, int c0, in
 }
 
 /// Copies through an im2col map of [channel, x, y, image]: one tap's pixels for consecutive places of the
-/// filter. (x, y) is the first place's corner, and (dx, dy) the tap's distance from it.
-KILN_INLINE void copy_pixels(u32 to, const TensorMap& map, Barrier done, int channel, int x, int y, int image,
-                             int dx, int dy) {
+/// filter. `corner` is the first place's, and `tap` the tap's distance from it, both as {y, x}.
+KILN_INLINE void copy_pixels(u32 to, const TensorMap& map, Barrier done, int channel, const int (&corner)[2],
+                             int image, const int (&tap)[2]) {
   asm volatile(
       "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], [%1, {%3, "
       "%4, %5, %6}], [%2], {%7, %8};" ::"r"(to),
-      "l"(&map), "r"(done.address), "r"(channel), "r"(x), "r"(y), "r"(image), "h"(u16(dx)), "h"(u16(dy))
+      "l"(&map), "r"(done.address), "r"(channel), "r"(corner[1]), "r"(corner[0]), "r"(image),
+      "h"(u16(tap[1])), "h"(u16(tap[0]))
+      : "memory");
+}
+
+/// The same for a volume, with {z, y, x}.
+KILN_INLINE void copy_pixels(u32 to, const TensorMap& map, Barrier done, int channel, const int (&corner)[3],
+                             int image, const int (&tap)[3]) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], [%1, {%3, "
+      "%4, %5, %6, %7}], [%2], {%8, %9, %10};" ::"r"(to),
+      "l"(&map), "r"(done.address), "r"(channel), "r"(corner[2]), "r"(corner[1]), "r"(corner[0]), "r"(image),
+      "h"(u16(tap[2])), "h"(u16(tap[1])), "h"(u16(tap[0]))
       : "memory");
 }
 

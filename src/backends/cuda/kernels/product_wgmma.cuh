@@ -134,10 +134,10 @@ class WgmmaProducer {
     if constexpr (T::kSpatialRank == 0) {
       copy_matrix<T::kLeftBatchAxes>(to, a_, ring.filled(), step * T::kStepDepth, tile.row, tile.batch);
     } else {
-      const auto corner = filter_.corner<2>(tile.row);
-      const auto tap = filter_.tap<2>(step);
+      const auto corner = filter_.corner<T::kSpatialRank>(tile.row);
+      const auto tap = filter_.tap<T::kSpatialRank>(step);
       copy_pixels(to, a_, ring.filled(), tile.batch * block_.shape.depth + tap.rest * T::kStepDepth,
-                  corner.along[1], corner.along[0], corner.rest, tap.along[1], tap.along[0]);
+                  corner.along, corner.rest, tap.along);
     }
   }
 

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <ranges>
 
 #include "backends/cuda/products/cost.h"
 #include "backends/cuda/products/tactics.h"
@@ -26,15 +27,15 @@ bool tma_can_read(const Product& product, int row_bytes) {
 
   const Sliding& s = *product.sliding;
   // A step that ran past the end of a group would read the next one.
-  if (s.rank() != 2 || repeats_rows(*product.a, s.images) ||
+  if (repeats_rows(*product.a, s.images) ||
       (product.inner_batch != 1 && product.depth.value() * product.element_bytes() % row_bytes != 0)) {
     return false;
   }
-  constexpr i64 kFarthestCorner = 127;
-  const auto is_near = [](const Dim& distance) {
-    return distance.bounds().low >= 0 && distance.bounds().high <= kFarthestCorner;
+  const i64 farthest_corner = s.rank() == 2 ? 127 : 15;
+  const auto is_near = [&](const Dim& distance) {
+    return distance.bounds().low >= 0 && distance.bounds().high <= farthest_corner;
   };
-  return std::ranges::all_of(std::array{0, 1}, [&](int axis) {
+  return std::ranges::all_of(std::views::iota(0, s.rank()), [&](int axis) {
     return is_near(s.window.before[axis]) && is_near(s.window.after[axis]) &&
            is_near(s.window.reach(axis, s.taps[axis])) && s.window.strides[axis] <= 8 &&
            (s.pitches[axis] != 0 || s.sizes[axis] == 1);
@@ -43,12 +44,16 @@ bool tma_can_read(const Product& product, int row_bytes) {
 
 TensorMap pixel_map(const Product& product, const Tiling& t) {
   const Sliding& s = *product.sliding;
-  TensorMap map = swizzled_map(product.dtype, product.a->address,
-                               {product.depth * product.inner_batch, s.sizes[1], s.sizes[0], s.images},
-                               {s.pitches[1], s.pitches[0], product.a->pitch}, t.row_bytes);
-  map.steps = {1, s.window.strides[1], s.window.strides[0], 1};
+  Shape sizes{product.depth * product.inner_batch};
+  sizes.insert(sizes.end(), s.sizes.rbegin(), s.sizes.rend());
+  sizes.push_back(s.images);
+  Shape pitches(s.pitches.rbegin(), s.pitches.rend());
+  pitches.push_back(product.a->pitch);
+  TensorMap map = swizzled_map(product.dtype, product.a->address, sizes, pitches, t.row_bytes);
+  map.steps = {1};
   map.im2col = {.channels = static_cast<int>(t.row_bytes / product.element_bytes()), .pixels = t.rows()};
-  for (const int axis : {1, 0}) {
+  for (int axis = s.rank() - 1; axis >= 0; --axis) {
+    map.steps.push_back(s.window.strides[axis]);
     map.im2col->lower_corner.push_back(-s.window.before[axis]);
     map.im2col->upper_corner.push_back(s.window.after[axis] + 1 - s.window.reach(axis, s.taps[axis]));
   }
