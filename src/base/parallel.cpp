@@ -5,24 +5,16 @@
 #include <algorithm>
 #include <atomic>
 #include <exception>
-#include <fstream>
 #include <future>
 #include <vector>
 
 #include "base/cancellation.h"
+#include "base/cpu_quota.h"
 
 namespace kiln {
 
 int available_cores() {
-  // A container's share of processor time. Without a limit, the quota is "max" or -1.
-  static const int kQuota = [] {
-    i64 quota = 0;
-    i64 period = 0;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-    std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period;
-    return quota > 0 && period > 0 ? static_cast<int>((quota + period - 1) / period) : CPU_SETSIZE;
-  }();
+  static const int kQuota = cpu_quota().value_or(CPU_SETSIZE);
   cpu_set_t allowed;
   return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? std::min(CPU_COUNT(&allowed), kQuota) : 1;
 }
