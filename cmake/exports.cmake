@@ -24,4 +24,4 @@ endfunction()
 
 kiln_export(public.map kiln)
 kiln_export(core.map kiln_core)
-kiln_export(module.map kiln_onnx kiln_cpu kiln_cuda kiln_vapoursynth ${python_modules})
+kiln_export(module.map kiln_onnx kiln_cpu kiln_onednn kiln_cuda kiln_vapoursynth ${python_modules})

@@ -21,6 +21,7 @@ PRODUCT = [
     "lib/libkiln_core.so",
     "lib/libkiln_cpu.so",
     "lib/libkiln_cuda.so",
+    "lib/libkiln_onednn.so",
     "lib/libkiln_onnx.so",
     "lib/libkiln_vapoursynth.so",
     "lib/libkiln_vs_kiln.so",

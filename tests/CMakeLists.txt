@@ -27,6 +27,10 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
     add_test(NAME cpu_${isa} COMMAND cpu_tests)
     set_tests_properties(cpu_${isa} PROPERTIES ENVIRONMENT KILN_CPU_ISA=${isa})
   endforeach()
+  # oneDNN's own variables must not change results.
+  add_test(NAME cpu_onednn_variables COMMAND cpu_tests --gtest_filter=*SumsOfBytes:*Onednn*)
+  set_tests_properties(cpu_onednn_variables PROPERTIES
+    ENVIRONMENT "ONEDNN_MAX_CPU_ISA=AVX2;ONEDNN_DEFAULT_FPMATH_MODE=BF16")
 endif()
 
 # The Python tests give this program a model.

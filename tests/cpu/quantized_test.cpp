@@ -42,6 +42,12 @@ TEST(CpuQuantized, SumsOfBytes) {
       {"input %x: u8[1,300,3,4] input %w: i8[5,300,3,3] output conv(add(%x, 246), sub(%w, 123), dtype=i32,"
        " groups=1, strides=[1,1], dilations=[1,1], before=[1,1], after=[1,1])",
        kernel},
+      {"input %x: i8[1,300,3,4] input %w: i8[5,300,3,3] output conv(sub(%x, 118), sub(%w, 123), dtype=i32,"
+       " groups=1, strides=[1,1], dilations=[1,1], before=[1,1], after=[1,1])",
+       kernel},
+      {"input %x: u8[1,2100,3,4] input %w: i8[5,2100,1,1] output conv(add(%x, 246), sub(%w, 123), dtype=i32,"
+       " groups=1, strides=[1,1], dilations=[1,1], before=[0,0], after=[0,0])",
+       kernel},
       {"input %a: u8[m,2100] input %w: i8[2100,3] output matmul(add(%a, 246), sub(%w, 123), dtype=i32)",
        with_vnni("matmul"),
        {{{"m", 2}}}},

@@ -86,7 +86,7 @@ def test_doctor_tests_each_device(cli):
     report = json.loads(cli("doctor --json").stdout)
     working = {name for name, check in report["checks"].items() if check["works"]}
     assert working == {"importer", "nvrtc", *kiln.devices()}
-    assert any("libdnnl" in path for path in report["libraries"])
+    assert any("libgomp" in path for path in report["libraries"])
 
 
 @pytest.mark.parametrize("command", ["build", "run", "bench", "check", "tune", "inspect", "cache", "doctor"])

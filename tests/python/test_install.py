@@ -91,7 +91,7 @@ def test_only_what_the_headers_declare_is_exported(prefix, name):
         assert not re.match(r"kiln::(operator|format_as).*kiln::Dim", symbol)  # only named in the headers
 
 
-@pytest.mark.parametrize("module", ["cpu", "cuda", "onnx", "vapoursynth"])
+@pytest.mark.parametrize("module", ["cpu", "cuda", "onednn", "onnx", "vapoursynth"])
 def test_a_module_exports_only_its_entry_points(prefix, module):
     exports = exports_of(prefix / f"lib/kiln/lib/libkiln_{module}.so")
     assert exports and all(re.fullmatch(r"kiln_\w+", name) for name in exports), exports
@@ -99,7 +99,7 @@ def test_a_module_exports_only_its_entry_points(prefix, module):
 
 def test_a_program_with_its_own_protobuf_onednn_and_openmp(prefix, tmp_path):
     """It has every function that kiln's modules take from those, and each of them crashes."""
-    wanted = run("nm", "-Du", BUILD / "lib/libkiln_onnx.so", BUILD / "lib/libkiln_cpu.so")
+    wanted = run("nm", "-Du", *(BUILD / f"lib/libkiln_{module}.so" for module in ("onnx", "cpu", "onednn")))
     names = set(re.findall(r" (_Z\w*(?:protobuf|4onnx|absl)\w*|dnnl_\w+|GOMP_\w+|omp_\w+)", wanted))
     assert all(any(word in name for name in names) for word in ("protobuf", "dnnl_", "GOMP_"))
     (tmp_path / "own.c").write_text("".join(f"void {name}(void) {{ __builtin_trap(); }}\n" for name in names))

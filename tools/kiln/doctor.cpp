@@ -65,8 +65,7 @@ std::vector<std::string> loaded_libraries() {
   std::vector<std::string> paths;
   const auto collect = [](dl_phdr_info* library, std::size_t /*size*/, void* result) {
     const std::filesystem::path path = library->dlpi_name;
-    for (const char* prefix :
-         {"libkiln", "libcuda.", "libnvrtc.", "libcublas", "libcudnn.", "libdnnl", "libgomp"}) {
+    for (const char* prefix : {"libkiln", "libcuda.", "libnvrtc.", "libcublas", "libcudnn.", "libgomp"}) {
       if (!path.filename().string().starts_with(prefix)) continue;
       static_cast<std::vector<std::string>*>(result)->push_back(std::filesystem::weakly_canonical(path));
     }

@@ -1,12 +1,15 @@
 #include "backends/cpu/memory.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
+#include <mutex>
 #include <vector>
 
 #include "base/error.h"
+#include "ir/dim.h"
 
 namespace kiln::cpu {
 namespace {
@@ -27,6 +30,32 @@ struct ScratchStack {
 };
 thread_local ScratchStack scratch_stack;
 
+/// Hands out consecutive parts of slabs, which take memory only where they are written. No part is used
+/// twice: its pages go back to the system when it is freed, and the slab's addresses with its last part.
+class Slabs {
+ public:
+  static constexpr std::size_t kLeastPart = 32 << 10;
+  static constexpr std::size_t kSlabBytes = 64 << 20;
+
+  std::shared_ptr<void> take(std::size_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    std::shared_ptr<void> slab = current_.lock();
+    if (!slab || used_ + bytes > kSlabBytes) {
+      current_ = slab = allocate_memory(kSlabBytes);
+      used_ = 0;
+    }
+    void* part = static_cast<std::byte*>(slab.get()) + used_;
+    bytes = round_up(static_cast<i64>(bytes), getpagesize());
+    used_ += bytes;
+    return {part, [slab, bytes](void* start) { madvise(start, bytes, MADV_DONTNEED); }};
+  }
+
+ private:
+  std::mutex mutex_;
+  std::weak_ptr<void> current_;
+  std::size_t used_ = 0;
+};
+
 }  // namespace
 
 std::shared_ptr<void> allocate_memory(std::size_t bytes) {
@@ -38,7 +67,13 @@ std::shared_ptr<void> allocate_memory(std::size_t bytes) {
   return {memory, std::free};
 }
 
-Tensor allocate_floats(i64 count) { return {DType::F32, {count}, allocate_memory(count * sizeof(f32))}; }
+std::shared_ptr<void> allocate_weights(std::size_t bytes) {
+  static Slabs slabs;
+  return bytes < Slabs::kLeastPart || bytes > Slabs::kSlabBytes / 4 ? allocate_memory(bytes)
+                                                                    : slabs.take(bytes);
+}
+
+Tensor allocate_floats(i64 count) { return {DType::F32, {count}, allocate_weights(count * sizeof(f32))}; }
 
 Scratch::Scratch(std::size_t bytes) {
   ScratchStack& stack = scratch_stack;

@@ -12,7 +12,11 @@ namespace kiln::cpu {
 /// weights and images otherwise waits for address translation.
 std::shared_ptr<void> allocate_memory(std::size_t bytes);
 
-/// A vector of f32 in such memory.
+/// The same for what a kernel keeps. All but small blocks lie side by side, so that they too are on huge
+/// pages: filling small pages would take most of the time that an engine needs to load.
+std::shared_ptr<void> allocate_weights(std::size_t bytes);
+
+/// A vector of f32 from allocate_weights().
 Tensor allocate_floats(i64 count);
 
 /// Uninitialised memory, aligned to 64 bytes, for a local variable. Each thread keeps what it has used, so

@@ -1,13 +1,12 @@
 #include "backends/cpu/processor.h"
 
 #include <hwy/targets.h>
-#include <oneapi/dnnl/dnnl.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <vector>
 
-#include "base/elements.h"
+#include "backends/cpu/simd/panel_product.h"
 #include "base/error.h"
 
 namespace kiln::cpu {
@@ -20,15 +19,11 @@ std::string name_of_target(i64 target) {
 }
 
 /// Turns off the instruction sets that are better than the one named.
-i64 limit_to(std::string_view name) {
+void limit_to(std::string_view name) {
   std::vector<std::string> names;
   i64 better = 0;
   for (const i64 target : hwy::SupportedAndGeneratedTargets()) {
-    if (names.emplace_back(name_of_target(target)) == name) {
-      hwy::DisableTargets(better);
-      if (better != 0) dnnl_set_max_cpu_isa(target == HWY_AVX2 ? dnnl_cpu_isa_avx2 : dnnl_cpu_isa_sse41);
-      return target;
-    }
+    if (names.emplace_back(name_of_target(target)) == name) return hwy::DisableTargets(better);
     better |= target;
   }
   throw Error(fmt::format("KILN_CPU_ISA is '{}', which this processor lacks or kiln does not know", name),
@@ -36,14 +31,16 @@ i64 limit_to(std::string_view name) {
 }
 
 Processor detect() {
-  const char* wanted = std::getenv("KILN_CPU_ISA");
-  const i64 target = wanted && *wanted ? limit_to(wanted) : hwy::SupportedAndGeneratedTargets().front();
-  const auto has = [isa = dnnl_get_effective_cpu_isa()](dnnl_cpu_isa_t set) { return (isa & set) == set; };
+  const i64 best = hwy::SupportedAndGeneratedTargets().front();
+  if (const char* wanted = std::getenv("KILN_CPU_ISA"); wanted && *wanted) limit_to(wanted);
+  const i64 target = simd::target_in_use();
+  const bool avx512 = target == HWY_AVX3;
   return {.vectors = name_of_target(target),
-          .bf16_products = has(dnnl_cpu_isa_avx512_core_bf16),
-          .byte_products = has(dnnl_cpu_isa_avx512_core_vnni) || has(dnnl_cpu_isa_avx2_vnni),
-          .amx = has(dnnl_cpu_isa_avx512_core_amx),
-          .separate_adders = target == HWY_AVX3 && __builtin_cpu_is("znver5")};
+          .bf16_products = avx512 && __builtin_cpu_supports("avx512bf16"),
+          .byte_products = avx512 ? __builtin_cpu_supports("avx512vnni") != 0
+                                  : target == best && __builtin_cpu_supports("avxvnni"),
+          .amx = avx512 && __builtin_cpu_supports("amx-bf16"),
+          .separate_adders = avx512 && __builtin_cpu_is("znver5")};
 }
 
 }  // namespace

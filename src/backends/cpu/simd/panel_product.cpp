@@ -212,6 +212,7 @@ using ByFours = Plain<kVectors, 4>;
 
 }  // namespace
 
+i64 target_in_use() { return HWY_TARGET; }
 i64 vector_lanes() { return kLanes; }
 i64 widest_panel(bool in_pairs) { return (in_pairs ? kMostPairedVectors : kMostVectors) * kLanes; }
 
@@ -268,11 +269,13 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace kiln::cpu::simd {
 
+HWY_EXPORT(target_in_use);
 HWY_EXPORT(vector_lanes);
 HWY_EXPORT(widest_panel);
 HWY_EXPORT(multiply_panel);
 HWY_EXPORT(scale_rows);
 
+i64 target_in_use() { return HWY_DYNAMIC_DISPATCH(target_in_use)(); }
 i64 vector_lanes() { return HWY_DYNAMIC_DISPATCH(vector_lanes)(); }
 i64 widest_panel(bool in_pairs) { return HWY_DYNAMIC_DISPATCH(widest_panel)(in_pairs); }
 void scale_rows(f32* to, const LeftMatrix& left, i64 rows, i64 depth, const f32* factors) {

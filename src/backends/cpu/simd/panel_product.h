@@ -5,6 +5,8 @@
 
 namespace kiln::cpu::simd {
 
+/// Highway's number for the instruction set that the loops in this folder run on.
+i64 target_in_use();
 /// The floats in a vector.
 i64 vector_lanes();
 /// The widest panel whose sums fit in the registers.

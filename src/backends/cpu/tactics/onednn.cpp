@@ -6,57 +6,27 @@
 #include <map>
 #include <mutex>
 #include <numeric>
-#include <oneapi/dnnl/dnnl.hpp>
 
-#include "backends/cpu/processor.h"
+#include "backends/cpu/onednn/library.h"
 #include "backends/cpu/simd/panel_product.h"
 #include "backends/cpu/tactics/sliding.h"
 #include "backends/cpu/tactics/sum_epilogue.h"
 #include "base/mapped_file.h"
+#include "base/module.h"
 #include "ir/builder.h"
 
 namespace kiln::cpu {
 namespace {
 
-using Layout = dnnl::memory::desc;
-using Tag = dnnl::memory::format_tag;
+using ProductPtr = std::shared_ptr<const OnednnProduct>;
 
-const dnnl::engine& engine() {
-  static const dnnl::engine kEngine(dnnl::engine::kind::cpu, 0);
-  return kEngine;
-}
-
-void execute(const dnnl::primitive& primitive, const std::unordered_map<int, dnnl::memory>& arguments) {
-  thread_local dnnl::stream stream(engine());
-  primitive.execute(stream, arguments);
-  stream.wait();
-}
-
-dnnl::memory::data_type type_of(DType dtype) {
-  switch (dtype) {
-    case DType::BF16: return dnnl::memory::data_type::bf16;
-    case DType::I8: return dnnl::memory::data_type::s8;
-    case DType::U8: return dnnl::memory::data_type::u8;
-    case DType::I32: return dnnl::memory::data_type::s32;
-    default: return dnnl::memory::data_type::f32;
-  }
+MakeOnednnProduct* open_onednn() {
+  static const auto kEntry =
+      reinterpret_cast<MakeOnednnProduct*>(module_symbol("onednn", "kiln_onednn_product"));
+  return kEntry;
 }
 
 Extents order_of(const Node& node) { return node.is(ops::kConv) ? channels_last(node) : Extents{0, 1}; }
-
-/// Dense, with the second axis fastest.
-Layout activations(const Extents& shape, DType dtype) {
-  constexpr Tag kByRank[] = {Tag::ab, Tag::nwc, Tag::nhwc, Tag::ndhwc};
-  return {shape, type_of(dtype), kByRank[shape.size() - 2]};
-}
-
-Tensor repacked(const Layout& from, void* weights, const Layout& to) {
-  const Tensor packed(DType::U8, {static_cast<i64>(to.get_size())}, allocate_memory(to.get_size()));
-  const dnnl::memory source(from, engine(), weights);
-  const dnnl::memory destination(to, engine(), packed.data());
-  execute(dnnl::reorder(source, destination), {{DNNL_ARG_FROM, source}, {DNNL_ARG_TO, destination}});
-  return packed;
-}
 
 i64 size_from(const Extents& shape, int axis) {
   return std::accumulate(shape.begin() + axis, shape.end(), i64{1}, std::multiplies());
@@ -113,7 +83,8 @@ std::vector<Band> bands_of(const Band& whole, i64 stride, i64 reach) {
 class OnednnKernel : public HostKernel {
  public:
   OnednnKernel(const Region& region, const Bindings& typical)
-      : input_type_(region.anchor->inputs[0].dtype()),
+      : make_product_(open_onednn()),
+        input_type_(region.anchor->inputs[0].dtype()),
         weights_type_(region.anchor->inputs[1].dtype()),
         input_(array_of(region, 0)),
         weights_(array_of(region, 1)),
@@ -132,8 +103,6 @@ class OnednnKernel : public HostKernel {
         weights_shape_.insert(weights_shape_.begin(), groups);
       }
     }
-    weights_layout_ =
-        Layout(weights_shape_, type_of(weights_type_), evaluate(dense_strides(to_shape(weights_shape_))));
   }
 
   Task bind(const Bindings& sizes) const override {
@@ -155,38 +124,26 @@ class OnednnKernel : public HostKernel {
         constant_.data() ? bands_of(whole, window_ ? window_->strides[0] : 1, reach_) : std::vector{whole};
     return [this, epilogue, weights, input = Array(input_, sizes),
             steps = steps_for(bands, weights)](const Call& call) {
-      const Scratch sums(steps[0].product->sum_bytes);  // no later band is larger
-      for (const auto& [band, product] : steps) {
-        const auto point = [&](int argument, void* data) {
-          product->arguments.at(argument).set_data_handle(data);
-        };
-        const Tensor filters =
-            product->packed.data()
-                ? product->packed
-                : repacked(weights_layout_,
-                           start(call.buffers[weights.buffer], weights.offset, weights_type_),
-                           product->arguments.at(DNNL_ARG_WEIGHTS).get_desc());
-        const Scratch scratch(product->scratch_bytes);
-        point(DNNL_ARG_SRC, start(call.buffers[input.buffer], input.offset + band.first_input, input_type_));
-        point(DNNL_ARG_WEIGHTS, filters.data());
-        point(DNNL_ARG_DST, sums.data());
-        point(DNNL_ARG_SCRATCHPAD, scratch.data());
-        execute(product->primitive, product->arguments);
+      const Scratch sums(size_from(steps[0].band.result, 0) * sizeof(u32));  // no later band is larger
+      for (const auto& [band, product, packed] : steps) {
+        const Scratch packed_here(packed ? 0 : product->packed_bytes());
+        if (!packed)
+          product->pack(packed_here.data(),
+                        start(call.buffers[weights.buffer], weights.offset, weights_type_));
+        const Scratch scratch(product->scratch_bytes());
+        product->run(sums.data(),
+                     start(call.buffers[input.buffer], input.offset + band.first_input, input_type_),
+                     packed ? packed : packed_here.data(), scratch.data());
         epilogue(call, band.rows(), sums.data());
       }
     };
   }
 
  private:
-  struct Product {
-    dnnl::primitive primitive;
-    std::unordered_map<int, dnnl::memory> arguments;  ///< only one thread at a time runs a task
-    std::size_t sum_bytes, scratch_bytes;
-    Tensor packed;  ///< the weights, if they are constant
-  };
   struct Step {
     Band band;
-    std::shared_ptr<const Product> product;
+    ProductPtr product;
+    void* packed;  ///< the weights, if they are constant
   };
 
   static void* start(void* buffer, i64 offset, DType dtype) {
@@ -194,72 +151,46 @@ class OnednnKernel : public HostKernel {
   }
 
   std::vector<Step> steps_for(const std::vector<Band>& bands, const Array& weights) const {
-    std::map<std::vector<Extents>, std::shared_ptr<const Product>> products;
+    std::map<std::vector<Extents>, Step> alike;
     std::vector<Step> steps;
     for (const Band& band : bands) {
-      auto& product = products[{band.input, band.before, band.after}];
-      if (!product) {
-        const dnnl::primitive_desc chosen = choose(band);
-        const auto unplaced = [](const Layout& layout) {
-          return dnnl::memory(layout, engine(), DNNL_MEMORY_NONE);
-        };
-        product = std::make_shared<Product>(
-            Product{dnnl::primitive(chosen),
-                    {{DNNL_ARG_SRC, unplaced(chosen.src_desc())},
-                     {DNNL_ARG_WEIGHTS, unplaced(chosen.weights_desc())},
-                     {DNNL_ARG_DST, unplaced(chosen.dst_desc())},
-                     {DNNL_ARG_SCRATCHPAD, unplaced(chosen.scratchpad_desc())}},
-                    chosen.dst_desc().get_size(),
-                    chosen.scratchpad_desc().get_size(),
-                    constant_.data() ? packed_once(weights, chosen.weights_desc()) : Tensor()});
+      Step& step = alike[{band.input, band.before, band.after}];
+      step.band = band;
+      if (!step.product) {
+        make_product_(processor(),
+                      {input_type_, weights_type_, band.input, weights_shape_, band.result,
+                       window_ ? window_->strides : Extents(), window_ ? window_->dilations : Extents(),
+                       band.before, band.after},
+                      step.product);
+        step.packed = constant_.data() ? packed_once(weights, step.product) : nullptr;
       }
-      steps.push_back({band, product});
+      steps.push_back(step);
     }
     return steps;
   }
 
-  dnnl::primitive_desc choose(const Band& band) const {
-    const Layout input = activations(band.input, input_type_);
-    const Layout weights(weights_shape_, type_of(weights_type_), Tag::any);
-    const Layout sums = activations(band.result, is_float(input_type_) ? DType::F32 : DType::I32);
-    dnnl::primitive_attr attributes;
-    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-    attributes.set_deterministic(true);
-    try {
-      if (!window_) return dnnl::matmul::primitive_desc(engine(), input, weights, sums, attributes);
-      Extents gaps = window_->dilations;
-      for (i64& gap : gaps) --gap;
-      return dnnl::convolution_forward::primitive_desc(
-          engine(), dnnl::prop_kind::forward_inference, dnnl::algorithm::convolution_direct, input, weights,
-          sums, window_->strides, gaps, band.before, band.after, attributes);
-    } catch (const dnnl::error& error) {
-      fail("oneDNN cannot multiply shapes {} and {}: {}", input.get_dims(), weights_shape_, error.what());
-    }
-  }
-
   /// oneDNN may want another layout for another shape, but has few.
-  Tensor packed_once(const Array& weights, const Layout& layout) const {
+  void* packed_once(const Array& weights, const ProductPtr& product) const {
     const std::scoped_lock lock(mutex_);
     for (const auto& [known, packed] : packed_) {
-      if (known == layout) return packed;
+      if (known->packs_like(*product)) return packed.get();
     }
-    return packed_
-        .emplace_back(
-            layout, repacked(weights_layout_, start(constant_.data(), weights.offset, weights_type_), layout))
-        .second;
+    std::shared_ptr<void> packed = allocate_weights(product->packed_bytes());
+    product->pack(packed.get(), start(constant_.data(), weights.offset, weights_type_));
+    return packed_.emplace_back(product, std::move(packed)).second.get();
   }
 
+  MakeOnednnProduct* make_product_;
   DType input_type_, weights_type_;
   Strided input_, weights_;
   Shape input_shape_, result_shape_;
   Extents weights_shape_;
-  Layout weights_layout_;
   std::optional<Window> window_;
   i64 reach_ = 1;
   Tensor constant_;
   SumEpilogue epilogue_;
   mutable std::mutex mutex_;
-  mutable std::vector<std::pair<Layout, Tensor>> packed_;
+  mutable std::vector<std::pair<ProductPtr, std::shared_ptr<void>>> packed_;
 };
 
 OperandNeed need(const Node& node, int operand) {
