@@ -95,6 +95,17 @@ def test_the_upscaler_takes_every_size_in_its_range(upscaler, upscaler_engine, d
             engine.run({"input": photograph(1, 3, *size)})
 
 
+def test_the_upscaler_with_fp16_sums(upscaler, device):
+    if device == "cpu":
+        pytest.skip("only a GPU has them")
+    knobs = {"architecture": "sm_89", "half_sums": 1}
+    inputs = {"input": photograph(1, 3, 192, 256)}
+    engine = kiln.build(upscaler, device=device, precision="fp16", knobs=knobs)
+    decibels = psnr(engine.run(inputs)["output"], onnx_runtime(upscaler)(inputs)["output"])
+    print(f"{decibels:.1f} dB")
+    assert decibels >= 50
+
+
 def test_the_upscaler_at_its_largest_size(upscaler, upscaler_engine, device):
     if device == "cpu" and len(os.sched_getaffinity(0)) < 8:
         pytest.skip("2.6 TFLOP are too many for so few cores")
