@@ -58,6 +58,7 @@ TEST(Attention, LeavesWhatOnlyLooksLikeIt) {
       "output matmul(softmax(%scores, axis=2), %v, dtype=f32)",
       attend("select(%causal, %scores, -1)"),
       attend("add(select(%causal, %scores, -1e4), %bias)"),
+      attend("mul(select(%causal, %scores, -1e4), 1e-4)"),
       attend("tanh(%scores)"),
   };
   for (const std::string& text : texts) {

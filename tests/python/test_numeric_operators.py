@@ -61,6 +61,21 @@ LAYERS = {
         ", float[n,p,8] k, float[t,p] m",
         opset=23,
     ),
+    **{
+        f"attention with queries that see nothing{cap}": Form(
+            "float[1,2,3,8] x, bool[3,3] m",
+            f"y = Attention <is_causal=1{cap}> (x, x, x, m)",
+            [{"m": [[False, True, True]] * 3}],
+            opset=23,
+        )
+        for cap in ["", ", softcap=2.0"]
+    },
+    "causal attention to a padded cache": Form(
+        "float[n,2,t,8] x, float[n,1,6,8] k, int64[n] filled",
+        """y = Attention <is_causal=1> (x, k, k, "", "", "", filled)""",
+        [{"n": 1, "t": 1, "filled": [4]}, {"n": 3, "t": 3, "filled": [6, 3, 2]}],
+        opset=24,
+    ),
 }
 
 QKV = {"w": noise(8, 24), "b": noise(24)}

@@ -156,6 +156,24 @@ VIEWS = {
     "causal mask": on_matrix(
         "s = Shape(x) o = ConstantOfShape <value=float[1] {1}> (s) y = Trilu <upper=0> (o, k)", k=1
     ),
+    "one hot before negative indices": Form(
+        "int64[2] x",
+        "y = OneHot(x, d, v)",
+        [{"x": [-1, 1]}],
+        {"d": 2, "v": floats(0, 1)},
+        opset=9,
+        wanted=lambda x: [np.array([[0, 0], [0, 1]], np.float32)],
+    ),
+    **{
+        f"infinity as 8 bits in opset {opset}": Form(
+            "float[2] x",
+            "e = Cast <to=18> (x) y = Cast <to=1> (e)",
+            [{"x": [np.inf, 1000]}],
+            opset=opset,
+            wanted=lambda x, first=first: [floats(first, 240)],
+        )
+        for opset, first in [(23, np.nan), (24, 240)]
+    },
     "one hot": Form("int64[n,m] x", "y = OneHot <axis=1> (x, d, v)", SIZES, {"d": 3, "v": floats(-1, 2)}),
     "empty through arithmetic": on_matrix(
         """y0 = MatMul(x, k) t = Transpose(x) y1 = MatMul(t, x)

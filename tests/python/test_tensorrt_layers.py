@@ -204,6 +204,14 @@ CASES = {
         [[0, 1, 2], [0, 0, 1]],
     ),
     "resize": (lambda n, x, c: edited(n.add_resize(x), scales=(1, 1, 2, 1)), X.repeat(2, 2)),
+    "resize by a fraction": (
+        lambda n, x, c: edited(
+            n.add_resize(x),
+            scales=(1, 1, 0.7, 1),
+            coordinate_transformation=trt.ResizeCoordinateTransformation.ALIGN_CORNERS,
+        ),
+        X[:, :, [0, 2]],
+    ),
     "grid sample": (
         lambda n, x, c: edited(n.add_grid_sample(x, c(np.ones((2, 1, 1, 2)))), align_corners=True),
         X[..., 2:, 5:],

@@ -102,6 +102,10 @@ INDEXED_POOLS = {
     "unpool": on_image(
         "m, i = MaxPool <kernel_shape=[1,1], strides=[1,1]> (x) y = MaxUnpool <kernel_shape=[1,1]> (m, i)"
     ),
+    "unpool to an odd size": on_image(
+        """m, i = MaxPool <kernel_shape=[2,2], strides=[2,2]> (x) s = Shape(x)
+           y = MaxUnpool <kernel_shape=[2,2], strides=[2,2]> (m, i, s)"""
+    ),
 }
 
 PADS = {
@@ -188,6 +192,14 @@ RESIZES = {
     **{
         f"opset 10 {mode}": on_image(f'y = Resize <mode="{mode}"> (x, s)', opset=10, s=floats(1, 1, 0.6, 1.5))
         for mode in ["nearest", "linear"]
+    },
+    **{
+        f"{mode} by a fraction with aligned corners": on_image(
+            f'y = Resize <mode="{mode}", coordinate_transformation_mode="align_corners"> (x, "", s)',
+            opset=18,
+            s=floats(1, 1, 0.5, 1.5),
+        )
+        for mode in ["linear", "cubic"]
     },
     "opset 7": on_image("y = Upsample <scales=[1.0,1.0,2.0,3.0]> (x)", opset=7),
     "scales from sizes": on_image(

@@ -310,7 +310,9 @@ class IResizeLayer(ILayer):
             "cubic_coeff_a": float(self.cubic_coeff),
             "exclude_outside": self.exclude_outside,
         }
-        return w("Resize", w[0], "", *target, **attributes)
+        result = w("Resize", w[0], "", *target, **attributes)
+        w.nodes[-1].opset = 18  # the last in which corners align with those of the rounded size
+        return result
 
 
 class IGridSampleLayer(ILayer):

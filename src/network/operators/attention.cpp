@@ -31,6 +31,13 @@ void apply_mask(Builder& b, Attention& attention, Value mask, bool is_padded_cac
   attention.add_bias(b, mask);
 }
 
+/// In a padded cache, the queries belong to the last of each batch entry's keys.
+Operand keys_before_queries(Builder& b, const Call& c, Value q) {
+  if (c.has(4)) return c[4].dim(2);
+  if (c.has(6)) return b.sub(along_axis(b, b.cast(c[6], DType::I64), 0, 4), q.dim(2));
+  return Dim(0);
+}
+
 Results attend(Builder& b, const Call& c) {
   const bool packed = c[0].rank() == 3;
   const auto heads_of = [&](int input, std::string_view count) {
@@ -39,8 +46,9 @@ Results attend(Builder& b, const Call& c) {
   Attention attention{heads_of(0, "q_num_heads"), heads_of(1, "kv_num_heads"), heads_of(2, "kv_num_heads")};
   attention.prepend(b, c.optional(4), c.optional(5));
   if (c.has(3)) apply_mask(b, attention, c[3], c.has(6));
-  if (c.flag("is_causal")) attention.mask(b, attention.is_causal(b, c.has(4) ? c[4].dim(2) : 0));
+  if (c.flag("is_causal")) attention.mask(b, attention.is_causal(b, keys_before_queries(b, c, attention.q)));
   if (c.has(6)) attention.mask(b, attention.is_within(b, c[6]));
+  attention.zero_masked_rows = c.has(3) || c.has(6);
 
   const auto unpacked = [&](Value y) { return packed ? merge_heads(b, y) : y; };
   if (c.real("softcap", 0) == 0 && !c.wants(3))
@@ -101,7 +109,9 @@ const Family kAttention(
     {
         {"Attention", attend, 7,
          "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision",
-         "A mask shorter than the keys needs `nonpad_kv_seqlen` or static lengths."},
+         "A mask shorter than the keys needs `nonpad_kv_seqlen` or static lengths. A query that may see no "
+         "key "
+         "gives zeros. With `nonpad_kv_seqlen`, `is_causal` puts the queries at the end of the keys."},
         {"LinearAttention", linear_attention, 6, "chunk_size kv_num_heads q_num_heads scale update_rule",
          "Runs token by token."},
         {"RotaryEmbedding", rotary_embedding, 4, "interleaved num_heads rotary_embedding_dim"},
@@ -148,7 +158,9 @@ Value Attention::emit(Builder& b, const Call& call) const {
                               b.assume_shape(k, {q.dim(0), k.dim(1), k.dim(2), q.dim(3)}),
                               b.assume_shape(b.cast(v, q.dtype()), {q.dim(0), k.dim(1), k.dim(2), v.dim(3)})};
   if (bias) operands.push_back(b.broadcast_to(bias, {q.dim(0), queries[1], q.dim(2), k.dim(2)}));
-  return b.emit(ops::kAttention, operands, {{"scale", scale_of(call, q)}}).result();
+  Attrs attrs{{"scale", scale_of(call, q)}};
+  if (zero_masked_rows) attrs.set({"zero_masked_rows", true});
+  return b.emit(ops::kAttention, operands, attrs).result();
 }
 
 std::vector<Value> Attention::emit_steps(Builder& b, const Call& call) const {
@@ -157,7 +169,9 @@ std::vector<Value> Attention::emit_steps(Builder& b, const Call& call) const {
   const Value scores = b.mul(b.matmul(q, keys, compute_type(q.dtype())), scale_of(call, q));
   const Value capped = cap > 0 ? b.mul(b.tanh(b.div(scores, cap)), cap) : scores;
   const Value biased = plus_optional(b, capped, bias);
-  const Value weights = b.softmax(biased, 3);
+  Value weights = b.softmax(biased, 3);
+  if (zero_masked_rows)
+    weights = b.select(b.equal(b.reduce(ScalarOp::Max, biased, {3}), -kInfinity), 0, weights);
   return {scores, capped, biased, weights,
           b.matmul(b.cast(weights, v.dtype()), repeat_heads(b, v, q.dim(1)), q.dtype())};
 }

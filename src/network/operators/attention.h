@@ -13,6 +13,8 @@ Value merge_heads(Builder& b, Value x);
 struct Attention {
   Value q, k, v;
   Value bias;  ///< null, or anything that broadcasts to the scores
+  /// Whether a query that may see no key gives zeros, and not NaN.
+  bool zero_masked_rows = false;
 
   /// Puts the cached keys and values, if there are any, in front.
   void prepend(Builder& b, Value past_k, Value past_v);

@@ -19,11 +19,20 @@ Value cast_to_exponent(Builder& b, const Call& c) {
   return b.cast(x, DType::F8E8M0);
 }
 
+/// Before opset 24, an infinity does not saturate in the types without a negative zero.
+Value saturable(Builder& b, const Call& c, DType dtype) {
+  if (c.opset() >= 24 || !is_float(c[0].dtype()) ||
+      (dtype != DType::F8E4M3FNUZ && dtype != DType::F8E5M2FNUZ))
+    return c[0];
+  const Value x = widened(b, c[0]);
+  return b.select(b.equal(b.abs(x), kInfinity), std::nan(""), x);
+}
+
 Value cast_to(Builder& b, const Call& c, DType dtype) {
   if (dtype == c[0].dtype()) return c[0];
   if (dtype == DType::F8E8M0) return cast_to_exponent(b, c);
   const bool saturates = is_float(dtype) && bits_of(dtype) == 8 && c.flag("saturate", true);
-  if (saturates) return saturating_cast(b, c[0], dtype);
+  if (saturates) return saturating_cast(b, saturable(b, c, dtype), dtype);
   // ONNX wraps what is too large for a sub-byte integer, where the cast op would saturate it to a byte first.
   const bool wraps = is_integer(dtype) && bits_of(dtype) < 8 && is_float(c[0].dtype());
   return b.cast(wraps ? b.cast(c[0], DType::I32) : c[0], dtype);

@@ -1,3 +1,5 @@
+#include "base/log.h"
+#include "network/lowering/order.h"
 #include "network/operators/windows.h"
 
 namespace kiln::network {
@@ -93,14 +95,21 @@ Results max_unpool(Builder& b, const Call& c) {
     shape[axis + 2] =
         (x.dim(axis + 2) - 1) * window.strides[axis] + taps[axis] - window.before[axis] - window.after[axis];
   }
-  const Value flat = b.scatter(b.full({product(shape)}, 0, x.dtype()), x, {b.assume_shape(c[1], x.shape())});
-  const Value y = b.reshape(flat, shape);
-  if (!c.has(2)) return y;
-  const Shape wanted = c.frame().sizes(c[2]);
+  const Shape wanted = c.has(2) ? c.frame().sizes(c[2]) : shape;
   require(wanted.size() == x.rank(), "output_shape {} does not fit shape {}", wanted, x.shape());
+  // MaxPool's indices count in `output_shape`, but those in ONNX's tests of opset 22 do not.
+  if (c.opset() < 22) shape = wanted;
+  if (shape != wanted) {
+    log(LogLevel::Warning,
+        "node '{}': MaxUnpool pads its result to output_shape as ONNX's tests do, where ONNX Runtime counts "
+        "the "
+        "indices in that shape; for its results export to opset 21",
+        label_of(c.layer()));
+  }
+  const Value flat = b.scatter(b.full({product(shape)}, 0, x.dtype()), x, {b.assume_shape(c[1], x.shape())});
   Shape growth;
   for (int axis = 0; axis < x.rank(); ++axis) growth.push_back(wanted[axis] - shape[axis]);
-  return b.pad(y, Shape(x.rank(), 0), growth, b.scalar(0, x.dtype()));
+  return b.pad(b.reshape(flat, shape), Shape(x.rank(), 0), growth, b.scalar(0, x.dtype()));
 }
 
 Value powers_of(Builder& b, const Call& c) { return b.pow(b.abs(widened(b, c[0])), c.integer("p", 2)); }
@@ -125,20 +134,20 @@ Results global_lp_pool(Builder& b, const Call& c) {
   return root_of(b, c, b.sum(powers_of(b, c), spatial_axes(c[0])));
 }
 
-const Family kPooling("Pooling",
-                      {
-                          {"AveragePool", average_pool, 1,
-                           "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides"},
-                          {"GlobalAveragePool", global_average_pool, 1},
-                          {"GlobalLpPool", global_lp_pool, 1, "p"},
-                          {"GlobalMaxPool", global_max_pool, 1},
-                          {"LpPool", lp_pool, 1, "auto_pad ceil_mode dilations kernel_shape p pads strides"},
-                          {"MaxPool", max_pool, 1,
-                           "auto_pad ceil_mode dilations kernel_shape pads storage_order strides"},
-                          {"MaxUnpool", max_unpool, 3, "kernel_shape pads strides",
-                           "Indices count in the shape that the attributes give; `output_shape` pads the "
-                           "result, as in ONNX's tests."},
-                      });
+const Family kPooling(
+    "Pooling",
+    {
+        {"AveragePool", average_pool, 1,
+         "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides"},
+        {"GlobalAveragePool", global_average_pool, 1},
+        {"GlobalLpPool", global_lp_pool, 1, "p"},
+        {"GlobalMaxPool", global_max_pool, 1},
+        {"LpPool", lp_pool, 1, "auto_pad ceil_mode dilations kernel_shape p pads strides"},
+        {"MaxPool", max_pool, 1, "auto_pad ceil_mode dilations kernel_shape pads storage_order strides"},
+        {"MaxUnpool", max_unpool, 3, "kernel_shape pads strides",
+         "From opset 22, indices count in the shape that the attributes give, and `output_shape` pads the "
+         "result with a warning, as in ONNX's tests."},
+    });
 
 }  // namespace
 }  // namespace kiln::network

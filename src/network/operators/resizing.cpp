@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/log.h"
+#include "network/lowering/order.h"
 #include "network/operators/common.h"
 
 namespace kiln::network {
@@ -158,12 +160,30 @@ Value region_of(Builder& b, const Call& c, const Extents& axes) {
   return b.concat(columns, 1);
 }
 
+/// Corners can be aligned with those of the result, or of its size before that was rounded. The schemas and
+/// other runtimes say the first, but ONNX's tests of opset 19 store the second.
+void align_corners(const Call& c, Scaling& scaling) {
+  for (int axis = 0; axis < c[0].rank(); ++axis) {
+    const Dim size = scaling.shape[axis];
+    if (size * scaling.denominators[axis] == c[0].dim(axis) * scaling.numerators[axis]) continue;
+    if (c.opset() >= 19) {
+      log(LogLevel::Warning,
+          "node '{}': where its scale gives no whole size, Resize aligns corners as ONNX's tests do, and not "
+          "as "
+          "PyTorch or ONNX Runtime; for their results give it sizes, or export to opset 18",
+          label_of(c.layer()));
+      return;
+    }
+    scaling.set(axis, {size, c[0].dim(axis)}, size);
+  }
+}
+
 Results resize(Builder& b, const Call& c) {
   if (c.opset() < 11) return upsample(b, c);
   const Value x = c[0];
   const Extents axes =
       c.integers("axes").empty() ? axis_range(0, x.rank()) : resolve_axes(c.integers("axes"), x.rank());
-  const Scaling scaling = c.has(3) && c[3].size() != 0 ? scale_to_sizes(c, axes) : scale_by_input(c, axes, 2);
+  Scaling scaling = c.has(3) && c[3].size() != 0 ? scale_to_sizes(c, axes) : scale_by_input(c, axes, 2);
 
   const std::string mode = c.text("mode", "nearest");
   Attrs attrs{{"mode", mode}, {"coordinates", c.text("coordinate_transformation_mode", "half_pixel")}};
@@ -172,7 +192,9 @@ Results resize(Builder& b, const Call& c) {
   for (const char* name : {"antialias", "exclude_outside"}) {
     if (c.flag(name)) attrs.set({name, true});
   }
-  if (attrs.text("coordinates") != "tf_crop_and_resize") return emit_resize(b, {x}, scaling, attrs);
+  const std::string coordinates = attrs.text("coordinates");
+  if (coordinates == "align_corners" || coordinates == "tf_crop_and_resize") align_corners(c, scaling);
+  if (coordinates != "tf_crop_and_resize") return emit_resize(b, {x}, scaling, attrs);
   return emit_resize(b, {x, region_of(b, c, axes)}, scaling,
                      attrs.with({"outside", c.real("extrapolation_value", 0)}));
 }
@@ -183,8 +205,9 @@ const Family kResizing(
         {"Resize", resize, 4,
          "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value "
          "keep_aspect_ratio_policy mode nearest_mode",
-         "Static scales, or ratios of sizes. With scales, `align_corners` uses the unrounded size, as in "
-         "ONNX's tests."},
+         "Static scales, or ratios of sizes. From opset 19, `align_corners` uses the size before rounding, "
+         "as "
+         "ONNX's tests do, and warns where that can differ from other runtimes."},
         {"Upsample", upsample, 2, "mode scales", "Static scales, or ratios of sizes."},
     });
 

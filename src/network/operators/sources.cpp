@@ -82,7 +82,8 @@ Results eye_like(Builder& b, const Call& c) {
 Results one_hot(Builder& b, const Call& c) {
   const Dim depth = c.size(1);
   const int axis = c.axis(c[0].rank() + 1, -1);
-  const Value indices = b.unsqueeze(from_either_end(c, b.cast(c[0], DType::I64), depth), axis);
+  const Value given = b.cast(c[0], DType::I64);
+  const Value indices = b.unsqueeze(c.opset() < 11 ? given : from_either_end(c, given, depth), axis);
   Shape shape = indices.shape();
   shape[axis] = depth;
   const Value values = b.reshape(c[2], {2});

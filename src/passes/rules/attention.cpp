@@ -1,6 +1,7 @@
 // Attention is a product, then scales, biases and masks in any order, then a softmax and another product.
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "base/dispatch.h"
 #include "passes/rules/rules.h"
@@ -13,6 +14,8 @@ constexpr int kMostSteps = 12;
 constexpr double kAbsorbing = -1e30;
 /// A score this far down gets no weight, unless its whole row is as low.
 constexpr double kNegligible = -1e4;
+/// It stays so when divided by the root of any head size, but not by much more.
+constexpr double kLeastScaleOfFill = 1.0 / 32;
 
 /// Whether the node only regroups the rows of its operand, or changes its float type.
 bool keeps_rows(const Node& node) {
@@ -62,6 +65,7 @@ std::optional<Scores> trace_scores(Rewriter& rw, const std::vector<Step>& steps,
   };
   Scores scores;
   Value& bias = scores.bias;
+  double lowered_fill = -std::numeric_limits<double>::infinity();
   for (const auto& [node, side] : steps) {
     if (node->is(ops::kAdd) || node->is(ops::kSub)) {
       Value term = rw.reshape(node->inputs[1 - side], shape);
@@ -72,6 +76,7 @@ std::optional<Scores> trace_scores(Rewriter& rw, const std::vector<Step>& steps,
       // throughout, lowering the fill is harmless only if no other term tells the keys apart.
       const double fill = *splat(node->inputs[3 - side]);
       if (wide != DType::F32 || (fill > kAbsorbing && std::ranges::count_if(steps, is_term) > 1)) return {};
+      if (fill > kAbsorbing) lowered_fill = fill;
       const Value kept = bias ? rw.cast(bias, wide) : rw.full(shape, 0, wide);
       const Value filled = rw.full(shape, std::min(fill, kAbsorbing), wide);
       bias =
@@ -79,9 +84,11 @@ std::optional<Scores> trace_scores(Rewriter& rw, const std::vector<Step>& steps,
     } else if (const Scaled scaled = scaling(node->result()); scaled.base) {
       if (scaled.factor < 0) return {};
       scores.scale *= scaled.factor;
+      lowered_fill *= scaled.factor;
       if (bias) bias = rw.mul(rw.cast(bias, wide), scaled.factor);
     }
   }
+  if (lowered_fill > kNegligible * kLeastScaleOfFill) return {};
   return scores;
 }
 
