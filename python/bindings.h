@@ -40,6 +40,8 @@ class GilReleased {
   PyThreadState* state_ = PyEval_SaveThread();
 };
 
+using DlpackType = std::pair<std::uint8_t, std::uint8_t>;  // code and bits
+
 using WithoutGil = nb::call_guard<GilReleased>;
 
 /// Binds an enum whose values run from 0 to `last` under the names that name_of() gives.
@@ -51,7 +53,7 @@ void bind_enum(nb::module_& m, const char* name, Enum last) {
   }
 }
 
-void bind_direct_calls(nb::module_& m);
+void bind_dlpack(nb::module_& m);
 void bind_network(nb::module_& m);
 void bind_plugins(nb::module_& m);
 void bind_quantization(nb::module_& m);

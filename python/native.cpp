@@ -10,7 +10,6 @@ namespace kiln::python {
 namespace {
 
 using Bytes = nb::ndarray<const std::uint8_t, nb::ndim<1>, nb::c_contig, nb::device::cpu>;
-using DlpackType = std::pair<std::uint8_t, std::uint8_t>;  // code and bits
 
 template <class T>
 nb::capsule keeper_of(T value) {
@@ -59,15 +58,6 @@ void bind_tensors(nb::module_& m) {
       .def("bytes", [](const Tensor& tensor) {
         return nb::ndarray<nb::numpy, std::uint8_t>(tensor.data(), {tensor.bytes()}, keeper_of(tensor));
       });
-
-  using Foreign = nb::ndarray<nb::ro>;
-  // What a DLPack capsule holds: the holder, which keeps it alive, the address, type, shape and strides.
-  m.def("import_dlpack", [](const Foreign& array) {
-    return std::tuple(keeper_of(array), reinterpret_cast<std::uintptr_t>(array.data()),
-                      DlpackType(array.dtype().code, array.dtype().bits),
-                      Extents(array.shape_ptr(), array.shape_ptr() + array.ndim()),
-                      Extents(array.stride_ptr(), array.stride_ptr() + array.ndim()));
-  });
 
   nb::class_<DeviceTensor>(m, "DeviceTensor")
       .def("__init__",
@@ -342,5 +332,5 @@ NB_MODULE(_native, m) {
   kiln::python::bind_building(m);
   kiln::python::bind_running(m);
   kiln::python::bind_quantization(m);
-  kiln::python::bind_direct_calls(m);
+  kiln::python::bind_dlpack(m);
 }

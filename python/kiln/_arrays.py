@@ -1,6 +1,6 @@
 """Arrays on their way in and out: NumPy's, and those of any library that speaks DLPack."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,58 +11,47 @@ from kiln import _dtypes, _native
 from kiln._native import Error
 
 DLPACK_CPU, DLPACK_CUDA, DLPACK_CUDA_MANAGED = 1, 2, 13
+# Ordinary memory, and that pinned by CUDA or by ROCm.
+DLPACK_HOSTS = (DLPACK_CPU, 3, 11)
 # CUDA and DLPack both number the default stream so.
 DEFAULT_STREAM = 1
 
 
-@dataclass(frozen=True)
 class Borrowed:
-    """Another library's memory, valid while `holder` lives."""
+    """Another library's memory, valid while this object lives."""
 
-    holder: object
-    address: int
-    dtype: _native.DType
-    shape: list[int]
-    strides: list[int]
-
-    @classmethod
-    def of(cls, value: Any, what: str, stream: int | None = None) -> "Borrowed":
+    def __init__(self, value: Any, what: str, stream: int | None = None) -> None:
         """Has the producer order its pending work before whatever follows on `stream`."""
         try:
-            capsule = value.__dlpack__(stream=stream)
+            array = _native.ForeignArray(value, stream)
         except (BufferError, RuntimeError) as refusal:
             raise Error(f"{what} cannot be shared through DLPack: {refusal}") from refusal
-        holder, address, dlpack_type, shape, strides = _native.import_dlpack(capsule)
-        dtype = _dtypes.from_dlpack(dlpack_type)
-        if dtype is None:
-            raise Error(f"{what} has the type {value.dtype}, which kiln does not take")
-        return cls(holder, address, dtype, shape, strides)
+        dtype = _dtypes.from_dlpack(array.type)
+        if dtype is None or array.lanes != 1:
+            raise Error(
+                f"{what} has the type {getattr(value, 'dtype', array.type)}, which kiln does not take"
+            )
+        if array.device_type not in (*DLPACK_HOSTS, DLPACK_CUDA, DLPACK_CUDA_MANAGED):
+            raise Error(f"{what} is on a device that kiln cannot read\n  fix: copy it to the host")
+        self._array, self._dtype, self._what = array, dtype, what
 
-    def is_dense(self) -> bool:
-        expected = 1
-        for extent, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
-            if extent > 1 and stride != expected:
-                return 0 in self.shape
-            expected *= extent
-        return True
-
-    def in_place(self, what: str) -> _native.DeviceTensor:
-        if not self.is_dense():
-            raise Error(f"{what} is not contiguous\n  fix: pass a row-major copy, as .contiguous() makes")
-        return _native.DeviceTensor(self.dtype, self.shape, self.address)
+    def in_place(self, *, writes: bool = False) -> _native.DeviceTensor:
+        array = self._array
+        if not array.is_dense:
+            raise Error(
+                f"{self._what} is not contiguous\n  fix: pass a row-major copy, as .contiguous() makes"
+            )
+        if writes and array.is_read_only:
+            raise Error(f"{self._what} is read-only")
+        if array.is_copy:
+            raise Error(f"{self._what} cannot be used in place, since its library shares only a copy")
+        return _native.DeviceTensor(self._dtype, array.shape, array.address)
 
     def as_host_array(self) -> NDArray[Any]:
-        dtype = _dtypes.to_numpy(self.dtype)
-        if 0 in self.shape:
-            return np.empty(self.shape, dtype)
-        interface = {
-            "version": 3,
-            "data": (self.address, True),
-            "typestr": f"<u{dtype.itemsize}",
-            "shape": tuple(self.shape),
-            "strides": tuple(stride * dtype.itemsize for stride in self.strides),
-        }
-        return np.asarray(SimpleNamespace(__array_interface__=interface, holder=self.holder)).view(dtype)
+        array = self._array
+        if array.device_type not in DLPACK_HOSTS:
+            raise Error(f"{self._what} is on a GPU, but must be on the host")
+        return host_view(array.address, self._dtype, array.shape, False, array.strides, array)
 
 
 def gpu_of(value: object) -> int | None:
@@ -76,7 +65,7 @@ def gpu_of(value: object) -> int | None:
 def to_tensor(value: object, what: str) -> _native.Tensor:
     """Host data as a tensor; it is copied only if it is strided, unaligned or of the other byte order."""
     if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
-        value = Borrowed.of(value, what).as_host_array()
+        value = Borrowed(value, what).as_host_array()
     try:
         array = np.asarray(value)
     except ValueError as ragged:
@@ -89,6 +78,14 @@ def to_tensor(value: object, what: str) -> _native.Tensor:
     return _native.Tensor(dtype, array.shape, array.reshape(-1).view(np.uint8))
 
 
+def from_anywhere(value: object, what: str) -> _native.Tensor:
+    """As `to_tensor`, but it downloads what is on a GPU."""
+    if (gpu := gpu_of(value)) is None:
+        return to_tensor(value, what)
+    borrowed = Borrowed(value, what, DEFAULT_STREAM)
+    return _native.open_device(f"cuda:{gpu}").download(borrowed.in_place())
+
+
 def to_numpy(tensor: _native.Tensor) -> NDArray[Any]:
     return tensor.bytes().view(_dtypes.to_numpy(tensor.dtype)).reshape(tensor.shape)
 
@@ -99,8 +96,15 @@ def to_read_only(tensor: _native.Tensor) -> NDArray[Any]:
     return array
 
 
-def host_view(address: int, dtype: _native.DType, shape: list[int], writable: bool) -> NDArray[Any]:
-    """Dense host memory that the caller keeps alive."""
+def host_view(
+    address: int,
+    dtype: _native.DType,
+    shape: list[int],
+    writable: bool,
+    strides: Sequence[int] = (),
+    holder: object = None,
+) -> NDArray[Any]:
+    """Host memory that `holder` or the caller keeps alive. Strides count elements; none means dense."""
     element = _dtypes.to_numpy(dtype)
     if 0 in shape:
         return np.empty(shape, element)
@@ -109,8 +113,9 @@ def host_view(address: int, dtype: _native.DType, shape: list[int], writable: bo
         "data": (address, not writable),
         "typestr": f"<u{element.itemsize}",
         "shape": tuple(shape),
+        "strides": tuple(stride * element.itemsize for stride in strides) or None,
     }
-    return np.asarray(SimpleNamespace(__array_interface__=interface)).view(element)
+    return np.asarray(SimpleNamespace(__array_interface__=interface, holder=holder)).view(element)
 
 
 class DeviceArray:

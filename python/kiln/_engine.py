@@ -131,16 +131,11 @@ class Engine:
         Nothing is timed again. Runs that are under way must have finished.
         """
         if isinstance(weights, Mapping):
-            self._engine.refit({name: self._weight(name, value) for name, value in weights.items()})
+            self._engine.refit(
+                {name: _arrays.from_anywhere(value, f"weight '{name}'") for name, value in weights.items()}
+            )
         else:
             self._engine.refit(self._engine.weights_from(read_model(weights)))
-
-    def _weight(self, name: str, value: Any) -> _native.Tensor:
-        what, gpu = f"weight '{name}'", _arrays.gpu_of(value)
-        if gpu is None:
-            return _arrays.to_tensor(value, what)
-        borrowed = Borrowed.of(value, what, _arrays.DEFAULT_STREAM)
-        return _native.open_device(f"cuda:{gpu}").download(borrowed.in_place(what))
 
     def inspect(self, form: Literal["lines", "json"] = "lines") -> str:
         """The layers, one to a line, or the layers and ports as JSON."""
@@ -221,7 +216,7 @@ class Context:
             self._context.set_arena(0, 0)
             self._arena = None
             return
-        tensor = self._borrow(array, "the arena")
+        tensor = self._borrow(array, "the arena", writes=True)
         self._context.set_arena(
             tensor.address, math.prod(tensor.shape) * _dtypes.to_numpy(tensor.dtype).itemsize
         )
@@ -361,7 +356,7 @@ class Context:
 
     def _set_output(self, name: str, value: Any) -> None:
         what = f"output '{name}'"
-        tensor = self._borrow(value, what)
+        tensor = self._borrow(value, what, writes=True)
         needed = self._context.output_shape(name)
         if -1 in needed:
             raise Error(f"the shape of {what} depends on the data, so only kiln can allocate it")
@@ -369,16 +364,16 @@ class Context:
             raise Error(f"{what} has the shape {needed}, but the array given for it has {tensor.shape}")
         self._context.set_output(name, tensor)
 
-    def _borrow(self, value: Any, what: str) -> _native.DeviceTensor:
+    def _borrow(self, value: Any, what: str, *, writes: bool = False) -> _native.DeviceTensor:
         if not hasattr(value, "__dlpack__"):
             raise Error(f"{what} must be an array that speaks DLPack, not {type(value).__name__}")
         gpu = _arrays.gpu_of(value)
         place = "cpu" if gpu is None else f"cuda:{gpu}"
         if place != self._device.name:
             raise Error(f"{what} is on {place}, but the engine runs on {self._device.name}")
-        borrowed = Borrowed.of(value, what, None if gpu is None else self._stream)
+        borrowed = Borrowed(value, what, None if gpu is None else self._stream)
         self._borrowed.append(borrowed)
-        return borrowed.in_place(what)
+        return borrowed.in_place(writes=writes)
 
     def _new_output(self, name: str, on_gpu: bool) -> Any:
         array = DeviceArray(self._context.output(name), self._device)

@@ -40,7 +40,8 @@ class GpuBuffer:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, object]:
-        return {"version": 2, "data": (self.address, False), "typestr": self.dtype.str, "shape": self.shape}
+        address = 0 if 0 in self.shape else self.address  # as the interface demands
+        return {"version": 2, "data": (address, False), "typestr": self.dtype.str, "shape": self.shape}
 
 
 def register_plugin(

@@ -45,7 +45,4 @@ def _named(sample: Any, inputs: Sequence[str]) -> dict[str, Any]:
 
 
 def _copied(value: Any, what: str) -> _native.Tensor:
-    if (gpu := _arrays.gpu_of(value)) is not None:
-        borrowed = _arrays.Borrowed.of(value, what, _arrays.DEFAULT_STREAM)
-        return _native.open_device(f"cuda:{gpu}").download(borrowed.in_place(what))
-    return _arrays.to_tensor(np.array(_arrays.to_numpy(_arrays.to_tensor(value, what))), what)
+    return _arrays.to_tensor(np.array(_arrays.to_numpy(_arrays.from_anywhere(value, what))), what)

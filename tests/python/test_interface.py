@@ -269,7 +269,7 @@ def test_outputs_are_written_to_the_callers_arrays():
         (np.zeros((5, 3), np.float32), "has the shape"),
         (np.zeros((4, 3)), "holds f64"),
         (np.zeros((3, 4), np.float32).T, "not contiguous"),
-        (read_only, "readonly"),
+        (read_only, "read-only"),
     ]:
         with pytest.raises(kiln.Error, match=message):
             engine.run({"input": X}, {"output": bad})

@@ -1,4 +1,4 @@
-// Starting a run on arrays that need no conversion, with no Python executed for each array.
+// Other libraries' arrays, through DLPack.
 #include <dlpack/dlpack.h>
 
 #include <algorithm>
@@ -8,12 +8,11 @@
 namespace kiln::python {
 namespace {
 
-using DlpackType = std::pair<std::uint8_t, std::uint8_t>;  // code and bits
-
 /// CUDA has two numbers for its default stream.
 bool is_same_stream(std::uintptr_t a, std::uintptr_t b) { return a == b || (a <= 1 && b <= 1); }
 
 bool is_dense(const DLTensor& array) {
+  if (std::count(array.shape, array.shape + array.ndim, 0) > 0) return true;
   std::int64_t expected = 1;
   for (int axis = array.ndim - 1; array.strides && axis >= 0; expected *= array.shape[axis--]) {
     if (array.shape[axis] > 1 && array.strides[axis] != expected) return false;
@@ -21,7 +20,53 @@ bool is_dense(const DLTensor& array) {
   return true;
 }
 
-/// It only ever declines what is unusual or wrong. The general path then converts it, or says what is wrong.
+void* data_of(const DLTensor& array) { return static_cast<char*>(array.data) + array.byte_offset; }
+
+/// What an array's `__dlpack__` gives. The capsule stays unconsumed, so it runs the deleter when it dies.
+class ForeignArray {
+ public:
+  /// The producer orders its pending work before whatever follows on `stream`.
+  ForeignArray(nb::handle array, std::optional<std::uintptr_t> stream) : capsule_(capsule_of(array, stream)) {
+    constexpr const char* kVersioned = "dltensor_versioned";
+    const bool versioned = PyCapsule_IsValid(capsule_.ptr(), kVersioned) != 0;
+    const void* held = PyCapsule_GetPointer(capsule_.ptr(), versioned ? kVersioned : "dltensor");
+    if (!held) throw nb::python_error();
+    if (!versioned) {
+      view_ = &static_cast<const DLManagedTensor*>(held)->dl_tensor;
+      return;
+    }
+    const auto* managed = static_cast<const DLManagedTensorVersioned*>(held);
+    if (managed->version.major != DLPACK_MAJOR_VERSION) {
+      PyErr_SetString(PyExc_BufferError, "its version of DLPack is unknown to kiln");
+      throw nb::python_error();
+    }
+    view_ = &managed->dl_tensor;
+    flags_ = managed->flags;
+  }
+
+  const DLTensor& view() const { return *view_; }
+  bool is_read_only() const { return (flags_ & DLPACK_FLAG_BITMASK_READ_ONLY) != 0; }
+  bool is_copy() const { return (flags_ & DLPACK_FLAG_BITMASK_IS_COPIED) != 0; }
+
+ private:
+  static nb::object capsule_of(nb::handle array, std::optional<std::uintptr_t> stream) {
+    const nb::object share = array.attr("__dlpack__");
+    try {
+      return share(nb::arg("stream") = stream,
+                   nb::arg("max_version") = nb::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION));
+    } catch (const nb::python_error& refusal) {
+      if (!refusal.matches(PyExc_TypeError)) throw;
+    }
+    return share(nb::arg("stream") = stream);  // a producer from before DLPack 1.0
+  }
+
+  nb::object capsule_;
+  const DLTensor* view_ = nullptr;
+  std::uint64_t flags_ = 0;
+};
+
+/// Starts a run on arrays that need no conversion, with no Python executed for each array. It only ever
+/// declines what is unusual or wrong. The general path then converts it, or says what is wrong.
 class DirectCall {
  public:
   /// `types` has an entry for each input and then each output.
@@ -36,7 +81,8 @@ class DirectCall {
         ports.push_back({info.name,
                          nb::str(info.name.data(), info.name.size()),
                          (type++)->value_or(DlpackType()),
-                         {info.dtype}});
+                         {info.dtype},
+                         &ports == &outputs_});
       }
     };
     add(context.engine().inputs(), inputs_);
@@ -61,6 +107,7 @@ class DirectCall {
     nb::str key;
     DlpackType type;
     DeviceTensor tensor;
+    bool is_output;
   };
 
   bool read_all(nb::handle arrays, std::vector<Port>& ports, std::optional<std::uintptr_t> stream) {
@@ -87,13 +134,11 @@ class DirectCall {
            take(view, port);
   }
 
-  /// The array keeps the memory alive, so the capsule need not be kept.
+  /// The array keeps its own memory alive, so the capsule need not be kept.
   bool read_from_capsule(nb::handle array, Port& port, std::optional<std::uintptr_t> stream) const {
     try {
-      const nb::object capsule = array.attr(export_name_)(nb::arg("stream") = stream);
-      const auto* managed = static_cast<DLManagedTensor*>(PyCapsule_GetPointer(capsule.ptr(), "dltensor"));
-      if (!managed) throw nb::python_error();
-      return take(managed->dl_tensor, port);
+      const ForeignArray shared(array, stream);
+      return !shared.is_copy() && !(port.is_output && shared.is_read_only()) && take(shared.view(), port);
     } catch (const nb::python_error& refusal) {
       if (!refusal.matches(PyExc_Exception)) throw;
       return false;
@@ -101,7 +146,7 @@ class DirectCall {
   }
 
   bool take(const DLTensor& array, Port& port) const {
-    void* data = static_cast<char*>(array.data) + array.byte_offset;
+    void* data = data_of(array);
     if (array.device.device_type != device_.device_type || array.device.device_id != device_.device_id ||
         DlpackType(array.dtype.code, array.dtype.bits) != port.type || array.dtype.lanes != 1 ||
         !is_dense(array) || reinterpret_cast<std::uintptr_t>(data) % bytes_of(port.tensor.dtype) != 0) {
@@ -128,14 +173,31 @@ class DirectCall {
   DLDevice device_;
   bool usable_;
   std::vector<Port> inputs_, outputs_;
-  nb::str export_name_{"__dlpack__"};
   nb::object last_type_;
   const DLPackExchangeAPI* last_table_ = nullptr;
 };
 
 }  // namespace
 
-void bind_direct_calls(nb::module_& m) {
+void bind_dlpack(nb::module_& m) {
+  const auto viewing = [](auto part) {
+    return [part](const ForeignArray& array) { return part(array.view()); };
+  };
+  nb::class_<ForeignArray>(m, "ForeignArray")
+      .def(nb::init<nb::handle, std::optional<std::uintptr_t>>(), nb::arg("array"), nb::arg("stream").none())
+      .def_prop_ro("is_read_only", &ForeignArray::is_read_only)
+      .def_prop_ro("is_copy", &ForeignArray::is_copy)
+      .def_prop_ro("is_dense", viewing(is_dense))
+      .def_prop_ro("address",
+                   viewing([](const DLTensor& x) { return reinterpret_cast<std::uintptr_t>(data_of(x)); }))
+      .def_prop_ro("device_type",
+                   viewing([](const DLTensor& x) { return static_cast<int>(x.device.device_type); }))
+      .def_prop_ro("type", viewing([](const DLTensor& x) { return DlpackType(x.dtype.code, x.dtype.bits); }))
+      .def_prop_ro("lanes", viewing([](const DLTensor& x) { return x.dtype.lanes; }))
+      .def_prop_ro("shape", viewing([](const DLTensor& x) { return Extents(x.shape, x.shape + x.ndim); }))
+      .def_prop_ro("strides", viewing([](const DLTensor& x) {
+                     return Extents(x.strides, x.strides + (x.strides ? x.ndim : 0));
+                   }));
   nb::class_<DirectCall>(m, "DirectCall")
       .def(nb::init<Context&, const std::vector<std::optional<DlpackType>>&>(), nb::keep_alive<1, 2>())
       .def("enqueue", &DirectCall::enqueue, nb::arg("inputs").none(), nb::arg("outputs").none(),
