@@ -15,7 +15,8 @@ AVPixelFormat planar(std::string_view layout, int depth) {
 
 AVPixelFormat planar_like(const AVPixFmtDescriptor& pixels) {
   const int depth = pixels.comp[0].depth;
-  if ((pixels.flags & (AV_PIX_FMT_FLAG_RGB | AV_PIX_FMT_FLAG_PAL)) != 0) return planar("gbrp", depth);
+  if ((pixels.flags & (AV_PIX_FMT_FLAG_RGB | AV_PIX_FMT_FLAG_PAL | AV_PIX_FMT_FLAG_XYZ)) != 0)
+    return planar("gbrp", depth);
   if (pixels.nb_components < 3 || pixels.log2_chroma_h > 0) return planar("yuv420p", depth);
   return planar(pixels.log2_chroma_w > 0 ? "yuv422p" : "yuv444p", depth);
 }
@@ -85,6 +86,11 @@ std::string_view samples_of(const Frame& frame) {
   return {reinterpret_cast<const char*>(frame->data[0]), static_cast<std::size_t>(bytes)};
 }
 
+bool is_grey(const AVFrame& frame) {
+  const AVPixFmtDescriptor* pixels = av_pix_fmt_desc_get(static_cast<AVPixelFormat>(frame.format));
+  return pixels->nb_components < 3 && (pixels->flags & AV_PIX_FMT_FLAG_PAL) == 0;
+}
+
 Format format_of(const AVFrame& frame, const Options& options) {
   Format format = {.size = {frame.width, frame.height},
                    .pixels = planar_like(*av_pix_fmt_desc_get(static_cast<AVPixelFormat>(frame.format))),
@@ -94,6 +100,7 @@ Format format_of(const AVFrame& frame, const Options& options) {
                    .transfer = frame.color_trc,
                    .siting = frame.chroma_location};
   if (format.matrix == AVCOL_SPC_RGB) format.matrix = AVCOL_SPC_UNSPECIFIED;  // as grey pictures are tagged
+  if (is_grey(frame) && format.range == AVCOL_RANGE_UNSPECIFIED) format.range = AVCOL_RANGE_JPEG;
   if (!options.matrix.empty())
     format.matrix = static_cast<AVColorSpace>(av_color_space_from_name(options.matrix.c_str()));
   if (!options.range.empty()) format.range = options.range == "full" ? AVCOL_RANGE_JPEG : AVCOL_RANGE_MPEG;

@@ -34,6 +34,8 @@ struct Format {
 /// Of a packed frame.
 std::string_view samples_of(const Frame& frame);
 
+bool is_grey(const AVFrame& frame);
+
 /// The format in which frames like this one are processed. Missing tags are guessed as players do.
 Format format_of(const AVFrame& frame, const Options& options);
 

@@ -14,10 +14,12 @@ constexpr int kMostReordering = 16;
 
 // What stays true of the picture at another size.
 constexpr AVPacketSideDataType kKeptSideData[] = {
-    AV_PKT_DATA_DISPLAYMATRIX, AV_PKT_DATA_MASTERING_DISPLAY_METADATA, AV_PKT_DATA_CONTENT_LIGHT_LEVEL,
-    AV_PKT_DATA_STEREO3D, AV_PKT_DATA_SPHERICAL};
+    AV_PKT_DATA_DISPLAYMATRIX,       AV_PKT_DATA_MASTERING_DISPLAY_METADATA,
+    AV_PKT_DATA_CONTENT_LIGHT_LEVEL, AV_PKT_DATA_STEREO3D,
+    AV_PKT_DATA_SPHERICAL,           AV_PKT_DATA_ICC_PROFILE};
 // Some sources carry these only in the bitstream.
 constexpr std::pair<AVFrameSideDataType, AVPacketSideDataType> kFrameSideData[] = {
+    {AV_FRAME_DATA_DISPLAYMATRIX, AV_PKT_DATA_DISPLAYMATRIX},
     {AV_FRAME_DATA_MASTERING_DISPLAY_METADATA, AV_PKT_DATA_MASTERING_DISPLAY_METADATA},
     {AV_FRAME_DATA_CONTENT_LIGHT_LEVEL, AV_PKT_DATA_CONTENT_LIGHT_LEVEL}};
 
@@ -32,6 +34,20 @@ void set_side_data(AVCodecParameters& to, AVPacketSideDataType type, const std::
   std::memcpy(
       allocated(av_packet_side_data_new(&to.coded_side_data, &to.nb_coded_side_data, type, size, 0))->data,
       data, size);
+}
+
+/// The margins that a player cuts off, which grow with the picture.
+void set_cropping(AVCodecParameters& to, const AVCodecParameters& original) {
+  const AVPacketSideData* side = av_packet_side_data_get(
+      original.coded_side_data, original.nb_coded_side_data, AV_PKT_DATA_FRAME_CROPPING);
+  std::array<std::uint32_t, 4> margins{};  // top, bottom, left and right
+  if (side == nullptr || side->size < sizeof margins || original.width == 0 || original.height == 0) return;
+  std::memcpy(margins.data(), side->data, sizeof margins);
+  for (std::size_t i = 0; i < margins.size(); ++i) {
+    margins[i] = i < 2 ? av_rescale(margins[i], to.height, original.height)
+                       : av_rescale(margins[i], to.width, original.width);
+  }
+  set_side_data(to, side->type, reinterpret_cast<const std::uint8_t*>(margins.data()), sizeof margins);
 }
 
 bool can_hold(const AVOutputFormat& container, const AVCodecParameters& stream) {
@@ -167,6 +183,7 @@ void Joiner::add_video(const AVCodecParameters& coded) {
        std::span(original.codecpar->coded_side_data, original.codecpar->nb_coded_side_data)) {
     if (std::ranges::count(kKeptSideData, side.type) > 0) set_side_data(to, side.type, side.data, side.size);
   }
+  set_cropping(to, *original.codecpar);
 }
 
 void Joiner::add_copy(const AVStream& original) {

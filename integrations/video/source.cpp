@@ -1,9 +1,5 @@
 #include "video/source.h"
 
-extern "C" {
-#include <libswscale/swscale.h>
-}
-
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -91,7 +87,6 @@ Source::Source(const Options& options)
   decoder_->opaque = input_->opaque = &error_logged_;
   av_log_set_callback(log_and_flag);
   check(avcodec_open2(decoder_.get(), codec, nullptr), "cannot decode " + name_);
-  converter_.reset(sws_alloc_context(), sws_freeContext);
 
   first_ = decode();
   if (!first_) tools::fail("{} has no frames", name_);
@@ -100,6 +95,7 @@ Source::Source(const Options& options)
   format_.pixel_aspect = av_guess_sample_aspect_ratio(input_.get(), stream_, first_.get());
   format_.rate = av_guess_frame_rate(input_.get(), stream_, first_.get());
   if (format_.rate.num <= 0) format_.rate = {25, 1};
+  converter_.emplace(format_, *first_, options);
 }
 
 std::int64_t Source::frame_count() const {
@@ -114,7 +110,7 @@ Frame Source::read() {
   if (frames::Size{decoded->width, decoded->height} != format_.size)
     tools::fail("{} changes its size to {}x{} at frame {}", name_, decoded->width, decoded->height, count_);
 
-  Frame frame = in_working_format(decoded);
+  Frame frame = converter_->convert(decoded);
   // Raw streams have no timestamps, and those of joined files start again.
   const std::int64_t stated = decoded->best_effort_timestamp;
   frame->pts = stated == AV_NOPTS_VALUE || (count_ > 0 && stated <= last_time_) ? next_time_ : stated;
@@ -172,12 +168,15 @@ void Source::feed_decoder() {
     send(nullptr);
     return;
   }
-  if (packet->pts != AV_NOPTS_VALUE) {
+  // AVI has only the times of decoding.
+  if (const std::int64_t time = packet->pts != AV_NOPTS_VALUE ? packet->pts : packet->dts;
+      time != AV_NOPTS_VALUE) {
     const double tick = av_q2d(input_->streams[packet->stream_index]->time_base);
-    seconds_read_ = std::max(seconds_read_, tick * static_cast<double>(packet->pts + packet->duration));
+    seconds_read_ = std::max(seconds_read_, tick * static_cast<double>(time + packet->duration));
   }
   if (input_->pb != nullptr) bytes_read_ = avio_tell(input_->pb);
-  if (packet->stream_index == stream_->index) send(packet.get());
+  // An empty packet stands for a repeated frame, but the decoder would refuse it or take it for the end.
+  if (packet->stream_index == stream_->index && packet->size > 0) send(packet.get());
 }
 
 void Source::send(const AVPacket* packet) {
@@ -195,17 +194,6 @@ void Source::require_complete() const {
   if (input_->duration_estimation_method == AVFMT_DURATION_FROM_STREAM &&
       seconds_read_ + kLengthTolerance < stated)
     report_damage(fmt::format("it ends after {:.1f} of {:.1f} seconds", seconds_read_, stated));
-}
-
-Frame Source::in_working_format(Frame frame) {
-  if (frame->format == format_.pixels) return frame;
-  Frame result = new_frame();
-  check(av_frame_copy_props(result.get(), frame.get()), "cannot convert a frame");
-  result->format = format_.pixels;
-  result->width = frame->width;
-  result->height = frame->height;
-  check(sws_scale_frame(converter_.get(), result.get(), frame.get()), "cannot convert a frame");
-  return result;
 }
 
 }  // namespace kiln::video

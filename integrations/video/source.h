@@ -2,9 +2,7 @@
 
 #include <atomic>
 
-#include "video/format.h"
-
-struct SwsContext;
+#include "video/converter.h"
 
 namespace kiln::video {
 
@@ -32,7 +30,6 @@ class Source {
   /// As av_read_frame().
   int read_picture(AVPacket& packet);
   void require_complete() const;
-  Frame in_working_format(Frame frame);
   /// Throws, or warns if the options accept damage.
   void report_damage(std::string_view detail) const;
 
@@ -44,7 +41,7 @@ class Source {
   Input input_;
   AVStream* stream_ = nullptr;
   std::shared_ptr<AVCodecContext> decoder_;
-  std::shared_ptr<SwsContext> converter_;
+  std::optional<Converter> converter_;
   Format format_;
   Frame first_;
   std::int64_t count_ = 0;

@@ -7,6 +7,7 @@ import re
 import resource
 import shutil
 import signal
+import struct
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -190,7 +191,7 @@ def test_all_but_the_picture_is_kept(video):
     assert (picture["width"], picture["height"], picture["sample_aspect_ratio"]) == (192, 128, "4:3")
     for key in ("pix_fmt", "color_space", "color_primaries", "color_transfer"):
         assert picture[key] == before["streams"][0][key]
-    side = {key: value for entry in picture["side_data_list"] for key, value in entry.items()}
+    side = side_data("out.mkv")
     assert (side["rotation"], side["max_content"]) == (90, 1000)
     assert "cannot hold" in video("in.mkv -m same.onnx -o out.mp4", status=1).stderr
 
@@ -478,3 +479,78 @@ def test_damage_that_the_decoder_hides_gets_a_warning(video):
     Path("in.mkv").write_bytes(damaged)
     told = re.search(r"damaged at frame (\d+)", video("in.mkv -m same.onnx -o out.y4m").stderr)
     assert 30 - 17 <= int(told[1]) <= 30  # a decoder works on up to 17 frames at once
+
+
+RAMP = np.tile(np.arange(32, 224, 3, dtype=np.uint8), 48)
+
+
+@pytest.mark.parametrize(("tags", "kept"), [("-color_range tv", "tv"), ("-color_range pc", "pc"), ("", "pc")])
+def test_grey_keeps_its_levels(video, tags, kept):
+    tool(
+        "ffmpeg",
+        f"-f rawvideo -s 64x48 -pix_fmt gray {tags} -i - {tags} -c:v ffv1 in.mkv",
+        input=RAMP.tobytes(),
+    )
+    video("in.mkv -m same.onnx -o out.mkv --codec ffv1")
+    assert probe("out.mkv")["streams"][0]["color_range"] == kept
+    assert np.abs(samples("out.mkv")[: RAMP.size] - RAMP).max() <= 1
+
+
+def test_a_folder_may_mix_grey_and_colour(video):
+    Path("in").mkdir()
+    for number, pixels in [(1, "gray"), (2, "rgb24")]:
+        tool(
+            "ffmpeg",
+            f"-f lavfi -i color=0xc84632:s=1280x16,format=rgb24 -frames 1 -pix_fmt {pixels} in/{number}.png",
+        )
+    video("in -m same.onnx -o out/")
+    assert np.abs(samples("out/00000002.png") - samples("in/2.png")).max() <= 2
+
+
+def test_tags_that_change_on_the_way_are_followed(video):
+    source = "-f lavfi -i color=0xc84632:s=64x48,format=rgb24 -frames 1 -pix_fmt yuv420p -c:v libvpx-vp9"
+    source += " -lossless 1"
+    tool("ffmpeg", f"{source} -colorspace bt709 -color_range tv a.ivf")
+    tool("ffmpeg", f"{source} -colorspace bt470bg -color_range pc b.ivf")
+    Path("in.ivf").write_bytes(Path("a.ivf").read_bytes() + Path("b.ivf").read_bytes()[32:])
+    video("in.ivf -m same.onnx -o out.y4m")
+    first, second = samples("out.y4m").reshape(2, -1)
+    assert np.abs(first - second).max() <= 2
+
+
+def test_an_empty_packet_is_neither_damage_nor_the_end(video):
+    picture = tool("ffmpeg", "-f lavfi -i testsrc=s=64x48 -frames 1 -c:v msmpeg4 -f rawvideo -")
+    header = struct.pack("<4sHH4sHHIIQ", b"DKIF", 0, 32, b"MP43", 64, 48, 25, 1, 4)
+    packets = [
+        struct.pack("<IQ", len(data), i) + data for i, data in enumerate([picture, b"", picture, picture])
+    ]
+    Path("in.ivf").write_bytes(header + b"".join(packets))
+    assert json.loads(video("in.ivf -m same.onnx -o out.y4m --json").stdout)["frames"] == 3
+
+
+def side_data(file):
+    entries = probe(file)["streams"][0].get("side_data_list", [])
+    return {key: value for entry in entries for key, value in entry.items()}
+
+
+def test_cropping_grows_with_the_picture(video):
+    tool("ffmpeg", "-f lavfi -i testsrc=s=64x48,setsar=0 -frames 1 -c:v ffv1 -write_crc32 0 whole.mkv")
+    display_unit, crop_top = b"\x54\xb2\x81\x04", b"\x54\xbb\x81\x04"
+    Path("in.mkv").write_bytes(Path("whole.mkv").read_bytes().replace(display_unit, crop_top))
+    video("in.mkv -m compact.onnx -o out.mkv --codec ffv1")
+    assert [side_data(file).get("crop_top") for file in ("in.mkv", "out.mkv")] == [4, 8]
+
+
+def test_a_rotation_in_the_bitstream_is_kept(video):
+    plain = tool(
+        "ffmpeg", "-f lavfi -i testsrc=s=64x48 -frames 2 -pix_fmt yuv420p -c:v libopenh264 -f h264 -"
+    )
+    quarter_turn, key_frame = b"\0\0\0\1\x06\x2f\x03\x08\x00\x09\x80", b"\0\0\0\1\x65"
+    Path("in.h264").write_bytes(plain.replace(key_frame, quarter_turn + key_frame))
+    video("in.h264 -m same.onnx -o out.mkv --codec ffv1")
+    assert side_data("out.mkv").get("rotation") == 90
+
+
+def test_a_file_with_only_decoding_times_is_whole(video):
+    tool("ffmpeg", "-f lavfi -i testsrc=s=64x48:r=5 -frames 15 -pix_fmt yuv420p -c:v libopenh264 in.avi")
+    assert json.loads(video("in.avi -m same.onnx -o out.y4m --json").stdout)["frames"] == 15
