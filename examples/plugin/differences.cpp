@@ -1,6 +1,8 @@
 // A plugin library. Its operator gives the differences of elements `lag` apart along the last axis.
+// Against an installed prefix (see docs/deploy.md):
 //
-//   c++ -std=c++20 -shared -fPIC -I KILN/include differences.cpp -L KILN/lib -lkiln_core -o differences.so
+//   flags=$(pkg-config --cflags --libs-only-L kiln)
+//   c++ -std=c++20 -shared -fPIC differences.cpp $flags -lkiln_core -o differences.so
 //
 // With `nvcc -x cu -Xcompiler -fPIC` in place of `c++ -fPIC` it has CUDA code too. Without that, an engine on
 // a GPU copies through the host.
