@@ -3,26 +3,16 @@
 #include <algorithm>
 #include <numeric>
 
+#include "compiler/dependence.h"
 #include "compiler/index_map.h"
+#include "compiler/size_rules.h"
 #include "ir/op.h"
 
 namespace kiln {
 namespace {
 
+using compiler::uses_any;
 using Kind = Instruction::Kind;
-
-/// Spreads `marked` from each instruction to those that use it, as an argument or through a Lookup's symbol.
-std::vector<bool> spread(const Program& program, const std::function<bool(const Instruction&)>& marked) {
-  std::vector<bool> result;
-  Shape symbols;
-  for (const Instruction& instruction : program.code) {
-    result.push_back(
-        marked(instruction) || std::ranges::any_of(instruction.args, [&](int arg) { return result[arg]; }) ||
-        std::ranges::any_of(symbols, [&](const Dim& symbol) { return instruction.mentions(symbol); }));
-    if (result.back() && instruction.kind == Kind::Lookup) symbols.push_back(instruction.symbol);
-  }
-  return result;
-}
 
 Shape lookup_symbols(const Program& program) {
   Shape symbols;
@@ -126,9 +116,6 @@ Program Program::pruned() const {
 
 std::optional<Strided> Program::strided(const Instruction& access) const {
   if (!access.conditions.empty()) return std::nullopt;
-  const auto uses_any = [](const Dim& dim, const Shape& symbols) {
-    return std::ranges::any_of(symbols, [&](const Dim& symbol) { return dim.uses(symbol); });
-  };
   if (uses_any(access.expression, lookup_symbols(*this))) return std::nullopt;
 
   Strided array{access.buffer, access.expression.constant(), Shape(shape.size())};
@@ -190,11 +177,13 @@ Extents Program::memory_order(const Bindings& typical) const {
 }
 
 std::vector<bool> Program::depends_on_anchor() const {
-  return spread(*this, [](const Instruction& instruction) { return instruction.kind == Kind::Anchor; });
+  return dependents_of(*this,
+                       [](const Instruction& instruction) { return instruction.kind == Kind::Anchor; });
 }
 
 std::vector<bool> Program::varies_along(int axis) const {
-  return spread(*this, [&](const Instruction& instruction) { return instruction.mentions(index[axis]); });
+  return dependents_of(*this,
+                       [&](const Instruction& instruction) { return instruction.mentions(index[axis]); });
 }
 
 std::string format_as(const Program& program) {

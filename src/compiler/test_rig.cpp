@@ -5,6 +5,7 @@
 #include <random>
 
 #include "compiler/agreement.h"
+#include "compiler/dependence.h"
 
 namespace kiln::compiler {
 namespace {
@@ -28,17 +29,6 @@ Tensor random_block(DType dtype) {
                             : static_cast<float>(bits % (quantised ? 256 : 2));
   }
   return (quantised ? block.converted(DType::I32) : block).converted(dtype);
-}
-
-/// Whether the places from which the program loads depend on what is in that buffer.
-bool looks_up_by(const Program& program, int buffer) {
-  std::vector<bool> derived;
-  for (const Instruction& i : program.code) {
-    derived.push_back(i.buffer == buffer ||
-                      std::ranges::any_of(i.args, [&](int arg) { return derived[arg]; }));
-    if (i.kind == Instruction::Kind::Lookup && derived.back()) return true;
-  }
-  return false;
 }
 
 }  // namespace
@@ -89,8 +79,9 @@ LaunchTimer TestRig::timer_for(const Kernel& kernel, double expected_seconds) {
 Launch TestRig::launch_of(const Kernel& kernel) {
   for (int buffer = 0; buffer < filled_.size(); ++buffer) {
     if (filled_[buffer] || (region_->buffers[buffer].is_constant() && !kernel.reads(buffer))) continue;
-    fill(addresses_[buffer], region_->buffers[buffer], sizes_, buffer,
-         looks_up_by(region_->epilogue, buffer));
+    const bool gives_places =
+        looks_up_by(region_->epilogue, [&](const Instruction& access) { return access.buffer == buffer; });
+    fill(addresses_[buffer], region_->buffers[buffer], sizes_, buffer, gives_places);
     filled_[buffer] = true;
   }
   queue_->wait();  // a kernel may read weights before what precedes it has finished

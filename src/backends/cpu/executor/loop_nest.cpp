@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <numeric>
 
+#include "compiler/size_rules.h"
+
 namespace kiln::cpu {
 namespace {
 
+using compiler::uses_any;
 using Kind = Instruction::Kind;
 
 /// A block with fewer elements spends more time on its steps than on their work.
@@ -51,10 +54,6 @@ Shape varying_symbols(const Program& program) {
     if (instruction.kind == Kind::Lookup) symbols.push_back(instruction.symbol);
   }
   return symbols;
-}
-
-bool uses_any(const Dim& expression, const Shape& symbols) {
-  return std::ranges::any_of(symbols, [&](const Dim& symbol) { return expression.uses(symbol); });
 }
 
 int position_of(const Atom& atom, const Shape& symbols) {

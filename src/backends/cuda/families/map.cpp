@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backends/cuda/families/programs.h"
+#include "compiler/dependence.h"
 
 namespace kiln::cuda {
 namespace {
@@ -71,11 +72,7 @@ double estimate(const Problem& problem, double bandwidth_share, double instructi
 /// Whether each lane of a vector would fetch from a place of its own. Neighbouring threads are then better
 /// off with neighbouring elements.
 bool gathers_along(const Program& program, i64 axis) {
-  const std::vector<bool> varies = program.varies_along(static_cast<int>(axis));
-  for (std::size_t i = 0; i < varies.size(); ++i) {
-    if (varies[i] && program.code[i].kind == Kind::Lookup) return true;
-  }
-  return false;
+  return looks_up_by(program, [&](const Instruction& i) { return i.mentions(program.index[axis]); });
 }
 
 std::vector<Proposal> flat_map(const Problem& problem) {
@@ -178,13 +175,7 @@ bool loads_unevenly_along(const Program& program, i64 axis) {
 
 /// Whether some place comes from memory or from floats, which hides from the compiler what lanes share.
 bool has_opaque_places(const Program& program) {
-  std::vector<bool> opaque;
-  for (const Instruction& i : program.code) {
-    opaque.push_back(i.kind == Kind::Load || is_float(i.dtype) ||
-                     std::ranges::any_of(i.args, [&](int arg) { return opaque[arg]; }));
-    if (i.kind == Kind::Lookup && opaque.back()) return true;
-  }
-  return false;
+  return looks_up_by(program, [](const Instruction& i) { return i.kind == Kind::Load || is_float(i.dtype); });
 }
 
 std::vector<Proposal> block_map(const Problem& problem) {
