@@ -14,15 +14,6 @@
 namespace kiln::runtime {
 namespace {
 
-int index_of(const std::vector<PortInfo>& ports, std::string_view name, std::string_view role) {
-  const auto found = std::ranges::find(ports, name, &PortInfo::name);
-  if (found != ports.end()) return static_cast<int>(found - ports.begin());
-  std::vector<std::string> names;
-  for (const PortInfo& port : ports) names.push_back(fmt::format("'{}'", port.name));
-  throw Error(fmt::format("the engine has no {} named '{}'", role, name),
-              ports.empty() ? "" : fmt::format("its {}s are {}", role, fmt::join(names, ", ")));
-}
-
 void add_tensors(const Graph& graph, std::set<std::pair<void*, std::size_t>>& tensors) {
   for (const auto& node : graph.nodes()) {
     for (const auto& [name, value] : node->attrs.entries()) {
@@ -112,8 +103,14 @@ EnginePtr Engine::overwritten_by(const Engine& other) const {
   return result;
 }
 
-int Engine::input_index(std::string_view name) const { return index_of(inputs_, name, "input"); }
-int Engine::output_index(std::string_view name) const { return index_of(outputs_, name, "output"); }
+int Engine::input_index(std::string_view name) const {
+  const auto found = std::ranges::find(inputs_, name, &PortInfo::name);
+  if (found != inputs_.end()) return static_cast<int>(found - inputs_.begin());
+  std::vector<std::string> names;
+  for (const PortInfo& port : inputs_) names.push_back(fmt::format("'{}'", port.name));
+  throw Error(fmt::format("the engine has no input named '{}'", name),
+              names.empty() ? "" : fmt::format("its inputs are {}", fmt::join(names, ", ")));
+}
 
 const Graph& Engine::graph() const {
   if (contents_.graph) return *contents_.graph;

@@ -60,7 +60,6 @@ class Engine {
   const std::vector<PortInfo>& outputs() const { return outputs_; }
   /// Throw an Error that lists the names there are.
   int input_index(std::string_view name) const;
-  int output_index(std::string_view name) const;
 
   /// An engine without profiles has an empty one at 0.
   Profile profile(int index) const;
