@@ -5,27 +5,12 @@
 
 #include "api/access.h"
 #include "base/error.h"
+#include "builder/ports.h"
 #include "network/edit.h"
 #include "network/import.h"
 
 namespace kiln {
 namespace {
-
-std::vector<PortInfo> describe_ports(const std::vector<network::Declaration>& declarations) {
-  std::vector<PortInfo> ports;
-  for (const network::Declaration& declared : declarations) {
-    PortInfo port{.name = declared.name,
-                  .dtype = declared.dtype,
-                  .sequence = declared.sequence,
-                  .optional = declared.optional};
-    for (const network::Size& size : declared.shape.value_or(std::vector<network::Size>{})) {
-      port.shape.push_back(size.extent);
-      port.size_names.push_back(size.extent >= 0 ? std::to_string(size.extent) : size.name);
-    }
-    ports.push_back(std::move(port));
-  }
-  return ports;
-}
 
 std::map<std::string, Layer::Attribute> outward(const network::Attributes& attributes) {
   std::map<std::string, Layer::Attribute> result;
@@ -124,8 +109,8 @@ Network Network::from_onnx_bytes(std::string_view bytes, const std::filesystem::
   return Network(network::import_onnx_bytes(bytes, folder));
 }
 
-std::vector<PortInfo> Network::inputs() const { return describe_ports(contents_->inputs); }
-std::vector<PortInfo> Network::outputs() const { return describe_ports(contents_->outputs); }
+std::vector<PortInfo> Network::inputs() const { return builder::declared_ports(contents_->inputs); }
+std::vector<PortInfo> Network::outputs() const { return builder::declared_ports(contents_->outputs); }
 
 std::vector<Layer> Network::layers() const {
   std::vector<Layer> layers;

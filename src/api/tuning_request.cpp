@@ -56,9 +56,7 @@ DeviceConfig read_config(EngineContents request) {
 }
 
 EngineContents parse(std::string_view bytes, std::string_view source) {
-  const Tensor aligned(DType::U8, {std::ssize(bytes)});
-  std::ranges::copy(bytes, static_cast<char*>(aligned.data()));
-  return runtime::parse_engine(aligned, source);
+  return runtime::parse_engine(builder::aligned_copy(bytes), source);
 }
 
 }  // namespace

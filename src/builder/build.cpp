@@ -199,12 +199,13 @@ EnginePtr load_engine(const std::filesystem::path& path, const DeviceSettings& s
 }
 
 EnginePtr load_engine_bytes(std::string_view bytes, const DeviceSettings& settings) {
-  const auto copy = [&] {
-    Tensor aligned(DType::U8, {std::ssize(bytes)});
-    std::ranges::copy(bytes, static_cast<char*>(aligned.data()));
-    return aligned;
-  };
-  return load(copy, "the serialised engine", settings);
+  return load([&] { return aligned_copy(bytes); }, "the serialised engine", settings);
+}
+
+Tensor aligned_copy(std::string_view bytes) {
+  Tensor copy(DType::U8, {std::ssize(bytes)});
+  std::ranges::copy(bytes, static_cast<char*>(copy.data()));
+  return copy;
 }
 
 }  // namespace kiln::builder

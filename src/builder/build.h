@@ -74,5 +74,7 @@ bool has_section(const runtime::EngineContents& contents, const Backend& backend
 runtime::EnginePtr load_engine(const std::filesystem::path& path, const DeviceSettings& settings);
 /// The bytes may be freed afterwards.
 runtime::EnginePtr load_engine_bytes(std::string_view bytes, const DeviceSettings& settings);
+/// As parse_engine() needs a file's bytes.
+Tensor aligned_copy(std::string_view bytes);
 
 }  // namespace kiln::builder

@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "builder/portable.h"
+#include "builder/ports.h"
 #include "builder/settings_record.h"
 #include "network/serialize.h"
 
@@ -51,19 +52,10 @@ class NetworkSpecializer : public runtime::Specializer {
   };
 
   std::vector<PortInfo> describe(const std::vector<network::Declaration>& declarations) const {
-    std::vector<PortInfo> ports;
-    for (const network::Declaration& declared : declarations) {
-      PortInfo port{
-          .name = declared.name,
-          .dtype = declared.dtype == DType::F32 ? settings_.io_type.value_or(DType::F32) : declared.dtype,
-          .sequence = declared.sequence,
-          .optional = declared.optional};
-      for (const auto& [extent, name] : declared.shape.value_or(std::vector<network::Size>())) {
-        const bool dynamic = extent == network::Size::kDynamic;
-        port.shape.push_back(dynamic ? kUnknownExtent : extent);
-        port.size_names.push_back(!dynamic ? std::to_string(extent) : name.empty() ? "?" : name);
-      }
-      ports.push_back(std::move(port));
+    std::vector<PortInfo> ports = declared_ports(declarations);
+    for (PortInfo& port : ports) {
+      if (port.dtype == DType::F32) port.dtype = settings_.io_type.value_or(DType::F32);
+      std::ranges::replace(port.size_names, std::string(), std::string("?"));
     }
     return ports;
   }

@@ -81,16 +81,20 @@ std::string wait_for(pid_t child, double deadline_seconds) {
 
 /// Returns only if it fails.
 int execute(std::vector<std::string>& command) {
+  dprintf(STDERR_FILENO, "cannot run %s: %s\n", command[0].c_str(), become(command));
+  return kNotStarted;
+}
+
+}  // namespace
+
+const char* become(std::vector<std::string>& command) {
   std::vector<char*> argv;
   argv.reserve(command.size() + 1);
   for (std::string& word : command) argv.push_back(word.data());
   argv.push_back(nullptr);
   execvp(argv[0], argv.data());
-  dprintf(STDERR_FILENO, "cannot run %s: %s\n", argv[0], std::strerror(errno));
-  return kNotStarted;
+  return std::strerror(errno);
 }
-
-}  // namespace
 
 std::string run_child(std::vector<std::string> arguments, double deadline_seconds) {
   arguments.insert(arguments.begin(), std::filesystem::read_symlink("/proc/self/exe"));

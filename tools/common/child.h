@@ -1,4 +1,4 @@
-// Other processes. Each is killed if this one dies.
+// Other processes. Each child is killed if this one dies.
 #pragma once
 
 #include <functional>
@@ -7,6 +7,9 @@
 #include <vector>
 
 namespace kiln::tools {
+
+/// Replaces this process by a program from the PATH. Returns only if that fails, with the cause.
+const char* become(std::vector<std::string>& command);
 
 /// Runs this program again with other arguments, and kills it at the deadline. Returns why it failed, or
 /// nothing if it did not.

@@ -1,22 +1,16 @@
-#include "video.h"
+#include "vapoursynth.h"
 
-#include <unistd.h>
-
-#include <algorithm>
-#include <cstring>
 #include <nlohmann/json.hpp>
 #include <vector>
 
 #include "common/messages.h"
 #include "common/report.h"
-#include "python_part.h"
+#include "other_programs.h"
 
 namespace kiln::command {
 namespace {
 
 namespace fs = std::filesystem;
-
-fs::path program_folder() { return fs::read_symlink("/proc/self/exe").parent_path(); }
 
 struct Link {
   fs::path place, target;
@@ -66,24 +60,6 @@ void install_plugin(const PluginInstall& install, bool json) {
     report("linked", link.place);
   }
   if (json) fmt::print("{}", tools::json_text(files));
-}
-
-void run_video_program(std::span<char*> arguments) {
-  std::string program = program_folder() / "kiln-video";
-  const auto names_cluster = [](std::string_view word) {
-    return word == "--ray" || word.starts_with("--ray=");
-  };
-  if (fs::exists(program) && std::ranges::any_of(arguments, names_cluster)) {
-    std::vector<std::string> words = {program};
-    words.insert(words.end(), arguments.begin(), arguments.end());
-    run_python_module("kiln.ray", words);
-  }
-  std::vector<char*> words = {program.data()};
-  words.insert(words.end(), arguments.begin(), arguments.end());
-  words.push_back(nullptr);
-  execv(program.c_str(), words.data());
-  throw Error(fmt::format("cannot start {}: {}", program, std::strerror(errno)),
-              "build kiln with `make`: wheels and installed prefixes leave out FFmpeg and this command");
 }
 
 }  // namespace kiln::command
