@@ -28,10 +28,18 @@ struct Entry {
   std::pair<std::time_t, long> used;
 };
 
+/// An entry, or what a kill left of writing one. KILN_CACHE_DIR may name a folder that has other uses.
+bool is_ours(const std::string& name) {
+  const bool is_digest =
+      name.size() == digest("").size() && name.find_first_not_of("0123456789abcdef") == name.npos;
+  return is_digest || name.starts_with(".kiln-");
+}
+
 std::vector<Entry> entries_in(const fs::path& folder) {
   std::vector<Entry> entries;
   std::error_code error;
   for (fs::directory_iterator file(folder, error), end; !error && file != end; file.increment(error)) {
+    if (!is_ours(file->path().filename())) continue;
     struct stat status{};
     if (lstat(file->path().c_str(), &status) != 0 || !S_ISREG(status.st_mode)) continue;
     entries.emplace_back(file->path(), status.st_size,

@@ -64,6 +64,17 @@ TEST(DiskCache, TrimmingKeepsWhatWasUsedLast) {
   for (const std::string_view key : {"a", "b", "c"}) EXPECT_EQ(cache.find(key).has_value(), key == "b");
 }
 
+TEST(DiskCache, ClearingLeavesOtherFilesAlone) {
+  const ScratchFolder folder;
+  const DiskCache cache(folder.path());
+  cache.insert("key", "value");
+  write_file(folder.path() / "v1/model.onnx", "the user's");
+  EXPECT_EQ(cache.usage().entries, 1);
+  cache.trim(0);
+  EXPECT_EQ(cache.find("key"), std::nullopt);
+  EXPECT_TRUE(fs::exists(folder.path() / "v1/model.onnx"));
+}
+
 TEST(DiskCache, FindsTheUsersFolder) {
   const struct {
     std::string_view kiln, xdg, home, expected;
