@@ -170,7 +170,7 @@ class Tuner {
     const Bindings& sizes = job.sizes->buckets[fallback ? 0 : slot];
     std::vector<Candidate> candidates = backend_.propose(*job.region, sizes);
     for (Candidate& candidate : candidates) {
-      if (settings_.workspace_limit && !candidate.plain) {
+      if (settings_.workspace_limit >= 0 && !candidate.plain) {  // SIZE_MAX, for no limit, comes as -1
         candidate.guard *=
             is_less_equal(candidate.workspace_bytes, std::min(*settings_.workspace_limit, kMaxExtent));
       }
