@@ -269,6 +269,7 @@ X = SAMPLES[0]["x"]
         ({"calibration_cache": b"a: 3c000000"}, "line 1 .* not a heading"),
         ({"calibration_cache": b"TRT-1\n\na 3c000000"}, "line 3 .* not of the form"),
         ({"calibration_cache": b"TRT-1\na: 0.5"}, "line 2 .* hexadecimal"),
+        ({"calibration_cache": b"TRT-1\na: 3c01"}, "line 2 .* cut short"),
         ({"calibration_cache": b"TRT-1\na: 7fc00000"}, "not a finite number"),
         ({"calibration_cache": b"TRT-1\nother:0: 3c000000"}, "none of the model's layers"),
         ({"calibration_cache": b"TRT-1\nkiln -3c00000000000000 b: 3c000000"}, "1 channels, but it has 32"),

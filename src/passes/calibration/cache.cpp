@@ -61,6 +61,12 @@ void parse_line(std::string_view line, CalibrationCache& cache) {
   }
 }
 
+/// The first digits of a scale read as a tiny one.
+bool is_cut_short(std::string_view line) {
+  const std::string_view hex = trimmed(line.substr(line.rfind(':') + 1));
+  return hex.size() < kDigits && hex != "0";
+}
+
 /// A name cannot span lines.
 std::string line_for(std::string name, float limit) {
   std::ranges::replace(name, '\n', ' ');
@@ -80,6 +86,7 @@ CalibrationCache CalibrationCache::parse(std::string_view text) {
     try {
       if (!cache.heading.empty()) {
         parse_line(line, cache);
+        require(piece.end() != text.end() || !is_cut_short(line), "its scale is cut short");
         continue;
       }
       require(line.starts_with("TRT-"), "it is not a heading such as TRT-100000-EntropyCalibration2");
