@@ -13,6 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from binaries import ENVIRONMENT, SOURCE, copy_binary, libraries_of, output_of
+from licences import copy_licences
 
 SOURCE_FILES = [
     "LICENSE",
@@ -60,11 +61,12 @@ def packed_binary(name: str, path: Path, cache: Path) -> bytes:
     return packed
 
 
-def packed_sources(build: Path) -> bytes:
+def packed_sources(build: Path, licences: Path) -> bytes:
     listed = output_of("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard", *SOURCE_FILES)
     files = {name: SOURCE / name for name in listed.split("\0")}
     built = [*build.glob("python/kiln/**/*.py"), *build.glob("python/kiln/*.pyi"), *build.glob("data/*")]
     files |= {str(path.relative_to(build)): path for path in built}
+    files |= {f"licenses/{path.relative_to(licences)}": path for path in licences.rglob("*")}
     tar = io.BytesIO()
     for name, path in files.items():
         if path.is_file():
@@ -84,12 +86,15 @@ def write_whole(path: Path, data: bytes) -> None:
 def main(build: Path, archive: Path, test_programs: list[str]) -> None:
     ours = [build / "bin" / name for name in ("kiln", "trtexec", *test_programs)]
     ours += [*build.glob("lib/*.so"), *build.glob("lib/kiln-*"), *build.glob("python/kiln/*.so")]
-    binaries = {f"lib/{name}": path for name, path in libraries_of(ours).items()}
+    libraries = libraries_of(ours)
+    binaries = {f"lib/{name}": path for name, path in libraries.items()}
     ours.append(build / "bin/kiln-video")  # FFmpeg's libraries are an archive of their own
     binaries |= {str(path.relative_to(build)): path for path in ours}
     with ThreadPoolExecutor() as pool:
         streams = list(pool.map(lambda name: packed_binary(name, binaries[name], build / "bundle"), binaries))
-    write_whole(archive, b"".join([*streams, packed_sources(build)]))
+    with tempfile.TemporaryDirectory() as licences:
+        copy_licences(libraries.values(), Path(licences))
+        write_whole(archive, b"".join([*streams, packed_sources(build, Path(licences))]))
     print(f"{archive}: {archive.stat().st_size / 1e6:.1f} MB")
 
 

@@ -21,7 +21,7 @@ def main(build: Path, archive: Path) -> None:
         root = Path(folder, "kiln")
         for name, path in files.items():
             copy_binary(path, root / name, root / "lib")
-        copy_licences(files.values(), root / "licenses")
+        copy_licences(files.values(), root / "licenses/video")
         with tarfile.open(archive, "w:gz", compresslevel=1) as tar:
             tar.add(root, root.name)
     print(f"{archive}: {archive.stat().st_size / 1e6:.1f} MB")

@@ -10,6 +10,8 @@ from binaries import ENVIRONMENT, SOURCE
 
 # Packages whose headers or sources become part of kiln's own binaries.
 COMPILED_IN = {"cli11", "cuda-nvtx-dev", "dlpack", "flatbuffers", "nanobind", "nlohmann_json", "vapoursynth"}
+# Libraries whose texts come only with another package of the same source.
+TEXTS_IN = {"libfreetype6": "freetype"}
 
 
 class Package:
@@ -24,7 +26,7 @@ class Package:
 
 def texts_of(package: Package, packages: dict[str, Package]) -> dict[Path, Path]:
     """By the name to give each."""
-    cached = package.cached_texts
+    cached = packages[TEXTS_IN.get(package.name, package.name)].cached_texts
     texts = {path.relative_to(cached): path for path in cached.rglob("*") if path.is_file()}
     if "GCC-exception" in package.licence:
         # GCC's packages install the exception, but not the licence that it amends.
