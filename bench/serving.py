@@ -3,6 +3,7 @@
 import asyncio
 import ipaddress
 import itertools
+import json
 import os
 import signal
 import subprocess
@@ -95,10 +96,11 @@ def serving(model: Path, *options: str) -> Iterator[str]:
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         assert server.stdout is not None
         try:
-            line = next((line for line in server.stdout if line.startswith("serving http://")), None)
-            if line is None:
+            line = server.stdout.readline()
+            if "http://" not in line:
                 raise RuntimeError("kiln serve did not start")
-            yield line.split("/")[2]
+            url = json.loads(line)["url"] if "--json" in options else line.split()[1]
+            yield url.split("/")[2]
         finally:
             server.send_signal(signal.SIGINT)
             server.communicate()

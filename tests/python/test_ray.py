@@ -112,6 +112,11 @@ def test_a_mistake_is_refused_before_any_cluster_starts(cli, arguments, status, 
     assert words in cli(arguments, status=status).stderr
 
 
+def test_the_servers_errors_are_json_too(cli):
+    report = json.loads(cli("serve missing.onnx --json", status=1).stdout)
+    assert report == {"error": "there is no file missing.onnx", "fix": ""}
+
+
 def test_another_worker_takes_over_when_a_lease_runs_out(monkeypatch):
     monkeypatch.setattr(_shipping.ray, "put", lambda file: file)
     monkeypatch.setattr(_shipping, "LEASE_SECONDS", 0.1)
@@ -130,7 +135,7 @@ def test_another_worker_takes_over_when_a_lease_runs_out(monkeypatch):
 @pytest.mark.xdist_group("ray")
 def test_a_server_with_its_own_cluster(cluster, tmp_path):
     before = set(psutil.Process().children(recursive=True))
-    with serving(save(AFFINE, tmp_path / "m.onnx"), "--max-batch", "8") as url:
+    with serving(save(AFFINE, tmp_path / "m.onnx"), "--max-batch", "8", "--json") as url:
         client = triton.InferenceServerClient(url, network_timeout=300)
         assert client.is_server_ready()
         rows = triton.InferInput("input", [1, 3], "FP32").set_data_from_numpy(np.float32([[1, 2, 3]]))

@@ -1,6 +1,7 @@
 """The command line of `kiln serve`."""
 
 import argparse
+import json
 import math
 import os
 import sys
@@ -52,7 +53,7 @@ def parse_options() -> argparse.Namespace:
     add("model", metavar="MODEL", type=Path, help="An ONNX file or a saved engine")
 
     add = parser.add_argument_group("Clients").add_argument
-    add("--json", action="store_true", help="Print the address as JSON")
+    add("--json", action="store_true", help="Print the address, or the error, as JSON")
     add("--name", help="The model's name in URLs; by default the file's")
     add("--host", default="127.0.0.1", help="The address to listen on (127.0.0.1). Nobody is authenticated")
     add("--port", type=within(int, 0, 65535), default=8000, help="0 takes any that is free (8000)")
@@ -91,8 +92,6 @@ def parse_options() -> argparse.Namespace:
     options.name = options.name or options.model.stem
     if "/" in options.name:
         parser.error("--name cannot hold a slash")
-    if not options.model.is_file():
-        parser.exit(1, f"error: there is no file {options.model}\n")
     return options
 
 
@@ -101,12 +100,17 @@ def main() -> int:
     os.environ.setdefault("PYTHONWARNINGS", "ignore::DeprecationWarning")  # Ray's processes, about each other
     os.environ.update(SERVE_SETTINGS)
     try:
+        if not options.model.is_file():
+            raise Error(f"there is no file {options.model}")
         import_module("kiln.ray")  # only now, as it takes seconds; it also says what to install
         announce = partial(print, file=sys.stdout, flush=True)
         with redirect_stdout(sys.stderr):  # Ray prints its workers' messages
             import_module("kiln.serve._server").run_server(options, announce)
     except Error as error:
         print(f"error: {error}", file=sys.stderr)
+        if options.json:
+            cause, _, remedy = str(error).partition("\n  fix: ")
+            print(json.dumps({"error": cause, "fix": remedy}))
         return 1
     except KeyboardInterrupt:
         pass
