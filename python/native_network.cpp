@@ -66,7 +66,9 @@ void bind_plugins(nb::module_& m) {
   nb::class_<PluginInfo>(m, "PluginInfo")
       .def_ro("name", &PluginInfo::name)
       .def_ro("version", &PluginInfo::version)
-      .def_ro("fields", &PluginInfo::fields);
+      .def_ro("fields", &PluginInfo::fields)
+      .def("__repr__",
+           [](const PluginInfo& info) { return "<Plugin " + info.name + ", version " + info.version + ">"; });
 
   using Tensors = std::vector<DeviceTensor>;
   using Infer = std::function<std::vector<ValueType>(std::vector<ValueType>, PluginFields)>;

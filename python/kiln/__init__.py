@@ -62,4 +62,6 @@ def devices() -> list[str]:
 
 def set_log_level(level: Literal["debug", "info", "warning", "error", "off"]) -> None:
     """Sets the least severe messages that kiln writes to standard error."""
+    if level not in _native.LogLevel.__members__:
+        raise Error(f"'{level}' is none of {list(_native.LogLevel.__members__)}")
     _native.set_log_level(_native.LogLevel[level])

@@ -158,7 +158,9 @@ def _device_config(
     config = _native.BuilderConfig()
     config.device = str(device)
     config.level = level
-    config.knobs = {name: str(value) for name, value in (knobs or {}).items()}
+    config.knobs = {
+        name: str(int(value) if isinstance(value, bool) else value) for name, value in (knobs or {}).items()
+    }
     config.use_cache = cache
     if timing_cache is not None:
         config.timing_cache = timing_cache
@@ -189,6 +191,8 @@ def _profiles(given: Ranges | Sequence[Ranges] | None) -> list[dict[str, _native
     if not given:
         return []
     profiles = [given] if isinstance(given, Mapping) else given
+    if not all(isinstance(ranges, Mapping) for ranges in profiles):
+        raise Error(f"ranges go by the input's name\n  fix: pass {{NAME: {given!r}}}")
     return [{name: _range(name, limits) for name, limits in ranges.items()} for ranges in profiles]
 
 
