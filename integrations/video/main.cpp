@@ -5,6 +5,7 @@
 #include <regex>
 #include <set>
 
+#include "common/number_check.h"
 #include "common/report.h"
 #include "kiln/profile.h"
 #include "video/job.h"
@@ -78,16 +79,21 @@ void add_options(CLI::App& app, Options& o) {
   app.add_option("--keep-wide", o.keep_wide, "Layers that keep the model's types")
       ->type_name("PATTERN")
       ->allow_extra_args(false);
-  app.add_option("--level", o.level, "The tuning effort")->check(CLI::Range(0, 5))->capture_default_str();
+  app.add_option("--level", o.level, "The tuning effort")
+      ->check(CLI::Range(0, 5).description(""))
+      ->type_name("0..5")
+      ->capture_default_str();
   app.add_option("--streams", o.streams, "The frames that a device computes at once, each in its own memory")
-      ->check(CLI::Range(1, 64))
+      ->check(CLI::Range(1, 64).description(""))
+      ->type_name("1..64")
       ->capture_default_str();
   app.add_flag_callback(
       "--no-clamp", [&o] { o.clamps = false; }, "Let colours outside 0..1 through the model");
   app.add_option("--interpolate", o.interpolation, "Multiply the frame rate, with a RIFE-style model")
-      ->check(CLI::Range(2, 64));
+      ->check(CLI::Range(2, 64).description(""))
+      ->type_name("2..64");
   app.add_option("--scene-threshold", o.scene_threshold, "The mean difference in luma that counts as a cut")
-      ->check(CLI::Range(0.0, 1.0))
+      ->check(tools::number_within(0, 1))
       ->needs("--interpolate")
       ->capture_default_str();
 

@@ -48,6 +48,21 @@ bool names_a_layer(const std::string& pattern, const Network& network) {
   return std::ranges::count(Access::contents(network).layers, pattern, network::label_of) > 0;
 }
 
+/// The passes give `io_type` to f32 ports, so those of another 16-bit float type first become such.
+Network with_retypable_ports(Network network, std::optional<DType> io_type) {
+  const auto differs = [&](const PortInfo& port) {
+    const bool is_half = port.dtype == DType::F16 || port.dtype == DType::BF16;
+    return is_half && !port.sequence && !port.optional && port.dtype != io_type.value_or(port.dtype);
+  };
+  for (const PortInfo& port : network.inputs()) {
+    if (differs(port)) network.set_input_type(port.name, DType::F32);
+  }
+  for (const PortInfo& port : network.outputs()) {
+    if (differs(port)) network.set_output_type(port.name, DType::F32);
+  }
+  return network;
+}
+
 /// An engine that holds its code needs no NVRTC, so only a failure shows that "auto" has chosen a GPU in
 /// vain.
 template <class Settings, class Make>
@@ -89,7 +104,8 @@ Engine build(const Network& network, const BuilderConfig& config) {
   for (const auto& [pattern, dtype] : config.layer_precisions)
     settings.layer_types.push_back({pattern, dtype, names_a_layer(pattern, network)});
   for (const auto& [key, value] : config.metadata) settings.notes[std::string(kMetadataPrefix) + key] = value;
-  const network::Network formatted = with_formats(network, config.io_formats, settings);
+  const network::Network formatted =
+      with_formats(with_retypable_ports(network, config.io_type), config.io_formats, settings);
   const bool narrows = builder::narrows_layers(config.quantization);
   if (!narrows && config.quantization.max_error)
     throw Error("a limit of the error needs a build that quantises or prunes",

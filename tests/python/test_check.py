@@ -58,6 +58,15 @@ def test_the_bad_layer_is_named_and_the_fix_works(cli, narrow, model, layer, cau
     assert "passed" in cli(*shlex.split(check + report["fix"].removeprefix("add"))).stdout
 
 
+@pytest.mark.parametrize(
+    ("options", "warns"),
+    [("", False), ("--precision fp16", True), ("--precision fp16 --knob emulate-narrow=1", False)],
+)
+def test_the_cpu_says_when_it_does_not_stand_for_a_gpu(cli, options, warns):
+    save(AFFINE, "m.onnx")
+    assert ("rounds less than a GPU" in cli(f"check m.onnx --device cpu {options}").stderr) == warns
+
+
 def test_a_saved_engine_is_checked_against_its_model(cli, narrow, device):
     save(OVERFLOW, "m.onnx")
     cli(f"build m.onnx {narrow}")

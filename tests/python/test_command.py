@@ -139,7 +139,7 @@ def test_a_bad_model_gives_one_message(cli, files, name, damage, message):
     before = folder_contents()
     for command in (f"build {name} -o new.kiln", f"run {name} -i x.npy -o y.npy"):
         result = cli(command, status=1)
-        assert (result.stdout, result.stderr.count("error:")) == ("", 1)
+        assert (result.stdout, result.stderr.split().count("error:")) == ("", 1)
         assert name in result.stderr
         assert message in result.stderr
     assert folder_contents() == before
@@ -156,6 +156,11 @@ def test_a_bad_model_gives_one_message(cli, files, name, damage, message):
         ("build m.onnx --tiling-level 4", 2, "--tiling-level"),
         ("build m.onnx --tiling-level 1 --tiling-l2-limit 32XB", 2, "--tiling-l2-limit"),
         ("build m.onnx --precision int3", 1, "use fp32, fp16, bf16"),
+        ("build m.onnx --percentile 99", 1, "add --calibration percentile"),
+        ("check m.onnx --max-error 0,01", 2, "write a point"),
+        ("bench m.onnx --seconds nan", 2, "not a number from 0 to 3600"),
+        ("run m.onnx --std 1,inf,1", 2, "'inf' is not a number"),
+        ("build m.onnx --shape input:1x3", 1, "write input=1x3"),
         ("build m.onnx --shape 1x3", 1, "write NAME=1x3"),
         ("build m.onnx --shape input=1x3abc", 1, "not a shape"),
         ("build m.onnx --shape inpt=1x3", 1, "did you mean 'input'"),
@@ -189,7 +194,7 @@ def test_a_bad_command_gives_one_message_and_changes_nothing(cli, files, command
     Path("link").symlink_to("m.onnx")
     before = folder_contents()
     result = cli(command, status=status)
-    assert (result.stdout, result.stderr.count("error:")) == ("", 1)
+    assert (result.stdout, result.stderr.split().count("error:")) == ("", 1)
     assert message in result.stderr
     assert folder_contents() == before
 
@@ -209,6 +214,32 @@ def test_no_command_overwrites_external_weights(cli, program):
     ):
         assert "would be overwritten" in program(*command.split(), status=1).stderr
     assert folder_contents() == before
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "run m.onnx -i x.npy -o samples.npy",
+        "bench m.onnx -o samples.npy",
+        "run m.onnx -i x.npy --calibration-cache ranges.bin -o ranges.bin",
+        "tune m.onnx --routes=-level=0 --calibration-cache ranges.bin -o ranges.bin",
+    ],
+)
+def test_no_command_overwrites_what_it_calibrates_on(cli, files, command):
+    np.save("samples.npy", X)
+    Path("ranges.bin").write_text("TRT-100000-MinMaxCalibration\ninput: 3c010204\n")
+    before = folder_contents()
+    result = cli(f"{command} --precision int8 --sample-inputs samples.npy", status=1)
+    assert "would be overwritten" in result.stderr
+    assert folder_contents() == before
+
+
+@pytest.mark.parametrize(("io_type", "want"), [("fp32", np.float32), ("fp16", np.float16)])
+def test_the_io_type_applies_to_a_16_bit_model(cli, io_type, want, device):
+    save("twice (float16[4, 3] x) => (float16[4, 3] y) { y = Add(x, x) }", "m.onnx")
+    X.astype(want).tofile("x.raw")
+    cli(f"run m.onnx --device {device} --io-type {io_type} -i x.raw -o y.npy")
+    assert_array_equal(np.load("y.npy"), (2 * X).astype(want), strict=True)
 
 
 def test_errors_are_json_too(cli, files):

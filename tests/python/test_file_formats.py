@@ -114,6 +114,12 @@ def test_the_command_says_how_a_picture_enters(cli):
     assert "RGB in 0..1" in cli("run m.onnx -i x.png").stderr
 
 
+def test_the_command_says_that_it_normalises_no_array(cli):
+    save(identity("float[2]"), "m.onnx")
+    np.save("x.npy", np.ones(2))
+    assert "apply only to pictures" in cli("run m.onnx -i x.npy --mean 0.5").stderr
+
+
 def test_sixteen_bits_are_kept(read):
     levels = np.uint16([[0, 1, 258], [40000, 65534, 65535]])
     Image.fromarray(levels).save("x.png")
@@ -192,6 +198,13 @@ def test_pictures_leave_clamped_and_rounded(cli):
     assert np.asarray(Image.open("y.png")).tolist() == [[0, 10, 11, 255, 255]]
 
 
+@pytest.mark.parametrize(("low", "high", "warns"), [(-0.2, 1.2, False), (0, 255, True), (-1, 1, True)])
+def test_a_result_in_another_range_is_pointed_out(cli, low, high, warns):
+    save(identity("float[8, 8]"), "m.onnx")
+    np.save("x.npy", np.linspace(low, high, 64).reshape(8, 8))
+    assert ("--range" in cli("run m.onnx -i x.npy -o y.png").stderr) == warns
+
+
 @pytest.mark.parametrize("options", ["", "--bgr --range 0:255", "--io-type fp16"])
 def test_a_picture_comes_back_as_it_went_in(cli, options):
     save(identity(NCHW), "m.onnx")
@@ -206,6 +219,7 @@ def test_a_picture_comes_back_as_it_went_in(cli, options):
     [
         (NCHW, "-i cut.png", "cut short"),
         (NCHW, "-i cut.jpg", "bad JPEG"),
+        (NCHW, "-i cmyk.jpg", "convert it to RGB"),
         (NCHW, "-i cut.npy", "needs 96 bytes"),
         (NCHW, "-i cut.npz", "not a usable .npz"),
         (NCHW, "-i cut.pb", "cut.pb"),
@@ -226,6 +240,7 @@ def test_bad_files_are_refused(cli, declaration, arguments, message):
     save(identity(declaration), "m.onnx")
     PHOTO.save("x.png")
     PHOTO.save("x.jpg")
+    PHOTO.convert("CMYK").save("cmyk.jpg")
     np.save("x.npy", X)
     np.savez("x.npz", X)
     onnx.save_tensor(onnx.numpy_helper.from_array(X), "x.pb")

@@ -37,7 +37,8 @@ std::vector<std::filesystem::path> Model::files() const {
 std::vector<PortInfo> Model::inputs() const {
   std::vector<PortInfo> ports = engine_ ? engine_->inputs() : network_->inputs();
   for (PortInfo& port : ports) {
-    if (network_ && is_float(port.dtype)) port.dtype = config_.io_type.value_or(port.dtype);
+    const bool is_retyped = port.dtype == DType::F32 || port.dtype == DType::F16 || port.dtype == DType::BF16;
+    if (network_ && is_retyped) port.dtype = config_.io_type.value_or(port.dtype);
     if (config_.profiles.empty() || !config_.profiles[0].shapes.contains(port.name)) continue;
     const ExtentRange& range = config_.profiles[0].shapes.at(port.name);
     if (range.min == range.max && fits(range.opt, port.shape)) port.shape = range.opt;

@@ -124,7 +124,10 @@ Picture<float> decode_jpeg(std::string_view bytes) {
   const std::int64_t height = tj3Get(jpeg.get(), TJPARAM_JPEGHEIGHT);
   if (width <= 0 || height <= 0) fail("bad JPEG picture: the file is cut short");
   require_sane_size(width, height, bytes.size());
-  const bool grey = tj3Get(jpeg.get(), TJPARAM_COLORSPACE) == TJCS_GRAY;
+  const int colours = tj3Get(jpeg.get(), TJPARAM_COLORSPACE);
+  if (colours == TJCS_CMYK || colours == TJCS_YCCK)
+    throw Error("the picture is in CMYK", "convert it to RGB");
+  const bool grey = colours == TJCS_GRAY;
   Picture<std::uint8_t> coarse(width, height, grey ? 1 : 3);
   check(tj3Decompress8(jpeg.get(), unsigned_bytes(bytes), bytes.size(), coarse.samples.data(), 0,
                        grey ? TJPF_GRAY : TJPF_RGB));

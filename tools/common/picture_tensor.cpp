@@ -13,6 +13,9 @@ using std::int64_t;
 
 constexpr float kLetterboxGrey = 114.0F / 255;  // what YOLO detectors are trained with
 constexpr float kLuma[] = {0.299F, 0.587F, 0.114F};
+// Where so many of a result's values are further outside the range than this share of it, the range is wrong.
+constexpr int64_t kSuspectPercent = 10;
+constexpr double kUsualOvershoot = 0.25;
 
 /// Which axes of a shape are a picture's. Sizes may be unknown.
 struct Layout {
@@ -174,15 +177,23 @@ Picture<std::uint8_t> tensor_to_picture(const Tensor& tensor, const PictureOptio
   const Tensor wide = tensor.converted(DType::F32);
   const auto [black, white] = range_for(tensor.dtype(), options);
   const int64_t pixels = picture.width * picture.height;
+  int64_t far_outside = 0;
   for (int64_t c = 0; c < picture.channels; ++c) {
     const int64_t source = in_order(c, *layout, options.bgr);
     for (int64_t p = 0; p < pixels; ++p) {
       const double value = wide.elements<float>()[position(*layout, pixels, p, source)];
       if (std::isnan(value))
         throw Error("the result holds NaN, which is no colour", "write it to a .npy file");
-      const double level = std::clamp((value - black) / (white - black), 0.0, 1.0) * 255;
-      picture.samples[p * picture.channels + c] = static_cast<std::uint8_t>(std::lround(level));
+      const double level = (value - black) / (white - black), kept = std::clamp(level, 0.0, 1.0);
+      far_outside += std::abs(level - kept) > kUsualOvershoot ? 1 : 0;
+      picture.samples[p * picture.channels + c] = static_cast<std::uint8_t>(std::lround(kept * 255));
     }
+  }
+  if (const int64_t percent = 100 * far_outside / tensor.size(); percent >= kSuspectPercent) {
+    tell(LogLevel::Warning,
+         fmt::format("{}% of the picture's values lie far outside {:g}..{:g} and are clamped; "
+                     "--range gives the model's own",
+                     percent, black, white));
   }
   return picture;
 }

@@ -225,6 +225,7 @@ std::string tensors_text(const std::vector<NamedTensor>& tensors) {
       const Statistics s = statistics_of(tensor);
       values = fmt::format("min {:.6g}, max {:.6g}, mean {:.6g}", s.min, s.max, s.mean);
       if (s.not_finite > 0) values += fmt::format(", {} NaN or infinite", s.not_finite);
+      if (s.not_finite == tensor.size()) values = "all NaN or infinite";
     } else if (is_float(tensor.dtype()) || tensor.dtype() == DType::U64) {
       values = fmt::format("{:.6g}", fmt::join(tensor.to_doubles(), " "));
     } else {

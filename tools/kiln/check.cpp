@@ -48,6 +48,15 @@ AccuracyTest test_for(const Job& job, const std::optional<Network>& network, con
   return test;
 }
 
+void warn_if_too_exact(const BuilderConfig& config) {
+  if (config.device != "cpu" || config.precision == DType::F32 || config.knobs.contains("emulate-narrow"))
+    return;
+  tools::tell(LogLevel::Warning,
+              fmt::format("the CPU rounds less than a GPU does in {}; add --knob emulate-narrow=1 to "
+                          "check the model for one",
+                          name_of(config.precision)));
+}
+
 void print_json(const Outcome& outcome, const std::optional<Diagnosis>& diagnosis, const Options& options) {
   tools::Json report = {{"passed", outcome.passed()},
                         {"measure", options.measure},
@@ -86,10 +95,12 @@ int check(const Options& options) {
   const Job job = Job::prepare(options, Job::MissingInputs::MakeUp);
   const std::optional<Network> network =
       options.onnx_file.empty() ? job.model.network() : Network::from_onnx(options.onnx_file);
-  const AccuracyTest test = test_for(job, network, config_for(job, options), options);
+  const BuilderConfig config = config_for(job, options);
+  warn_if_too_exact(config);
+  const AccuracyTest test = test_for(job, network, config, options);
   const Outcome outcome = tools::run_test(job.engine, test);
   std::optional<Diagnosis> diagnosis;
-  if (!outcome.passed() && network) diagnosis = tools::diagnose(*network, config_for(job, options), test);
+  if (!outcome.passed() && network) diagnosis = tools::diagnose(*network, config, test);
   (options.json ? print_json : print_text)(outcome, diagnosis, options);
   return outcome.passed() ? 0 : 1;
 }

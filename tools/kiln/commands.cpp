@@ -32,9 +32,8 @@ Engine build_as_told(const Options& options, const std::filesystem::path& destin
   if (options.repair && !calibrates(config)) return build_within_limit(options, destination);
   const auto host =
       options.remote.empty() ? std::nullopt : std::optional(tools::RemoteHost::parse(options.remote));
-  const tools::Model model =
-      open_model(options, host ? tools::for_the_near_end(config) : config, {destination});
-  tools::require_writable({destination}, model.files());
+  const tools::Model model = open_model(options, host ? tools::for_the_near_end(config) : config);
+  require_harmless(options, model, {destination});
   const Engine engine = model.engine();
   keep_calibration(options, engine);
   return host ? tools::tune_on(*host, engine, config) : engine;
@@ -126,7 +125,7 @@ int bench(const Options& options) {
 }
 
 int inspect(const Options& options) {
-  const Engine engine = options.page_file.empty() ? open_model(options, options.builder_config(), {}).engine()
+  const Engine engine = options.page_file.empty() ? open_model(options, options.builder_config()).engine()
                                                   : profile_to_page(options);
   if (options.json) {
     fmt::print("{}", tools::json_text(tools::engine_json(engine)));

@@ -1,7 +1,13 @@
 #include "grammar.h"
 
+#include "common/number_check.h"
+
 namespace kiln::command {
 namespace {
+
+using tools::number_within;
+
+constexpr double kHuge = 1e30;
 
 // An option that may be given many times, with one value each time.
 CLI::Option* add_repeated(CLI::App& app, const std::string& name, std::vector<std::string>& values,
@@ -14,7 +20,9 @@ void add_calibration_options(CLI::App& app, Options& o) {
                "Typical inputs, for int8, fp8 and --max-error: a file, or a folder of them");
   app.add_option("--calibration", o.range_method, "How ranges are chosen: minmax, percentile or entropy")
       ->type_name("METHOD");
-  app.add_option("--percentile", o.config.quantization.percentile, "For that method")->capture_default_str();
+  app.add_option("--percentile", o.config.quantization.percentile, "For that method")
+      ->check(number_within(0, 100))
+      ->capture_default_str();
   app.add_option("--calibration-cache", o.calibration_cache,
                  "Ranges in TensorRT's format: read if the file exists, and else written")
       ->type_name("FILE");
@@ -75,7 +83,11 @@ void add_picture_options(CLI::App& app, Options& o) {
       ->type_name("LOW:HIGH");
   const auto add_numbers = [&](const std::string& name, std::vector<double>& values,
                                const std::string& help) {
-    app.add_option(name, values, help)->type_name("X[,Y,Z]")->delimiter(',')->allow_extra_args(false);
+    app.add_option(name, values, help)
+        ->check(number_within(-kHuge, kHuge))
+        ->type_name("X[,Y,Z]")
+        ->delimiter(',')
+        ->allow_extra_args(false);
   };
   add_numbers("--mean", o.pictures.mean, "Subtract this from an input picture's channels");
   add_numbers("--std", o.pictures.deviation, "Then divide them by this");
@@ -104,10 +116,12 @@ CLI::Option* add_limit_options(CLI::App& app, Options& o, const std::string& lim
   app.add_option("--measure", o.measure, "relative (the default), l0, l1, l2, linf or cosine")
       ->type_name("NAME");
   app.add_option("--atol", o.comparison.atol, "For l0, the absolute difference allowed")
+      ->check(number_within(0, kHuge))
       ->capture_default_str();
   app.add_option("--rtol", o.comparison.rtol, "For l0, the relative difference allowed")
+      ->check(number_within(0, kHuge))
       ->capture_default_str();
-  return app.add_option("--max-error", o.max_error, limit_help)->check(CLI::Range(0.0, 1e30).description(""));
+  return app.add_option("--max-error", o.max_error, limit_help)->check(number_within(0, kHuge));
 }
 
 }  // namespace
@@ -138,7 +152,7 @@ void add_bench_options(CLI::App& app, Options& o) {
   app.add_option("--trace", o.trace_file, "Write the runs and the layers as a trace for Perfetto")
       ->type_name("FILE");
   app.add_option("--seconds", o.round_seconds, "The least length of each of the three rounds")
-      ->check(CLI::Range(0.0, 3600.0).description(""))
+      ->check(number_within(0, 3600))
       ->capture_default_str();
   add_run_options(app, o);
   add_random_option(app, o);
@@ -166,7 +180,7 @@ void add_tune_options(CLI::App& app, Options& o) {
   app.add_option("--record", o.search_cache,
                  "The record of the search; by default the output's name with .jsonl")
       ->type_name("FILE");
-  const auto seconds = CLI::Range(0.0, 1e9).description("");
+  const auto seconds = number_within(0, 1e9);
   app.add_option("--time-limit", o.search.time_limit, "Start no trial after this many seconds")
       ->check(seconds);
   app.add_option("--trial-deadline", o.search.trial_deadline, "Kill a trial after this many seconds")

@@ -17,22 +17,30 @@ void require_all_given(const Inputs& inputs, const std::vector<PortInfo>& ports)
   }
 }
 
+void warn_of_idle_options(const Options& options, const std::vector<tools::TensorFile>& input_files) {
+  const bool normalises = !options.pictures.mean.empty() || !options.pictures.deviation.empty();
+  if (normalises && options.samples.empty() &&
+      std::ranges::none_of(input_files, tools::is_picture_file, &tools::TensorFile::path)) {
+    tools::tell(LogLevel::Warning, "--mean and --std apply only to pictures; arrays enter as they are");
+  }
+}
+
 }  // namespace
 
 Job Job::prepare(const Options& options, MissingInputs missing,
                  std::vector<std::filesystem::path> also_written) {
   const tools::RandomOptions random = options.random_options();
   std::erase(also_written, std::filesystem::path());
-  const tools::Model model = open_model(options, options.builder_config(), also_written);
+  const tools::Model model = open_model(options, options.builder_config());
   const auto input_files = tools::parse_requests(options.inputs, model.inputs(), "input");
   const auto output_files = tools::parse_requests(options.outputs, model.outputs(), "output");
 
-  std::vector<std::filesystem::path> read = model.files();
-  read.push_back(options.onnx_file);
+  std::vector<std::filesystem::path> read;
   for (const tools::TensorFile& file : input_files) read.push_back(file.path);
   for (const tools::TensorFile& file : output_files) also_written.push_back(file.path);
-  tools::require_writable(also_written, read);
+  require_harmless(options, model, also_written, read);
   tools::require_known_formats(output_files, model.outputs());
+  warn_of_idle_options(options, input_files);
 
   Inputs inputs;
   for (auto& [name, tensor] : tools::read_tensors(input_files, model.inputs(), options.picture_options())) {

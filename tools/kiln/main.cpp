@@ -141,7 +141,9 @@ class CommandLine {
     std::erase(words, "--");
     std::vector<std::string> known;
     if (chosen() == nullptr) {
-      for (const CLI::App* app : app_.get_subcommands({})) known.push_back(app->get_name());
+      for (const CLI::App* app : app_.get_subcommands({})) {
+        if (!app->get_group().empty()) known.push_back(app->get_name());
+      }
       const std::string word = words.empty() ? "" : words[0];
       throw Error(fmt::format("there is no command '{}'", word), suggest(word, known));
     }
@@ -152,7 +154,7 @@ class CommandLine {
                   "options follow the command, and each value needs an option of its own");
     }
     for (const CLI::Option* option : chosen()->get_options()) {
-      if (!option->get_positional()) known.push_back(option->get_name());
+      if (!option->get_positional() && !option->get_group().empty()) known.push_back(option->get_name());
     }
     throw Error(fmt::format("`kiln {}` has no option {}", chosen()->get_name(), word), suggest(word, known));
   }

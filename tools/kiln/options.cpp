@@ -1,5 +1,8 @@
 #include "options.h"
 
+#include <algorithm>
+#include <cctype>
+
 #include "common/messages.h"
 #include "common/model.h"
 #include "common/routes.h"
@@ -9,6 +12,13 @@
 namespace kiln::command {
 namespace {
 
+// What was probably meant. trtexec puts a colon after the name.
+std::string with_a_name(std::string text) {
+  const std::size_t colon = text.find(':');
+  const bool has_name = colon != std::string::npos && std::isalpha(static_cast<unsigned char>(text[0])) != 0;
+  return has_name ? text.replace(colon, 1, "=") : "NAME=" + text;
+}
+
 // Reads the NAME=VALUE arguments of one option.
 template <class Parse>
 auto parse_pairs(std::string_view option, const std::vector<std::string>& pairs, const Parse& parse) {
@@ -16,7 +26,7 @@ auto parse_pairs(std::string_view option, const std::vector<std::string>& pairs,
   for (const std::string& pair : pairs) {
     tools::concerning(fmt::format("{} {}", option, pair), [&] {
       const std::size_t sign = pair.rfind('=');
-      if (sign == std::string::npos) throw Error("the name is missing", fmt::format("write NAME={}", pair));
+      if (sign == std::string::npos) throw Error("it is not NAME=VALUE", "write " + with_a_name(pair));
       const std::string name = pair.substr(0, sign);
       if (!result.emplace(name, parse(pair.substr(sign + 1))).second)
         tools::fail("'{}' is given twice", name);
@@ -39,6 +49,9 @@ BuilderConfig Options::builder_config() const {
   BuilderConfig result = config;
   set_precision(result, precision);
   result.quantization.method = parse_range_method(range_method);
+  if (std::ranges::count(build_only, "--percentile") > 0 &&
+      result.quantization.method != RangeMethod::Percentile)
+    throw Error("--percentile has no use in this build", "add --calibration percentile");
   if (repair && calibrates(result)) result.quantization.max_error = max_error;
   if (!io_type.empty()) result.io_type = parse_precision(io_type);
   result.knobs = parse_pairs("--knob", knobs, [](std::string value) { return value; });

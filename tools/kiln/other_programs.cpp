@@ -21,7 +21,7 @@ void run_python_module(const std::string& module, std::vector<std::string> argum
   arguments.insert(arguments.begin(), {python, "-m", module});
   throw Error(
       fmt::format("this command needs Python, and {} does not start: {}", python, tools::become(arguments)),
-      "use the kiln of `pip install 'kiln-infer[ray]'`, or of a checkout");
+      "use the kiln of the wheel kiln-infer[ray], or of a checkout");
 }
 
 void run_video_program(std::vector<std::string> arguments) {

@@ -7,6 +7,7 @@
 #include "common/model.h"
 #include "common/samples.h"
 #include "kiln/context.h"
+#include "sample_inputs.h"
 
 namespace kiln::command {
 namespace {
@@ -14,14 +15,9 @@ namespace {
 using tools::AccuracyTest;
 
 std::vector<AccuracyTest> read_tests(const tools::Model& model, const BuilderConfig& config,
-                                     const Options& options, const std::filesystem::path& destination) {
+                                     const Options& options) {
   const Comparison comparison = options.accuracy();
   const auto samples = tools::list_samples(options.samples, model.inputs());
-  std::vector<std::filesystem::path> read = model.files();
-  for (const auto& files : samples)
-    std::ranges::transform(files, back_inserter(read), &tools::TensorFile::path);
-  tools::require_writable({destination}, read);
-
   const std::vector<Sample> values = tools::read_samples(samples, model.inputs(), options.picture_options());
   Context judge(tools::strict_engine(*model.network(), config));
   std::vector<AccuracyTest> tests;
@@ -60,7 +56,8 @@ Engine build_within_limit(const Options& options, const std::filesystem::path& d
   config.name = options.model.stem().string();
   const tools::Model model(options.model, config);
   config.device = Device(config.device).name();  // so that only the model's own build announces it
-  const std::vector<AccuracyTest> tests = read_tests(model, config, options, destination);
+  require_harmless(options, model, {destination});
+  const std::vector<AccuracyTest> tests = read_tests(model, config, options);
 
   // Each round gives up some speed for good, so this ends.
   for (Engine engine = model.engine();; engine = build(*model.network(), config)) {

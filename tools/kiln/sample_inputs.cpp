@@ -1,5 +1,7 @@
 #include "sample_inputs.h"
 
+#include <algorithm>
+
 #include "common/messages.h"
 #include "common/samples.h"
 #include "kiln/calibration.h"
@@ -7,8 +9,7 @@
 
 namespace kiln::command {
 
-tools::Model open_model(const Options& options, BuilderConfig config,
-                        const std::vector<std::filesystem::path>& written) {
+tools::Model open_model(const Options& options, BuilderConfig config) {
   if (!calibrates(config)) {
     // A search may try precisions with and without calibration.
     const bool idle = options.trial.route.empty() && !options.repair;
@@ -20,24 +21,33 @@ tools::Model open_model(const Options& options, BuilderConfig config,
   }
   if (options.repair && options.measure != "relative")
     tools::fail("a quantised build can limit only the relative error");
-  std::vector<std::filesystem::path> read, all_written = written;
-  if (const std::filesystem::path& cache = options.calibration_cache; !cache.empty()) {
-    const bool is_read = exists(cache) || options.samples.empty();
-    (is_read ? read : all_written).push_back(cache);
-    if (is_read) {
-      config.quantization.cache = as_text(read_file(cache));
-      if (config.quantization.cache.empty()) tools::fail("{} is empty", cache.string());
-      tools::tell(LogLevel::Info, fmt::format("the ranges are those in {}", cache.string()));
-    }
+  const std::filesystem::path& cache = options.calibration_cache;
+  if (!cache.empty() && (exists(cache) || options.samples.empty())) {
+    config.quantization.cache = as_text(read_file(cache));
+    if (config.quantization.cache.empty()) tools::fail("{} is empty", cache.string());
+    tools::tell(LogLevel::Info, fmt::format("the ranges are those in {}", cache.string()));
   }
   tools::Model model(options.model, std::move(config));
   const auto samples = tools::list_samples(options.samples, model.inputs());
-  for (const auto& files : samples) {
-    for (const tools::TensorFile& file : files) read.push_back(file.path);
-  }
-  tools::require_writable(all_written, read);
   model.calibrate_on(tools::read_samples(samples, model.inputs(), options.picture_options()));
   return model;
+}
+
+std::vector<std::filesystem::path> files_built_from(const Options& options, const tools::Model& model) {
+  std::vector<std::filesystem::path> files = model.files();
+  files.insert(files.end(), options.plugins.begin(), options.plugins.end());
+  for (const auto& sample : tools::list_samples(options.samples, model.inputs()))
+    std::ranges::transform(sample, back_inserter(files), &tools::TensorFile::path);
+  if (exists(options.calibration_cache)) files.push_back(options.calibration_cache);
+  return files;
+}
+
+void require_harmless(const Options& options, const tools::Model& model,
+                      std::vector<std::filesystem::path> written, std::vector<std::filesystem::path> read) {
+  if (!options.calibration_cache.empty() && !exists(options.calibration_cache))
+    written.push_back(options.calibration_cache);
+  std::ranges::copy(files_built_from(options, model), back_inserter(read));
+  tools::require_writable(written, read);
 }
 
 void keep_calibration(const Options& options, const Engine& engine) {

@@ -4,9 +4,9 @@
 #include "commands.h"
 #include "common/messages.h"
 #include "common/report.h"
-#include "common/samples.h"
 #include "common/search.h"
 #include "common/timing.h"
+#include "sample_inputs.h"
 
 namespace kiln::command {
 namespace {
@@ -55,15 +55,11 @@ tools::SearchRequest request_of(const Options& options) {
   tools::SearchRequest request = options.search;
   request.engine_file = options.engine_destination();
   request.device = options.config.device;
-  request.files = model.files();
-  request.files.insert(request.files.end(), options.plugins.begin(), options.plugins.end());
+  request.files = files_built_from(options, model);
   for (const auto& file : tools::parse_requests(options.inputs, model.inputs(), "input"))
     request.files.push_back(file.path);
   for (const auto& file : tools::parse_requests(options.references, model.outputs(), "output"))
     request.files.push_back(file.path);
-  for (const auto& files : tools::list_samples(options.samples, model.inputs())) {
-    for (const auto& file : files) request.files.push_back(file.path);
-  }
   return request;
 }
 
