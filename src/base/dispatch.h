@@ -37,6 +37,8 @@ namespace kiln {
 /// The type in which arithmetic on `dtype` is done: f32 for the small floats, a byte for the small integers.
 DType compute_type(DType dtype);
 
+constexpr bool is_half(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
+
 #define KILN_DISPATCH_CASE(enumerator, Stored, bits) \
   case DType::enumerator: return visit(Stored{});
 

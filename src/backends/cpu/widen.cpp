@@ -1,13 +1,13 @@
 #include "backends/cpu/widen.h"
 
 #include "backends/cpu/tactics/onednn.h"
+#include "base/dispatch.h"
 #include "ir/builder.h"
 #include "passes/match.h"
 
 namespace kiln::cpu {
 namespace {
 
-bool is_half(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
 DType widened(DType dtype) { return is_half(dtype) ? DType::F32 : dtype; }
 
 class Widener {

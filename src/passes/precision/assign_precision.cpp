@@ -1,6 +1,7 @@
 // Rebuilds a graph with the types that Needs and Ranges allow. Casts go where a reader wants another type.
 #include <algorithm>
 
+#include "base/dispatch.h"
 #include "passes/match.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
@@ -13,7 +14,6 @@ namespace {
 
 constexpr double kLeastTf32Flops = 1e7;
 
-bool is_half(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
 bool is_chosen_by_kiln(DType dtype) { return dtype == DType::F32 || is_half(dtype); }
 
 using Overrides = std::unordered_map<const Node*, DType>;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/dispatch.h"
 #include "ir/layer_ops.h"
 #include "passes/match.h"
 
@@ -83,8 +84,7 @@ i64 product_depth(const Node& product) {
 
 Needs::Needs(const Graph& graph, bool wide_outputs) {
   for (const auto& [name, value] : graph.outputs()) {
-    if (!wide_outputs || value.dtype() == DType::F16 || value.dtype() == DType::BF16)
-      before_product_.insert(value.node);
+    if (!wide_outputs || is_half(value.dtype())) before_product_.insert(value.node);
   }
   if (const Value latent = speech_latent(graph)) fragile_.insert(latent);
   visit(graph);

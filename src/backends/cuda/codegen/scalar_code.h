@@ -37,6 +37,4 @@ std::string saturated_expression(const Instruction& instruction);
 
 std::string constant_expression(const Tensor& scalar);
 
-constexpr bool is_half(DType dtype) { return dtype == DType::F16 || dtype == DType::BF16; }
-
 }  // namespace kiln::cuda

@@ -22,7 +22,6 @@ struct Driver {
   KILN_ENTRY_POINT(cuDeviceGetCount);
   KILN_ENTRY_POINT(cuDeviceGetName);
   KILN_ENTRY_POINT(cuDevicePrimaryCtxRetain);
-  KILN_ENTRY_POINT(cuDriverGetVersion);
   KILN_ENTRY_POINT(cuEventCreate);
   KILN_ENTRY_POINT(cuEventDestroy);
   // The header names a second version, which came with CUDA 12.8.

@@ -53,12 +53,7 @@ std::array<T, kMaxRank> to_array(const List& list, const Bindings& sizes) {
 
 /// Drivers up to CUDA 13.1 set a flag that can make copies from an array of under 128 KiB fault.
 void correct_small_array(CUtensorMap& encoded, u64 bytes) {
-  static const bool kAffected = [] {
-    int version = 0;
-    KILN_CUDA(cuDriverGetVersion, &version);
-    return version <= 13010;
-  }();
-  if (kAffected && bytes < (u64{128} << 10)) encoded.opaque[1] &= ~(u64{1} << 21);
+  if (driver_version() <= 13010 && bytes < (u64{128} << 10)) encoded.opaque[1] &= ~(u64{1} << 21);
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "backends/cuda/families/halves.h"
 #include "backends/cuda/products/product_chain.h"
 #include "backends/cuda/products/tiling.h"
+#include "base/dispatch.h"
 
 namespace kiln::cuda {
 namespace {

@@ -6,6 +6,7 @@
 
 #include "backends/cuda/families/call_builder.h"
 #include "backends/cuda/products/tiling.h"
+#include "base/dispatch.h"
 #include "ir/ops.h"
 
 namespace kiln::cuda {
@@ -166,8 +167,8 @@ class DepthwiseMma {
 std::vector<Proposal> depthwise_mma(const Problem& problem) {
   const Node& node = problem.anchor();
   const Value x = node.inputs[0];
-  if (!problem.target.has_tma() || x.rank() != 4 || bits_of(x.dtype()) != 16 || !is_float(x.dtype()) ||
-      node.inputs[1].dim(1) != 1 || node.result().dim(1) != x.dim(1)) {
+  if (!problem.target.has_tma() || x.rank() != 4 || !is_half(x.dtype()) || node.inputs[1].dim(1) != 1 ||
+      node.result().dim(1) != x.dim(1)) {
     return {};
   }
   const DepthwiseMma tactic(problem);

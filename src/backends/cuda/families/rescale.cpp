@@ -1,7 +1,6 @@
 // Softmax and normalisation.
 #include <algorithm>
 
-#include "backends/cuda/codegen/scalar_code.h"
 #include "backends/cuda/families/lines.h"
 #include "backends/cuda/families/moments.h"
 #include "base/dispatch.h"

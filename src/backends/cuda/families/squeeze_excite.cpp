@@ -6,6 +6,7 @@
 #include "backends/cuda/families/programs.h"
 #include "backends/cuda/products/fused_ops.h"
 #include "backends/cuda/products/tiling.h"
+#include "base/dispatch.h"
 #include "passes/match.h"
 
 namespace kiln::cuda {
@@ -204,8 +205,7 @@ const OpDef kSqueezeExcite{"squeeze_excite", OpClass::Named, infer, define};
 
 std::optional<Value> take_in_squeeze(passes::Rewriter& rw, const Node& layer, const Target& target) {
   const DType dtype = layer.inputs[0].dtype();
-  if (!target.has_clusters() || (dtype != DType::F16 && dtype != DType::BF16 && dtype != DType::F32))
-    return std::nullopt;
+  if (!target.has_clusters() || (!is_half(dtype) && dtype != DType::F32)) return std::nullopt;
 
   const Value second = weights_of(rw, layer);
   const Activated hidden = second ? as_activated(unwrapped(layer.inputs[0])) : Activated();

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "backends/cuda/codegen/scalar_code.h"
 #include "backends/cuda/products/packing.h"
+#include "base/dispatch.h"
 #include "ir/ops.h"
 
 namespace kiln::cuda {

@@ -5,6 +5,7 @@
 #include "backends/cuda/families/map.h"
 #include "backends/cuda/families/programs.h"
 #include "backends/cuda/families/workspace_arrays.h"
+#include "base/dispatch.h"
 
 namespace kiln::cuda {
 namespace {
@@ -65,7 +66,7 @@ Dim has_typical_sizes(const Problem& problem) {
 bool is_worth_a_library(const Problem& problem) {
   constexpr double kLeastFlops = 2e8;
   const DType dtype = problem.anchor().types[0].dtype;
-  return is_float(dtype) && bits_of(dtype) == 16 && problem.anchor().inputs[0].dtype() == dtype &&
+  return is_half(dtype) && problem.anchor().inputs[0].dtype() == dtype &&
          problem.region.flops(problem.typical) >= kLeastFlops &&
          std::ranges::all_of(problem.region.operands,
                              [](const Program& operand) { return operand.as_array().has_value(); });

@@ -5,6 +5,7 @@
 #include "backends/cuda/products/packing.h"
 #include "backends/cuda/products/tactics.h"
 #include "backends/cuda/products/tiling.h"
+#include "base/dispatch.h"
 
 namespace kiln::cuda {
 namespace {
@@ -17,7 +18,7 @@ constexpr i64 kMostPieces = 12;
 
 std::vector<Proposal> few_rows_product(const Problem& problem) {
   const DType dtype = problem.anchor().inputs[0].dtype();
-  if (dtype != DType::F16 && dtype != DType::BF16 && dtype != DType::F32) return {};
+  if (!is_half(dtype) && dtype != DType::F32) return {};
   const std::optional<Product> product = Product::of(problem);
   if (!product || !product->weights || product->sliding || product->batch() != 1 || product->depth == 0)
     return {};
