@@ -40,8 +40,12 @@ std::vector<Value> define(Builder& b, const Node& node) {
 
 OperandNeed need(const Node& node, int operand, const Target& /*target*/) {
   const Value value = node.inputs[operand];
-  if (operand > 0) return OperandNeed::dense(value.shape(), axis_range(0, value.rank()));
-  return {true, [](const Strided& array) { return array.strides[2] == 1; }};
+  if (operand == 0) return {true, [](const Strided& array) { return array.strides[2] == 1; }};
+  OperandNeed weights = OperandNeed::dense(value.shape(), axis_range(0, value.rank()));
+  weights.accepts = [is_dense = weights.accepts, width = vector_width(value.dtype())](const Strided& array) {
+    return is_dense(array) && proves_multiple(array.offset, width);
+  };
+  return weights;
 }
 
 /// From the first layer's sums to the second's inputs.
@@ -84,6 +88,13 @@ double estimate(const Problem& problem, Form form) {
              bytes_per_second;
 }
 
+/// Folding leaves some weights to be made while running: those that are mostly one number, or dequantised.
+bool has_constant_weights(const Region& region) {
+  return std::ranges::all_of(std::span(region.operands).subspan(1), [&](const Program& weights) {
+    return region.buffers[weights.as_array().value().buffer].is_constant();
+  });
+}
+
 void add_call(CallBuilder& builder, const Problem& problem, Form form) {
   const Region& region = problem.region;
   const Node& node = problem.anchor();
@@ -101,6 +112,7 @@ void add_call(CallBuilder& builder, const Problem& problem, Form form) {
        {"kBlocksPerSm",
         held_bytes(node.inputs[1], form) <= 32 ? 1024 / form.threads : kMostThreads / form.threads},
        {"kBlocks", form.blocks},
+       {"kHasConstantWeights", has_constant_weights(region)},
        {"kChannelParts", channel_parts},
        {"kChannels", x.dim(2).value()},
        {"kHidden", node.inputs[2].dim(0).value()}},

@@ -2,7 +2,7 @@
 //
 // Each block adds up a part of the image: one of S::kChannelParts ranges of channels, and every so many
 // pixels. The first layer is linear, so each applies it to its own sums, and they exchange only the few
-// hidden values. Each then makes its share of the results. All weights are in registers before the wait.
+// hidden values. Each then makes its share of the results. Constant weights are in registers before the wait.
 #pragma once
 
 #include "backends/cuda/kernels/cluster.cuh"
@@ -146,6 +146,7 @@ __global__ void __launch_bounds__(S::kThreads, S::kBlocksPerSm)
   const typename X::Index image = blockIdx.x / S::kBlocks;
   const int first_channel = rank % S::kChannelParts * Sums::kChannels;
   const int first_result = rank * kResults;
+  if constexpr (!S::kHasConstantWeights) wait_for_inputs();
   const First first(first_weights + first_channel, S::kChannels, S::kHidden, S::kChannels - first_channel);
   const Second second(second_weights + first_result * S::kHidden, S::kHidden, S::kChannels - first_result,
                       S::kHidden);
