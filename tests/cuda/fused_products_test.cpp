@@ -82,6 +82,24 @@ TEST(FusedProducts, MeasureRowsBeforeTheyAreOverwritten) {
         "wgmma", kOnce, kHalfTolerance, 20}});
 }
 
+TEST(FusedProducts, ReportAGateThatOverflows) {
+  const std::string text =
+      "input %x: f16[1, 32, 4, 5] input %g: f16[1, 32, 1, 1] input %w: f16[16, 32, 1, 1]"
+      " %gated = narrowed mul(%x, %g) output " +
+      pointwise("%gated", "%w", "f32");
+  expect_compiles({{text, "wgmma"}});
+  KILN_REQUIRE_GPU();
+  for (const double factor : {-200.0, -300.0}) {
+    const std::vector inputs{Tensor::of(DType::F16, {1, 32, 4, 5}, std::vector(640, 300.0)),
+                             Tensor::of(DType::F16, {1, 32, 1, 1}, std::vector(32, factor))};
+    for (const GpuRun& run : run_every_candidate(*open_gpu(), parse_with_weights(text), inputs)) {
+      const bool multiplies_in_f32 = run.kernels.find("plain") != std::string::npos;
+      EXPECT_EQ(run.fault, factor == -200 || multiplies_in_f32 ? Fault::None : Fault::Overflow)
+          << run.kernels;
+    }
+  }
+}
+
 TEST(FusedProducts, LeaveAnF32LayerNormAlone) {
   const Graph graph = parse_with_weights(
       "input %x: f32[8, 32] input %w: f32[32, 16]"

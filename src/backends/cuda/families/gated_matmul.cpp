@@ -71,11 +71,14 @@ std::optional<Value> take_in_gate(passes::Rewriter& rw, const Node& conv, const 
     if (gate.shape() != per_channel) continue;
     const Value x = rw.transpose(rw.flatten(gated.node->inputs[1 - side], 2, gated.rank()), {0, 2, 1});
     const Value columns = rw.transpose(rw.reshape(w, {1, w.dim(0), w.dim(1)}), {0, 2, 1});
-    const Value result = rw.emit(kGatedMatmul,
-                                 {x, passes::stretch(rw, columns, {images, w.dim(1), w.dim(0)}),
-                                  rw.reshape(gate, {images, 1, w.dim(1)})},
-                                 {{"dtype", conv.types[0].dtype}, {"tf32", conv.attrs.flag("tf32")}})
-                             .result();
+    const bool checked = gated.node->narrowed && gated.dtype() == DType::F16 &&
+                         !passes::viewed(passes::uncast(gate)).made_by(ops::kSigmoid);
+    const Value result =
+        rw.emit(kGatedMatmul,
+                {x, passes::stretch(rw, columns, {images, w.dim(1), w.dim(0)}),
+                 rw.reshape(gate, {images, 1, w.dim(1)})},
+                {{"dtype", conv.types[0].dtype}, {"tf32", conv.attrs.flag("tf32")}, {"checked", checked}})
+            .result();
     return rw.reshape(rw.transpose(result, {0, 2, 1}), conv.types[0].shape);
   }
   return std::nullopt;

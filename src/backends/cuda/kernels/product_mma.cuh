@@ -280,7 +280,7 @@ KILN_INLINE void multiply_sparse_half(Sums (&sums)[T::kSumBlocks], u32 stage, in
 template <class Config, class Epilogue>
 __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
     product_mma(const __grid_constant__ StridedMatrices a, const __grid_constant__ StridedMatrices b,
-                const __grid_constant__ StridedMatrices gates, const __grid_constant__ ProductShape shape,
+                const __grid_constant__ Gates gates, const __grid_constant__ ProductShape shape,
                 const __grid_constant__ Filter filter, const __grid_constant__ typename Epilogue::Args args) {
   using T = Tiling<Config>;
   using Results = TileResults<T, Epilogue>;
@@ -304,8 +304,8 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
     right.start(ring + i * T::kStageBytes + T::kLeftBytes, first + i).land();
   shape.upcoming.prefetch(T::kThreads);
   take_turn();
-  const Gate<T> gate{scratch + T::kSplitBytes};
-  if constexpr (T::kGated) gate.start(gates, shape, tile.batch, {first, count}, T::kThreads);
+  const Gate<T> gate{gates, scratch + T::kSplitBytes};
+  if constexpr (T::kGated) gate.start(shape, tile.batch, {first, count}, T::kThreads);
 #pragma unroll 1
   for (int i = 0; i < kAhead; ++i) {
     if (i < count) left.start(ring + i * T::kStageBytes, first + i).land();

@@ -26,6 +26,7 @@ struct WgmmaBlock {
   static constexpr int kTeamThreads = T::kWarps * kWarpSize;
 
   const ProductShape& shape;
+  const Gates& gates;
   u32 memory = dynamic_shared_address();
   int rank = blockIdx.x % kClusterSize;
   int first_tile = blockIdx.x / kClusterSize;
@@ -35,7 +36,7 @@ struct WgmmaBlock {
   KILN_INLINE int part() const { return T::kPaired ? 0 : rank; }
   KILN_INLINE Ring<T::kStages> ring() const { return {memory + T::kRingBytes}; }
   KILN_INLINE u32 scratch() const { return memory + T::kRingBytes + 256; }
-  KILN_INLINE Gate<T> gate() const { return {scratch() + T::kSplitBytes}; }
+  KILN_INLINE Gate<T> gate() const { return {gates, scratch() + T::kSplitBytes}; }
   KILN_INLINE u32 left(int stage) const { return memory + stage * T::kStageBytes; }
   KILN_INLINE u32 right(int stage) const { return left(stage) + T::kLeftBytes; }
 
@@ -165,7 +166,7 @@ class WgmmaTeam {
   KILN_INLINE WgmmaTeam(const Block& block, int warp)
       : block_(block), team_(warp / T::kWarps), warp_(warp % T::kWarps), ring_(block.ring()) {}
 
-  KILN_INLINE void run(const StridedMatrices& gates, const typename Epilogue::Args& args) {
+  KILN_INLINE void run(const typename Epilogue::Args& args) {
     const ProductShape& shape = block_.shape;
     if (team_ == 0) shape.upcoming.prefetch(Block::kTeamThreads);
     take_turn();
@@ -174,7 +175,7 @@ class WgmmaTeam {
          number += T::kTeams * block_.tile_stride) {
       TileResults<T, Epilogue> results({args, shape, block_.tile(number)}, warp_, block_.scratch(),
                                        block_.part());
-      if constexpr (T::kGated) load_gate(gates, block_.tile(number).batch);
+      if constexpr (T::kGated) load_gate(block_.tile(number).batch);
       // A barrier's parity means nothing to a team that is more than a lap ahead, so they go in order.
       if (T::kTeams > 1 && number != block_.first_tile) turn_of(team_).sync();
       Sums sums;
@@ -323,8 +324,8 @@ class WgmmaTeam {
   }
 
   /// For a block that takes one tile.
-  KILN_INLINE void load_gate(const StridedMatrices& gates, int batch) const {
-    block_.gate().start(gates, block_.shape, batch, block_.steps, Block::kTeamThreads);
+  KILN_INLINE void load_gate(int batch) const {
+    block_.gate().start(block_.shape, batch, block_.steps, Block::kTeamThreads);
     commit_pieces();
     wait_for_pieces<0>();
     NamedBarrier{1, Block::kTeamThreads}.sync();
@@ -358,7 +359,7 @@ KILN_INLINE void measure_rows(const WgmmaBlock<T>& block) {
 template <class Config, class Epilogue>
 __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
     product_wgmma(const __grid_constant__ TensorMap a, const __grid_constant__ RightOperand<Config> b,
-                  const __grid_constant__ StridedMatrices gates, const __grid_constant__ ProductShape shape,
+                  const __grid_constant__ Gates gates, const __grid_constant__ ProductShape shape,
                   const __grid_constant__ Filter filter,
                   const __grid_constant__ typename Epilogue::Args args) {
   using T = Tiling<Config>;
@@ -367,7 +368,7 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
   constexpr int kMeasuringWarps = T::kNormalized ? StageSpreads<T>::kThreads / kWarpSize : 0;
   constexpr int kProducer = kTeamWarps + kMeasuringWarps;
 
-  const Block block{shape};
+  const Block block{shape, gates};
   const int warp = warp_index();
   if (warp == kProducer && is_elected_lane()) {
     prefetch(a);
@@ -388,7 +389,7 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
     if constexpr (T::kNormalized) measure_rows(block);
   } else {
     if constexpr (T::kTeamRegisters > 0) raise_registers_to<T::kTeamRegisters>();
-    WgmmaTeam<T, Epilogue>(block, warp).run(gates, args);
+    WgmmaTeam<T, Epilogue>(block, warp).run(args);
   }
 }
 

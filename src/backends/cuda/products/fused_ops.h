@@ -6,7 +6,8 @@
 
 namespace kiln::cuda {
 
-/// (a[batch, m, k], b[batch, k, n], gate[batch, 1, k]): (a * gate) b.
+/// (a[batch, m, k], b[batch, k, n], gate[batch, 1, k]) {checked}: (a * gate) b. If `checked`, a * gate may
+/// overflow f16, and any infinity in it is reported as that.
 extern const OpDef kGatedMatmul;
 /// (a[m, k], b[k, n]) {epsilon, center}: a b, with each row divided by the root of epsilon plus the mean
 /// square of that row of a; or, if `center`, plus its variance.

@@ -276,6 +276,7 @@ std::vector<Setting> TiledProduct::settings(const Tiling& tiling, int threads) c
                            {"kPacked", product_.weights.has_value()},
                            {"kTransposed", product_.transposed},
                            {"kGated", product_.gate.has_value()},
+                           {"kChecksGated", problem_.anchor().attrs.flag("checked")},
                            {"kSplitBytes", split_bytes(tiling)},
                            {"kNormalized", product_.normalized},
                            {"kCentered", product_.centered},
@@ -302,9 +303,10 @@ Proposal TiledProduct::propose(std::string name, double seconds, const Tiling& t
   const ProgramCode& code = epilogue(run_width(tiling));
   std::ranges::copy(settings(tiling, call.threads), std::back_inserter(own_settings));
   call.types.insert(call.types.begin(), {cuda::settings(own_settings), code.text});
+  const Argument gates =
+      arg::structure({matrices_argument(product_.gate.value_or(*product_.a)), arg::fault_word()});
   call.arguments.insert(call.arguments.end(),
-                        {matrices_argument(product_.gate.value_or(*product_.a)), shape_argument(tiling),
-                         filter_argument(tiling), code.arguments});
+                        {gates, shape_argument(tiling), filter_argument(tiling), code.arguments});
   call.cluster[0] = tiling.split * (tiling.paired ? 2 : 1);
   const Dim most_clusters = problem_.target.sm_count * tiling.blocks_per_sm / call.cluster[0];
   call.grid[0] = (tiling.teams > 0 ? min(tiles(tiling), most_clusters) : tiles(tiling)) * call.cluster[0];
