@@ -85,7 +85,11 @@ TEST(ManyTiles, Runs) { expect_agreement(kManyTiles, kFewMultiprocessors); }
 
 const std::vector<Case> kHalfSums{
     {"input %a: f16[40, 64] input %w: f16[64, 32] output matmul(%a, %w, dtype=f16)", "mma", kOnce,
-     kHalfTolerance}};
+     kHalfTolerance},
+    // The rows' products are beyond fp16 until they are normalised.
+    {"input %x: f16[40, 64] input %w: f16[64, 32] %large = mul(min(abs(%x), 2), 30000)"
+     " output matmul(normalize(%large, axes=[1], epsilon=0.1, center=0), mul(abs(%w), 16), dtype=f16)",
+     "moments", kOnce, kHalfTolerance}};
 
 TEST(HalfSums, Compiles) { expect_compiles(kHalfSums, {{"half_sums", "1"}}); }
 TEST(HalfSums, Runs) { expect_agreement(kHalfSums, {{"half_sums", "1"}, {"architecture", "sm_89"}}); }

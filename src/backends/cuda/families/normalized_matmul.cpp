@@ -84,9 +84,11 @@ std::vector<Proposal> measured_product(const Problem& problem) {
   rest.epilogue = with_row_factors(rest.epilogue, factors);
   const Proposal measuring = measure_rows({rest, problem.typical, problem.target}, factors);
 
+  Target target = problem.target;
+  target.half_sums = false;  // as in mma_product
   std::vector<Proposal> proposals;
   for (const Tactic tactic : {wgmma_product, mma_product}) {
-    for (Proposal& product : tactic({rest, problem.typical, problem.target})) {
+    for (Proposal& product : tactic({rest, problem.typical, target})) {
       proposals.push_back(in_sequence(measuring, std::move(product)));
       move_to_workspace(proposals.back(), rest, factors);
     }

@@ -67,11 +67,12 @@ std::vector<Proposal> mma_product(const Problem& problem) {
     if (operand)
       reaches_operands *= is_less(problem.region.buffers[operand->address.index].size, kMaxNarrowIndex);
   }
+  // Before a norm has scaled them, sums may be far beyond the range of the result.
+  const bool half_sums = problem.target.half_sums && product.dtype == DType::F16 && !product.normalized;
   std::vector<Proposal> proposals;
   for (const auto& [t, seconds] : best_tilings(tiled, tilings_for(tiled), MainLoop::Mma)) {
     proposals.push_back(tiled.propose(
-        "mma-" + t.name(), seconds, t,
-        {{"kHalfSums", problem.target.half_sums && product.dtype == DType::F16 && !t.is_swapped()}},
+        "mma-" + t.name(), seconds, t, {{"kHalfSums", half_sums && !t.is_swapped()}},
         {.header = "product_mma.cuh",
          .function = "product_mma",
          .arguments = {matrices_argument(*product.a),
