@@ -18,8 +18,8 @@ class Spacer {
   Value spaced(Value value, int budget = kMostSteps) const {
     const Node& node = *value.node;
     if (budget == 0 || value.rank() == 0) return {};
-    if (node.is(ops::kBroadcast) && node.inputs[0].dim(-1) == 1) return with_operand(node, node.inputs[0]);
     if (!proves_multiple(value.dim(-1), size_)) return {};
+    if (node.is(ops::kBroadcast) && node.inputs[0].dim(-1) == 1) return with_operand(node, node.inputs[0]);
     if (node.is(ops::kConstant)) return spaced_constant(value);
     if (node.is(ops::kMatmul) || node.is(kNormalizedMatmul)) {
       const Value weights = node.inputs[1];
