@@ -29,9 +29,10 @@ sys.exit(builder.build_serialized_network(network, config) is None)"""
             "int cuDriverGetVersion(int* version) { *version = 11040; return 0; }",
             "install NVIDIA's driver",
         ),
+        ("libcuda.so.1", "int cuDriverGetVersion(int* version) { return 34; }", "stubs folder"),
         ("libnvrtc.so.13", "int nothing;", "install NVRTC"),
     ],
-    ids=["old driver", "no NVRTC"],
+    ids=["old driver", "stub", "no NVRTC"],
 )
 def broken(request, tmp_path_factory):
     """An environment in which a library of that name and source is found first, and the remedy."""

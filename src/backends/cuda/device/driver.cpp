@@ -16,12 +16,34 @@ Library find_driver() {
 Library open_driver() {
   const Library library = find_driver();
   if (!library.handle) throw NoDevice(fmt::format("no NVIDIA driver was found ({})", dlerror()), kRemedy);
-  if (const int version = driver_version(); version < kLeastVersion) {
+  const int version = driver_version();
+  if (version == 0) {
+    throw Error("the libcuda.so.1 that was found is a toolkit's stub, and not the NVIDIA driver",
+                "take the toolkit's stubs folder out of LD_LIBRARY_PATH");
+  }
+  if (version < kLeastVersion) {
     throw Error(fmt::format("the NVIDIA driver supports CUDA {}.{}, and kiln needs 12.4", version / 1000,
                             version % 1000 / 10),
                 kRemedy);
   }
   return library;
+}
+
+const char* remedy_for(CUresult result) {
+  switch (result) {
+    case CUDA_ERROR_ILLEGAL_ADDRESS:
+    case CUDA_ERROR_MISALIGNED_ADDRESS:
+      return "check that each device buffer is on this GPU, large enough and not yet freed; CUDA then works "
+             "again only in a new process";
+    case CUDA_ERROR_LAUNCH_FAILED:
+    case CUDA_ERROR_LAUNCH_TIMEOUT:
+    case CUDA_ERROR_ILLEGAL_INSTRUCTION: return "start a new process: CUDA no longer works in this one";
+    case CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
+      return "update the driver, or use an NVRTC that is no newer than it";
+    case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH:
+      return "restart the machine, if the driver was updated while it ran";
+    default: return "";
+  }
 }
 
 }  // namespace
@@ -44,11 +66,12 @@ const Driver& driver() {
 }
 
 void throw_driver_error(CUresult result, const char* function) {
-  const char* name = "an unknown error";
-  const char* meaning = "";
-  driver().cuGetErrorName(result, &name);
-  driver().cuGetErrorString(result, &meaning);
-  fail("the GPU reported {} in {}: {}", name, function, meaning);
+  const char* name = nullptr;
+  const char* meaning = nullptr;
+  // For a code that it does not know, each sets its result to null.
+  if (driver().cuGetErrorName(result, &name) != CUDA_SUCCESS) name = "an unknown error";
+  if (driver().cuGetErrorString(result, &meaning) != CUDA_SUCCESS) meaning = "";
+  throw Error(fmt::format("the GPU reported {} in {}: {}", name, function, meaning), remedy_for(result));
 }
 
 Owned<CUstream> new_stream(unsigned flags) {
