@@ -137,7 +137,11 @@ TEST(CudaDevice, CopiesPageableMemory) {
   KILN_REQUIRE_GPU();
   const std::shared_ptr<Backend> backend = open_gpu();
   const std::unique_ptr<Queue> queue = backend->new_queue();
-  for (const i64 bytes : {1, 4 << 20, (21 << 20) + 13}) {
+  constexpr std::uintptr_t kPerThreadStream = 2;
+  const std::pair<i64, std::uintptr_t> cases[] = {
+      {1, 0}, {4 << 20, 0}, {(21 << 20) + 13, 0}, {21 << 20, kPerThreadStream}};
+  for (const auto& [bytes, stream] : cases) {
+    queue->use_stream(reinterpret_cast<void*>(stream));
     std::string sent(bytes, 0);
     for (i64 i = 0; i < bytes; i += 97) sent[i] = static_cast<char>(i % 251);
     std::string received(bytes, 1);
