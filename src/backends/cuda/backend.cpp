@@ -96,7 +96,7 @@ class CudaBackend : public Backend, public StepMerger {
     std::vector<Candidate> candidates;
     for (const Tactic tactic : family_for(region.anchor).tactics) {
       for (Proposal& proposal : tactic({region, typical, target_})) {
-        Candidate candidate = candidate_of(std::make_shared<const Proposal>(std::move(proposal)));
+        Candidate candidate = candidate_of(shared(std::move(proposal)));
         if (candidate.guard != 0) candidates.push_back(std::move(candidate));
       }
     }
@@ -148,6 +148,12 @@ class CudaBackend : public Backend, public StepMerger {
     const Family* family = family_of(anchor, target_);
     if (!family) internal_error("no CUDA family takes {}", describe(*anchor));
     return *family;
+  }
+
+  /// It may come to hold a library's handle. Destroying that outside its context would start GPU 0.
+  std::shared_ptr<const Proposal> shared(Proposal proposal) const {
+    return gpu_ ? gpu_->own(new Proposal(std::move(proposal)))
+                : std::make_shared<Proposal>(std::move(proposal));
   }
 
   Candidate candidate_of(const std::shared_ptr<const Proposal>& proposal) const {
