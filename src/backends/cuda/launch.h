@@ -41,11 +41,10 @@ struct TensorMap {
   DType dtype = DType::F16;
   Address address;
   Shape sizes;
-  Shape byte_strides;        ///< for each axis but the first
-  Extents box;               ///< unused with im2col
-  Extents steps;             ///< between the elements that a box takes along each axis; empty for all 1
-  int swizzle_bytes = 0;     ///< 0, 32, 64 or 128
-  int l2_fetch_bytes = 128;  ///< 0, 64, 128 or 256
+  Shape byte_strides;     ///< for each axis but the first
+  Extents box;            ///< unused with im2col
+  Extents steps;          ///< between the elements that a box takes along each axis; empty for all 1
+  int swizzle_bytes = 0;  ///< 0, 32, 64 or 128
   bool round_to_tf32 = false;
   std::optional<Im2col> im2col;
 };

@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "backends/cuda/attention/attention.h"
-#include "backends/cuda/products/tiling.h"
+#include "backends/cuda/multiprocessor.h"
 
 namespace kiln::cuda {
 namespace {

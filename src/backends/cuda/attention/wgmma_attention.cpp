@@ -1,7 +1,8 @@
 #include <cmath>
 
 #include "backends/cuda/attention/attention.h"
-#include "backends/cuda/products/tiling.h"
+#include "backends/cuda/multiprocessor.h"
+#include "backends/cuda/tile_copies.h"
 
 namespace kiln::cuda {
 namespace {
@@ -28,13 +29,9 @@ class WgmmaAttention : public Attention {
         bias_(bias_code({.width = bias_width()})),
         epilogue_(print_program(problem.region.epilogue, problem.region, {.width = 4})) {}
 
-  /// TMA cannot repeat an operand.
   bool applies() const {
     for (int operand = 0; operand < kBias; ++operand) {
-      for (int axis = 0; axis < 3; ++axis) {
-        if (array(operand).strides[axis] == 0 && problem.anchor().inputs[operand].dim(axis) != 1)
-          return false;
-      }
+      if (repeats_elements(array(operand), problem.anchor().inputs[operand].shape())) return false;
     }
     return dtype != DType::F32;
   }

@@ -8,6 +8,7 @@ namespace {
 constexpr int kLeastVersion = 12040;
 constexpr const char* kRemedy =
     "install NVIDIA's driver, release 550 or later, or run on the CPU with --device cpu";
+constexpr const char* kRemedyForStub = "take the CUDA toolkit's stubs folder out of LD_LIBRARY_PATH";
 
 Library find_driver() {
   return {dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL), "the NVIDIA driver", kRemedy};
@@ -17,10 +18,8 @@ Library open_driver() {
   const Library library = find_driver();
   if (!library.handle) throw NoDevice(fmt::format("no NVIDIA driver was found ({})", dlerror()), kRemedy);
   const int version = driver_version();
-  if (version == 0) {
-    throw Error("the libcuda.so.1 that was found is a toolkit's stub, and not the NVIDIA driver",
-                "take the toolkit's stubs folder out of LD_LIBRARY_PATH");
-  }
+  if (version == 0)
+    throw Error("the libcuda.so.1 that was found is only a stub of the NVIDIA driver", kRemedyForStub);
   if (version < kLeastVersion) {
     throw Error(fmt::format("the NVIDIA driver supports CUDA {}.{}, and kiln needs 12.4", version / 1000,
                             version % 1000 / 10),
@@ -42,6 +41,7 @@ const char* remedy_for(CUresult result) {
       return "update the driver, or use an NVRTC that is no newer than it";
     case CUDA_ERROR_SYSTEM_DRIVER_MISMATCH:
       return "restart the machine, if the driver was updated while it ran";
+    case CUDA_ERROR_STUB_LIBRARY: return kRemedyForStub;
     default: return "";
   }
 }

@@ -32,15 +32,6 @@ CUtensorMapSwizzle swizzle(int bytes) {
   }
 }
 
-CUtensorMapL2promotion l2_promotion(int bytes) {
-  switch (bytes) {
-    case 64: return CU_TENSOR_MAP_L2_PROMOTION_L2_64B;
-    case 128: return CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
-    case 256: return CU_TENSOR_MAP_L2_PROMOTION_L2_256B;
-    default: return CU_TENSOR_MAP_L2_PROMOTION_NONE;
-  }
-}
-
 /// Missing entries are 1.
 template <class T, class List>
 std::array<T, kMaxRank> to_array(const List& list, const Bindings& sizes) {
@@ -71,12 +62,12 @@ CUtensorMap encode(const TensorMap& map, void* address, const Bindings& sizes) {
         to_array<int>(map.im2col->lower_corner, sizes).data(),
         to_array<int>(map.im2col->upper_corner, sizes).data(), map.im2col->channels, map.im2col->pixels,
         steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, swizzle(map.swizzle_bytes),
-        l2_promotion(map.l2_fetch_bytes), CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+        CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   } else {
     result = driver().cuTensorMapEncodeTiled(
         &encoded, element_type(map), rank, address, extents.data(), strides.data(),
         to_array<cuuint32_t>(map.box, sizes).data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-        swizzle(map.swizzle_bytes), l2_promotion(map.l2_fetch_bytes), CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+        swizzle(map.swizzle_bytes), CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   }
   if (result != CUDA_SUCCESS) {
     internal_error(

@@ -1,11 +1,11 @@
 #include "backends/cuda/families/depthwise_mma.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "backends/cuda/families/call_builder.h"
-#include "backends/cuda/products/tiling.h"
+#include "backends/cuda/multiprocessor.h"
+#include "backends/cuda/tile_copies.h"
 #include "base/dispatch.h"
 #include "ir/ops.h"
 
@@ -48,8 +48,9 @@ class DepthwiseMma {
     return window_.dilations == Extents{1, 1} && window_.strides[0] == stride_ && stride_ <= 2 &&
            taps_y_ > 1 && taps_x_ > 1 && tap_registers() <= kMostTapRegisters &&
            channels_ % kVectorChannels == 0 && x &&
-           has_aligned_lines(*x, input_.shape(), 1, input_.dtype()) && !repeats(*x) && w &&
-           problem_.region.buffers[w->buffer].is_constant() && proves_multiple(w->offset, kVectorChannels);
+           has_aligned_lines(*x, input_.shape(), 1, input_.dtype()) &&
+           !repeats_elements(*x, input_.shape()) && w && problem_.region.buffers[w->buffer].is_constant() &&
+           proves_multiple(w->offset, kVectorChannels);
   }
 
   std::vector<Form> forms() const {
@@ -72,9 +73,7 @@ class DepthwiseMma {
         fmt::format("depthwise-mma {}x{}x{}", form.height(), form.width(), form.vectors * kVectorChannels),
         estimate(form)};
     builder.assume(is_less(0, input_.size()));
-    TensorMap tiles_of_input = swizzled_map(
-        input_.dtype(), Address::of(region, x), {channels_, input_.dim(3), input_.dim(2), input_.dim(0)},
-        {x.strides[3], x.strides[2], x.strides[0]}, form.vectors * kPieceBytes);
+    TensorMap tiles_of_input = picture_map(region, x, input_.shape(), form.vectors * kPieceBytes);
     tiles_of_input.box = {form.vectors * kVectorChannels, input_pitch(form), input_rows(form), 1};
     KernelCall& call = builder.add_call("depthwise_mma.cuh", "depthwise_mma",
                                         {{"Element", input_.dtype()},
@@ -115,12 +114,6 @@ class DepthwiseMma {
   /// The last piece is for the barrier.
   i64 shared_bytes(Form form) const {
     return (form.vectors * (input_rows(form) * input_pitch(form) + sum_plane(form)) + 1) * kPieceBytes;
-  }
-
-  /// TMA cannot repeat an element.
-  bool repeats(const Strided& x) const {
-    return std::ranges::any_of(std::array{0, 2, 3},
-                               [&](int axis) { return x.strides[axis] == 0 && input_.dim(axis) != 1; });
   }
 
   i64 slabs(Form form) const { return ceil_div(channels_, form.vectors * kVectorChannels); }

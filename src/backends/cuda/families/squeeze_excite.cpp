@@ -5,7 +5,7 @@
 #include "backends/cuda/families/call_builder.h"
 #include "backends/cuda/families/programs.h"
 #include "backends/cuda/products/fused_ops.h"
-#include "backends/cuda/products/tiling.h"
+#include "backends/cuda/products/product.h"
 #include "base/dispatch.h"
 #include "passes/match.h"
 

@@ -7,6 +7,8 @@
 #include "backends/cuda/families/programs.h"
 #include "backends/cuda/families/tiled_conv.h"
 #include "backends/cuda/kernels/swizzle.cuh"
+#include "backends/cuda/multiprocessor.h"
+#include "backends/cuda/tile_copies.h"
 
 namespace kiln::cuda {
 namespace {
@@ -106,26 +108,24 @@ bool fit(Form& form, const Target& target) {
 }
 
 double estimate_seconds(const Form& form, const Problem& problem) {
-  // The rates of one SM, in cycles.
-  constexpr double kMultiplyAddsPerCycle = 2048;
-  constexpr double kSharedBytesPerCycle = 115;
-  constexpr double kCacheBytesPerCycle = 56;
-  constexpr double kLoadLatency = 1500;
+  constexpr double kFlopsPerCycle = 4096;
   constexpr double kStripOverhead = 40;
   const auto real = [](i64 number) { return static_cast<double>(number); };
 
   const i64 step_bytes = (form.pixels + (form.filters == Filters::Registers ? 0 : kProductRows)) * kStepBytes;
   const double products =
-      real(form.steps()) * std::max(real(form.pixels) / 2, real(step_bytes) / kSharedBytesPerCycle);
+      real(form.steps()) *
+      std::max(real(form.pixels) / 2, real(step_bytes) / kStripRates.shared_bytes_per_cycle);
   const i64 filter_bytes = form.steps() * kProductRows * kStepBytes;
   // TMA moves narrow rows no faster than rows of 64 bytes.
   const i64 patch_bytes =
       form.slabs() * form.patch_width() * form.patch_height() * std::max<i64>(form.slab_bytes, 64);
-  const double loads =
-      real(patch_bytes + (form.filters == Filters::Streamed ? filter_bytes : 0)) / kCacheBytesPerCycle;
+  const double loads = real(patch_bytes + (form.filters == Filters::Streamed ? filter_bytes : 0)) /
+                       kStripRates.cache_bytes_per_cycle;
   const double slab_wait =
-      form.computed ? (kLoadLatency + 3 * real(form.computed_pieces() * form.computed->instructions)) / 2
-                    : kLoadLatency / real(form.patch_stages - 1);
+      form.computed
+          ? (kStripRates.load_latency + 3 * real(form.computed_pieces() * form.computed->instructions)) / 2
+          : kStripRates.load_latency / real(form.patch_stages - 1);
   const double waits = slab_wait * real(form.slabs());
   const double epilogue = real(form.pixels) * 8 + 300;
   // The card is limited by power, so work that hides under the products still costs some time.
@@ -134,11 +134,9 @@ double estimate_seconds(const Form& form, const Problem& problem) {
 
   const double rounds = real(ceil_div(problem.typical_value(form.tiles()), form.blocks(problem.target)));
   const double start =
-      (form.filters == Filters::Registers ? 2 * real(filter_bytes) / kCacheBytesPerCycle : 0) +
-      2 * kLoadLatency;
-  constexpr double kBurstGain = 1.15;  // over the sustained rate of a plain product
-  const double cycles_per_second =
-      kBurstGain * problem.target.narrow_flops / (2 * kMultiplyAddsPerCycle * problem.target.sm_count);
+      (form.filters == Filters::Registers ? 2 * real(filter_bytes) / kStripRates.cache_bytes_per_cycle : 0) +
+      2 * kStripRates.load_latency;
+  const double cycles_per_second = kStripRates.flops_per_second(problem.target) / kFlopsPerCycle;
   const double working = (rounds * strip + epilogue + start) / cycles_per_second;
   const double moving = problem.estimate(0.9);
   return std::max(working, moving) + 0.1 * std::min(working, moving);
@@ -175,19 +173,9 @@ Tensor pack_filters(const Form& form, bool pairs_rows, const Region& region) {
 }
 
 Argument input_map(const Form& form, const Region& region, const Strided& array) {
-  const Value x = region.anchor->inputs[0];
-  // An axis of size 1 has stride 0, which TMA does not take.
-  const auto byte_stride = [&](int axis) {
-    return array.strides[axis] == 0 ? Dim(kBufferAlignment) : array.strides[axis] * form.conv.element_bytes();
-  };
-  return arg::tensor_map(
-      {.dtype = x.dtype(),
-       .address = Address::of(region, array),
-       .sizes = {x.dim(1), x.dim(3), x.dim(2), x.dim(0)},
-       .byte_strides = {byte_stride(3), byte_stride(2), byte_stride(0)},
-       .box = {form.slab_bytes / form.conv.element_bytes(), form.patch_width(), form.patch_height(), 1},
-       .swizzle_bytes = static_cast<int>(form.slab_bytes),
-       .round_to_tf32 = x.dtype() == DType::F32});
+  TensorMap map = picture_map(region, array, region.operands[0].shape, static_cast<int>(form.slab_bytes));
+  map.box = {form.slab_bytes / form.conv.element_bytes(), form.patch_width(), form.patch_height(), 1};
+  return arg::tensor_map(std::move(map));
 }
 
 /// The code that all forms for a region share.

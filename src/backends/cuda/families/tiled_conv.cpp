@@ -72,16 +72,7 @@ Layout pixel_layout(const Node& conv, int operand) {
 }
 
 bool are_aligned_pixels(const Strided& array, const Type& type) {
-  const Dim piece = kBufferAlignment / bytes_of(type.dtype);
-  for (std::size_t axis = 0; axis < type.shape.size(); ++axis) {
-    const Dim& stride = array.strides[axis];
-    if (type.shape[axis].bounds().high <= 1) continue;
-    if (axis == 1 ? stride != 1
-                  : stride == 0 || !proves_less_equal(0, stride) || !proves_multiple(stride, piece)) {
-      return false;
-    }
-  }
-  return proves_multiple(array.offset, piece);
+  return has_aligned_lines(array, type.shape, 1, type.dtype) && !repeats_elements(array, type.shape);
 }
 
 std::optional<Strided> aligned_pixels(const Region& region) {

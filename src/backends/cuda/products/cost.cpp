@@ -11,15 +11,9 @@ namespace {
 // The figures are fitted to about 1,300 timings on an H100. Times are in cycles, and rates for one
 // multiprocessor.
 constexpr double kLaunchCycles = 2250;
-constexpr double kLoadLatency = 1300;
 constexpr double kLoadBytesPerCycle = 70;
-/// When all multiprocessors read the L2 cache at once.
-constexpr double kCacheBytesPerCycle = 53;
 constexpr double kStoreBytesPerCycle = 23;
 constexpr double kClusterBytesPerCycle = 16;
-constexpr double kSharedBytesPerCycle = 160;
-/// How much faster than its sustained rate a card multiplies for a short while.
-constexpr double kBurstSpeed = 1.2;
 constexpr std::size_t kMostTilings = 16;
 constexpr int kMostSparse = 3;
 
@@ -51,7 +45,7 @@ struct EpilogueWork {
 
 double multiplying_cycles(const TiledProduct& tiled, const Tiling& t, MainLoop loop) {
   const Target& target = tiled.problem().target;
-  const double flops_per_cycle = kBurstSpeed * target.narrow_flops / target.sm_count / kCyclesPerSecond;
+  const double flops_per_cycle = kProductRates.flops_per_second(target) / kCyclesPerSecond;
   // Every type takes as long for as many bytes.
   const double flops = (t.form == WeightForm::Sparse ? 0.5 : 1.0) * t.rows() * t.columns * t.row_bytes;
   // A multiprocessor unpacks about 64 codes a cycle.
@@ -62,15 +56,17 @@ double multiplying_cycles(const TiledProduct& tiled, const Tiling& t, MainLoop l
                                     : t.rows() / 64.0 * (64 + t.columns) * t.row_bytes;
     // Operands that pass through registers wait for the products before them.
     const bool waits = tiled.product().gate || (t.is_swapped() && t.warps() == 4);
-    return overlapped(std::max(flops / flops_per_cycle, shared_bytes / kSharedBytesPerCycle), unpacking,
-                      1.5) +
+    return overlapped(std::max(flops / flops_per_cycle, shared_bytes / kProductRates.shared_bytes_per_cycle),
+                      unpacking, 1.5) +
            (waits ? 110 : 10);
   }
   const double rate = flops_per_cycle * (target.has_tma() && target.architecture < 120 ? 0.5 : 1) *
                       std::min(t.warps(), 4) / 4;
   const double shared_bytes =
       t.warps() * (16.0 * t.row_blocks * t.row_bytes + t.warp_columns() * t.column_bytes) + t.stage_bytes();
-  return overlapped(overlapped(flops / rate, shared_bytes / kSharedBytesPerCycle), unpacking, 1.5) + 40;
+  return overlapped(overlapped(flops / rate, shared_bytes / kProductRates.shared_bytes_per_cycle), unpacking,
+                    1.5) +
+         40;
 }
 
 double estimate(const TiledProduct& tiled, const Tiling& t, MainLoop loop, const EpilogueWork& work,
@@ -87,11 +83,11 @@ double estimate(const TiledProduct& tiled, const Tiling& t, MainLoop loop, const
   const double late_columns =
       1.0 * t.columns * t.column_bytes / t.row_bytes *
       (turns > 1 ? 1 : 1 - (t.blocks_per_sm > 1 ? 0.35 : 0.15) * std::min(t.stages / steps, 1.0));
-  const double from_cache =
-      (t.rows() + late_columns / (t.paired ? 2 : 1)) * std::min(blocks / sm_count, 1.0) / kCacheBytesPerCycle;
+  const double from_cache = (t.rows() + late_columns / (t.paired ? 2 : 1)) *
+                            std::min(blocks / sm_count, 1.0) / kProductRates.cache_bytes_per_cycle;
   const double loading = std::max((t.rows() + late_columns) / kLoadBytesPerCycle, from_cache) * t.row_bytes;
   const double exposed = turns > 1 && t.teams > 0 ? 1 : std::max(1 - t.stages / steps, 0.0);
-  const double waiting = exposed * kLoadLatency / (together * std::max(t.stages - 1, 1));
+  const double waiting = exposed * kProductRates.load_latency / (together * std::max(t.stages - 1, 1));
   const double products =
       steps * overlapped(overlapped(multiplying_cycles(tiled, t, loop), loading), waiting);
 
@@ -107,9 +103,9 @@ double estimate(const TiledProduct& tiled, const Tiling& t, MainLoop loop, const
   const bool hides = t.teams > 1 || together > 1;
   double cycles = products + epilogue +
                   (turns - 1) * (hides ? overlapped(products, epilogue, 1.35) : products + epilogue);
-  if (t.teams == 0) cycles += (std::ceil(turns / together) - 1) * kLoadLatency;
+  if (t.teams == 0) cycles += (std::ceil(turns / together) - 1) * kProductRates.load_latency;
   // The next kernel cannot start beside a block that fills its multiprocessor.
-  if (t.blocks_per_sm == 1) cycles += 0.4 * kLoadLatency;
+  if (t.blocks_per_sm == 1) cycles += 0.4 * kProductRates.load_latency;
   if (t.paired) cycles += 150;
   return (kLaunchCycles + overlapped(cycles, 0.86 * memory_cycles)) / kCyclesPerSecond;
 }

@@ -2,9 +2,9 @@
 #include <bit>
 
 #include "backends/cuda/codegen/program_code.h"
+#include "backends/cuda/multiprocessor.h"
 #include "backends/cuda/products/packing.h"
 #include "backends/cuda/products/tactics.h"
-#include "backends/cuda/products/tiling.h"
 #include "base/dispatch.h"
 
 namespace kiln::cuda {

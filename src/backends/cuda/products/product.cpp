@@ -211,17 +211,6 @@ bool is_pointwise(const Node& conv) {
          all_are(window.strides, 1) && all_are(window.before, 0) && all_are(window.after, 0);
 }
 
-bool has_aligned_lines(const Strided& array, const Shape& shape, int axis, DType dtype) {
-  const i64 piece = kPieceBytes / static_cast<i64>(bytes_of(dtype));
-  for (int other = 0; other < shape.size(); ++other) {
-    const Dim& stride = array.strides[other];
-    const bool fits = other == axis ? stride == 1 || shape[axis] == 1
-                                    : proves_multiple(stride, piece) && proves_less_equal(0, stride);
-    if (!fits) return false;
-  }
-  return proves_multiple(array.offset, piece);
-}
-
 std::optional<Dim> merged_stride(const Strided& array, const Shape& shape, int first, int end) {
   Dim stride = 0;
   Dim extent = 1;

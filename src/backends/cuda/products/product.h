@@ -5,11 +5,9 @@
 #include <optional>
 
 #include "backends/cuda/family.h"
+#include "backends/cuda/tile_copies.h"
 
 namespace kiln::cuda {
-
-/// Copies to shared memory move aligned pieces of this many bytes.
-inline constexpr i64 kPieceBytes = 16;
 
 /// Whether tensor cores may multiply the operands of a matmul, convolution or attention.
 bool runs_on_tensor_cores(const Node& node, const Target& target);
@@ -21,9 +19,6 @@ bool is_pointwise(const Node& conv);
 
 /// Whether the weights are floats as they are stored, and not dequantised while running.
 bool is_plain_weights(Value weights);
-
-/// Whether each line of the array along `axis` is contiguous and starts at a multiple of kPieceBytes.
-bool has_aligned_lines(const Strided& array, const Shape& shape, int axis, DType dtype);
 
 /// The stride of axes first to end - 1 taken as one axis, if they have one.
 std::optional<Dim> merged_stride(const Strided& array, const Shape& shape, int first, int end);

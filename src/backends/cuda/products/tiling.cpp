@@ -60,33 +60,6 @@ std::string Tiling::name() const {
                      paired ? "-pair" : "");
 }
 
-int registers_per_thread(int warps) {
-  // Each of the four schedulers has 512 registers for each lane, and hands them out in eights.
-  return std::min(512 / ((warps + 3) / 4) / 8 * 8, 255);
-}
-
-i64 shared_bytes_for(int blocks_per_sm, const Target& target) {
-  const i64 reserved = target.has_async_copy() ? 1024 : 0;
-  return std::min(target.shared_bytes_per_sm / blocks_per_sm - reserved, target.shared_bytes_per_block);
-}
-
-TensorMap swizzled_map(DType dtype, const Address& address, const Shape& sizes, const Shape& strides,
-                       int row_bytes) {
-  TensorMap map{.dtype = dtype,
-                .address = address,
-                .sizes = sizes,
-                .swizzle_bytes = row_bytes,
-                .round_to_tf32 = dtype == DType::F32};
-  Dim span = round_up(sizes[0] * bytes_of(dtype), Dim(kPieceBytes));
-  for (std::size_t axis = 1; axis < sizes.size(); ++axis) {
-    const Dim& stride = strides[axis - 1];
-    if (stride == 0) map.sizes[axis] = 1;
-    map.byte_strides.push_back(stride == 0 ? span : stride * bytes_of(dtype));
-    span = map.byte_strides.back() * map.sizes[axis];
-  }
-  return map;
-}
-
 TensorMap matrix_map(const Product& product, const Matrices& matrices, const Dim& length, const Dim& rows,
                      int row_bytes, i64 box_rows) {
   TensorMap map =

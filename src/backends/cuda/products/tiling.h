@@ -4,12 +4,10 @@
 #include <map>
 
 #include "backends/cuda/codegen/program_code.h"
+#include "backends/cuda/multiprocessor.h"
 #include "backends/cuda/products/packing.h"
 
 namespace kiln::cuda {
-
-/// Cost models count the cycles of one multiprocessor.
-inline constexpr double kCyclesPerSecond = 1.7e9;
 
 struct Tiling {
   int warps_down = 4, warps_across = 1, row_blocks = 1, columns = 64;
@@ -38,15 +36,6 @@ struct Tiling {
   std::string name() const;
 };
 
-/// The registers that each thread can have while that many warps share a multiprocessor.
-int registers_per_thread(int warps);
-/// The shared memory that each of that many blocks on a multiprocessor can have.
-i64 shared_bytes_for(int blocks_per_sm, const Target& target);
-
-/// For tensor cores, with no box yet. Axes are listed fastest first, and `strides` counts elements for each
-/// but the first. An axis of stride 0 gets size 1.
-TensorMap swizzled_map(DType dtype, const Address& address, const Shape& sizes, const Shape& strides,
-                       int row_bytes);
 /// For boxes of that many rows of one of the product's operands.
 TensorMap matrix_map(const Product& product, const Matrices& matrices, const Dim& length, const Dim& rows,
                      int row_bytes, i64 box_rows);
