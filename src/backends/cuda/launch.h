@@ -143,4 +143,20 @@ struct Proposal {
   std::vector<std::variant<KernelCall, LibraryCall>> calls;
 };
 
+/// Visits each Address in the calls of a Proposal, which may be const.
+void for_each_address(auto& proposal, const auto& visit) {
+  for (auto& call : proposal.calls) {
+    if (auto* library = std::get_if<LibraryCall>(&call)) {
+      for (auto& address : library->addresses) visit(address);
+      continue;
+    }
+    for (auto& argument : std::get<KernelCall>(call).arguments) {
+      for (auto& field : argument.fields) {
+        if (auto* address = std::get_if<Address>(&field.value)) visit(*address);
+        if (auto* map = std::get_if<TensorMap>(&field.value)) visit(map->address);
+      }
+    }
+  }
+}
+
 }  // namespace kiln::cuda

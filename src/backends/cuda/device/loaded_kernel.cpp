@@ -27,18 +27,6 @@ void put(std::byte* to, const T& value) {
   std::memcpy(to, &value, sizeof(T));
 }
 
-std::vector<Address> addresses_of(const std::variant<KernelCall, LibraryCall>& call) {
-  if (const auto* library = std::get_if<LibraryCall>(&call)) return library->addresses;
-  std::vector<Address> addresses;
-  for (const Argument& argument : std::get<KernelCall>(call).arguments) {
-    for (const Argument::Field& field : argument.fields) {
-      if (const auto* address = std::get_if<Address>(&field.value)) addresses.push_back(*address);
-      if (const auto* map = std::get_if<TensorMap>(&field.value)) addresses.push_back(map->address);
-    }
-  }
-  return addresses;
-}
-
 std::vector<void*> argument_pointers(const BoundCall& call) {
   std::vector<void*> pointers;
   pointers.reserve(call.argument_offsets.size());
@@ -92,10 +80,10 @@ LoadedKernel::LoadedKernel(const Gpu& gpu, std::shared_ptr<const Proposal> propo
       const Gpu::Scope current(gpu);
       library->prepare();
     }
-    for (const Address& address : addresses_of(call)) {
-      if (address.space == Address::Space::Buffer) needed_[address.index] = true;
-    }
   }
+  for_each_address(*proposal_, [&](const Address& address) {
+    if (address.space == Address::Space::Buffer) needed_[address.index] = true;
+  });
 }
 
 void* LoadedKernel::resolve(const Address& address, const Launch& launch, const Bindings& sizes) const {

@@ -35,10 +35,7 @@ std::vector<Proposal> plain_coded_matmul(const Problem& problem) {
   region.anchor = &matmul;
   Program& w = region.operands[1];
   const auto apply = [&](ScalarOp op, std::vector<int> args) {
-    w.result = add_instruction(w, {.kind = Instruction::Kind::Scalar,
-                                   .dtype = matmul.inputs[0].dtype(),
-                                   .op = op,
-                                   .args = std::move(args)});
+    w.result = add_scalar(w, op, matmul.inputs[0].dtype(), std::move(args));
   };
   const auto by_block = [&](int operand) {
     return add_program(w, region.operands[operand].reindexed(w.shape, [&](const Shape& i) {

@@ -35,10 +35,7 @@ std::vector<Proposal> plain_gated_matmul(const Problem& problem) {
   Program& a = region.operands[0];
   const int gate = add_program(
       a, region.operands[2].reindexed(a.shape, [](const Shape& i) { return Shape{i[0], 0, i[2]}; }));
-  a.result = add_instruction(a, {.kind = Instruction::Kind::Scalar,
-                                 .dtype = matmul.inputs[0].dtype(),
-                                 .op = ScalarOp::Mul,
-                                 .args = {a.result, gate}});
+  a.result = add_scalar(a, ScalarOp::Mul, matmul.inputs[0].dtype(), {a.result, gate});
   return plain_matmul({region, problem.typical, problem.target});
 }
 

@@ -19,8 +19,7 @@ constexpr int kThreads = 512;
 Program sort_keys(const Region& region) {
   Program keys = region.operands[1];
   const auto apply = [&](ScalarOp op, std::vector<int> args) {
-    return add_instruction(keys,
-                           {.kind = Kind::Scalar, .dtype = DType::F32, .op = op, .args = std::move(args)});
+    return add_scalar(keys, op, DType::F32, std::move(args));
   };
   const int negated = apply(ScalarOp::Neg, {apply(ScalarOp::Cast, {keys.result})});
   const int eligible = add_program(keys, region.operands[2]);

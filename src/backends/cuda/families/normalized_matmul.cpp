@@ -50,27 +50,16 @@ std::vector<Proposal> plain_normalized_matmul(const Problem& problem) {
 /// The epilogue for sums that have yet to be multiplied by the factor of their row.
 Program with_row_factors(const Program& epilogue, const Strided& factors) {
   using Kind = Instruction::Kind;
-  Program program = Program::over(epilogue.shape);
-  std::vector<int> moved_to;
-  for (Instruction instruction : epilogue.code) {
-    for (int& arg : instruction.args) arg = moved_to[arg];
-    if (instruction.kind == Kind::Anchor) {
-      const std::vector<int> args{add_instruction(program, {.kind = Kind::Anchor, .dtype = DType::F32}),
-                                  add_instruction(program, {.kind = Kind::Load,
-                                                            .dtype = DType::F32,
-                                                            .expression = program.index[0],
-                                                            .buffer = factors.buffer})};
-      const int scaled = add_instruction(
-          program, {.kind = Kind::Scalar, .dtype = DType::F32, .op = ScalarOp::Mul, .args = args});
-      instruction = {.kind = Kind::Scalar,
-                     .dtype = instruction.dtype,
-                     .op = ScalarOp::Cast,
-                     .args = {scaled},
-                     .narrowed = instruction.narrowed};
-    }
-    moved_to.push_back(add_instruction(program, std::move(instruction)));
-  }
-  return program;
+  return with_anchor_replaced(epilogue, [&](Program& program, const Instruction& anchor) {
+    const int sum = add_instruction(program, {.kind = Kind::Anchor, .dtype = DType::F32});
+    const int factor = add_instruction(
+        program,
+        {.kind = Kind::Load, .dtype = DType::F32, .expression = program.index[0], .buffer = factors.buffer});
+    const int scaled = add_scalar(program, ScalarOp::Mul, DType::F32, {sum, factor});
+    const int result = add_scalar(program, ScalarOp::Cast, anchor.dtype, {scaled});
+    program.code[result].narrowed = anchor.narrowed;
+    return result;
+  });
 }
 
 /// Each column of tiles would measure the rows again. On a full device it is cheaper to do that once, first.

@@ -88,12 +88,10 @@ std::vector<Proposal> as_reduction(const Problem& problem, const Product& produc
   const auto add_factor = [&](const Program& operand, int row_axis) {
     const int value = add_program(
         terms, operand.reindexed(shape, [&](const Shape& i) { return Shape{i[0], i[row_axis], i[3]}; }));
-    return add_instruction(
-        terms, {.kind = Instruction::Kind::Scalar, .dtype = dtype, .op = ScalarOp::Cast, .args = {value}});
+    return add_scalar(terms, ScalarOp::Cast, dtype, {value});
   };
   const std::vector<int> factors{add_factor(product.a, 1), add_factor(product.b, 2)};
-  terms.result = add_instruction(
-      terms, {.kind = Instruction::Kind::Scalar, .dtype = dtype, .op = ScalarOp::Mul, .args = factors});
+  terms.result = add_scalar(terms, ScalarOp::Mul, dtype, factors);
   shape.back() = 1;
   const Program epilogue =
       product.epilogue.reindexed(shape, [](const Shape& i) { return Shape{i[0], i[1], i[2]}; });

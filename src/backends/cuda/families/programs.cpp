@@ -17,6 +17,10 @@ int add_instruction(Program& program, Instruction instruction) {
   return static_cast<int>(program.code.size()) - 1;
 }
 
+int add_scalar(Program& program, ScalarOp op, DType dtype, std::vector<int> args) {
+  return add_instruction(program, {.kind = Kind::Scalar, .dtype = dtype, .op = op, .args = std::move(args)});
+}
+
 int add_program(Program& program, const Program& other) {
   const int start = static_cast<int>(program.code.size());
   // Each program numbers its Lookups from 0.
@@ -38,6 +42,18 @@ int add_program(Program& program, const Program& other) {
   return start + other.result;
 }
 
+Program with_anchor_replaced(const Program& epilogue,
+                             const std::function<int(Program&, const Instruction& anchor)>& replace) {
+  Program program = Program::over(epilogue.shape);
+  std::vector<int> moved_to;
+  for (Instruction instruction : epilogue.code) {
+    for (int& arg : instruction.args) arg = moved_to[arg];
+    moved_to.push_back(instruction.kind == Kind::Anchor ? replace(program, instruction)
+                                                        : add_instruction(program, std::move(instruction)));
+  }
+  return program;
+}
+
 Program padded(Program program, Shape conditions, const Tensor& fill) {
   if (conditions.empty()) return program;
   for (Instruction& i : program.code) {
@@ -49,10 +65,7 @@ Program padded(Program program, Shape conditions, const Tensor& fill) {
   const int inside = add_instruction(
       program, {.kind = Kind::Inside, .dtype = DType::Bool, .conditions = std::move(conditions)});
   const int outside = add_instruction(program, {.kind = Kind::Constant, .dtype = dtype, .constant = fill});
-  program.result = add_instruction(program, {.kind = Kind::Scalar,
-                                             .dtype = dtype,
-                                             .op = ScalarOp::Select,
-                                             .args = {inside, program.result, outside}});
+  program.result = add_scalar(program, ScalarOp::Select, dtype, {inside, program.result, outside});
   return program;
 }
 

@@ -52,8 +52,7 @@ OperandNeed need(const Node& node, int operand, const Target& /*target*/) {
 Program hidden_program(const Problem& problem) {
   Program program = problem.region.operands[2];
   const auto apply = [&](ScalarOp op, std::vector<int> args) {
-    return add_instruction(program,
-                           {.kind = Kind::Scalar, .dtype = DType::F32, .op = op, .args = std::move(args)});
+    return add_scalar(program, op, DType::F32, std::move(args));
   };
   const int y = apply(
       ScalarOp::Add, {add_instruction(program, {.kind = Kind::Anchor, .dtype = DType::F32}), program.result});

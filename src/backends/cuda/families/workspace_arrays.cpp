@@ -10,21 +10,6 @@ namespace {
 
 using Kind = Instruction::Kind;
 
-void for_each_address(Proposal& proposal, const std::function<void(Address&)>& visit) {
-  for (auto& call : proposal.calls) {
-    if (auto* library = std::get_if<LibraryCall>(&call)) {
-      std::ranges::for_each(library->addresses, std::cref(visit));
-      continue;
-    }
-    for (Argument& argument : std::get<KernelCall>(call).arguments) {
-      for (Argument::Field& field : argument.fields) {
-        if (auto* address = std::get_if<Address>(&field.value)) visit(*address);
-        if (auto* map = std::get_if<TensorMap>(&field.value)) visit(map->address);
-      }
-    }
-  }
-}
-
 /// The first of the fastest that can run at the typical sizes.
 std::optional<Proposal> best_map(const Problem& problem) {
   std::optional<Proposal> best;

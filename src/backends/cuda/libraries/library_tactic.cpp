@@ -14,33 +14,23 @@ using Kind = Instruction::Kind;
 
 /// The epilogue, with the anchor's result loaded from `array`.
 Program reading_result(const Program& epilogue, const Strided& array) {
-  Program program = Program::over(epilogue.shape);
-  std::vector<int> moved_to;
-  for (Instruction instruction : epilogue.code) {
-    for (int& arg : instruction.args) arg = moved_to[arg];
-    if (instruction.kind == Kind::Anchor) {
-      instruction.kind = Kind::Load;
-      instruction.buffer = array.buffer;
-      instruction.expression = offset_at(array, program.index);
+  return with_anchor_replaced(epilogue, [&](Program& program, Instruction anchor) {
+    anchor.kind = Kind::Load;
+    anchor.buffer = array.buffer;
+    anchor.expression = offset_at(array, program.index);
+    int value = add_instruction(program, anchor);
+    if (!anchor.narrowed) return value;
+    // The library reports no overflow. As a huge finite value, its infinity trips the check of the store.
+    constexpr double kHuge = 3.4e38;
+    for (const auto& [op, limit] : {std::pair{ScalarOp::Min, kHuge}, std::pair{ScalarOp::Max, -kHuge}}) {
+      const int bound = add_instruction(
+          program,
+          {.kind = Kind::Constant, .dtype = DType::F32, .constant = Tensor::of(DType::F32, {}, {limit})});
+      value = add_scalar(program, op, anchor.dtype, {value, bound});
+      program.code[value].narrowed = true;
     }
-    int value = add_instruction(program, instruction);
-    if (instruction.buffer == array.buffer && instruction.narrowed) {
-      // The library reports no overflow. As a huge finite value, its infinity trips the check of the store.
-      constexpr double kHuge = 3.4e38;
-      for (const auto& [op, limit] : {std::pair{ScalarOp::Min, kHuge}, std::pair{ScalarOp::Max, -kHuge}}) {
-        const int bound = add_instruction(
-            program,
-            {.kind = Kind::Constant, .dtype = DType::F32, .constant = Tensor::of(DType::F32, {}, {limit})});
-        value = add_instruction(program, {.kind = Kind::Scalar,
-                                          .dtype = instruction.dtype,
-                                          .op = op,
-                                          .args = {value, bound},
-                                          .narrowed = true});
-      }
-    }
-    moved_to.push_back(value);
-  }
-  return program;
+    return value;
+  });
 }
 
 Dim has_typical_sizes(const Problem& problem) {
