@@ -82,6 +82,18 @@ TEST(FusedProducts, MeasureRowsBeforeTheyAreOverwritten) {
         "wgmma", kOnce, kHalfTolerance, 20}});
 }
 
+// Folding leaves the second layer's weights, an outer product, to the kernel just before.
+const std::vector<Case> kLateWeights{
+    {"input %x: f32[2, 40, 12] input %w1: f32[12, 8] input %w2: f32[8, 1] input %w3: f32[1, 12]"
+     " %sum = reshape(reduce(%x, axes=[1], combine=add), shape=[2, 12])"
+     " output matmul(gelu(matmul(%sum, %w1, dtype=f32)), mul(%w2, %w3), dtype=f32)",
+     "squeeze-excite",
+     kOnce,
+     {1e-4, 0, 1e-5},
+     20}};
+TEST(LateWeights, Compiles) { expect_compiles(kLateWeights); }
+TEST(LateWeights, Runs) { expect_agreement(kLateWeights); }
+
 TEST(FusedProducts, ReportAGateThatOverflows) {
   const std::string text =
       "input %x: f16[1, 32, 4, 5] input %g: f16[1, 32, 1, 1] input %w: f16[16, 32, 1, 1]"

@@ -87,7 +87,7 @@ double estimate(const Problem& problem, Form form) {
              bytes_per_second;
 }
 
-/// Folding leaves some weights to be made while running: those that are mostly one number, or dequantised.
+/// Folding leaves some weights to be made while running: those much larger than what they are made from.
 bool has_constant_weights(const Region& region) {
   return std::ranges::all_of(std::span(region.operands).subspan(1), [&](const Program& weights) {
     return region.buffers[weights.as_array().value().buffer].is_constant();
