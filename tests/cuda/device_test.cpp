@@ -253,6 +253,36 @@ TEST(CudaBatch, JoinsTheCallersCapture) {
   call_driver("cuCtxPopCurrent_v2", &context);
 }
 
+// Either would make the other fail, if graphs were made by capturing a stream.
+TEST(CudaBatch, MakesGraphsWhileAnotherThreadWaitsForTheDevice) {
+  KILN_REQUIRE_GPU();
+  const std::shared_ptr<Backend> backend = open_gpu();
+  const OneKernel increment(*backend, "input %a: u32[1] output add(%a, 1)");
+  const std::unique_ptr<Queue> queue = backend->new_queue();
+  const std::shared_ptr<void> places[] = {backend->allocate(4), backend->allocate(4)};
+  std::vector<Launch> launches{increment.launch({places[0].get(), places[1].get()})};
+  for (int i = 1; i < 100; ++i)
+    launches.push_back(increment.launch({places[i % 2].get(), places[1 - i % 2].get()}, {i - 1}));
+
+  const std::jthread waiting([](const std::stop_token& stop) {
+    void* context = nullptr;
+    call_driver("cuDevicePrimaryCtxRetain", &context, 0);
+    call_driver("cuCtxSetCurrent", context);
+    while (!stop.stop_requested() && !HasFailure()) call_driver("cuCtxSynchronize");
+  });
+  u32 count = 0;
+  queue->copy(places[0].get(), &count, 4);
+  for (int round = 0; round < 50; ++round) {
+    const std::unique_ptr<Batch> batch = queue->new_batch();
+    batch->bind(launches, {});
+    batch->run();
+    queue->wait();
+  }
+  queue->copy(&count, places[0].get(), 4);
+  queue->wait();
+  EXPECT_EQ(count, 5000);
+}
+
 // The large value is stored, transposed and reduced on the device; only checks of it come back.
 TEST(CudaDevice, IndexesBeyond32Bits) {
   KILN_REQUIRE_GPU();

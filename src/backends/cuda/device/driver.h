@@ -33,10 +33,15 @@ struct Driver {
   KILN_ENTRY_POINT(cuFuncSetAttribute);
   KILN_ENTRY_POINT(cuGetErrorName);
   KILN_ENTRY_POINT(cuGetErrorString);
+  KILN_ENTRY_POINT(cuGraphAddChildGraphNode);
+  KILN_ENTRY_POINT(cuGraphAddDependencies);
+  KILN_ENTRY_POINT(cuGraphAddKernelNode);
+  KILN_ENTRY_POINT(cuGraphCreate);
   KILN_ENTRY_POINT(cuGraphDestroy);
   KILN_ENTRY_POINT(cuGraphExecDestroy);
   KILN_ENTRY_POINT(cuGraphExecKernelNodeSetParams);
   KILN_ENTRY_POINT(cuGraphInstantiate);
+  KILN_ENTRY_POINT(cuGraphKernelNodeSetAttribute);
   KILN_ENTRY_POINT(cuGraphLaunch);
   KILN_ENTRY_POINT(cuInit);
   KILN_ENTRY_POINT(cuLaunchKernelEx);
@@ -54,10 +59,8 @@ struct Driver {
   KILN_ENTRY_POINT(cuStreamCreate);
   KILN_ENTRY_POINT(cuStreamDestroy);
   KILN_ENTRY_POINT(cuStreamEndCapture);
-  KILN_ENTRY_POINT(cuStreamGetCaptureInfo);
   KILN_ENTRY_POINT(cuStreamIsCapturing);
   KILN_ENTRY_POINT(cuStreamSynchronize);
-  KILN_ENTRY_POINT(cuStreamUpdateCaptureDependencies);
   KILN_ENTRY_POINT(cuStreamWaitEvent);
   KILN_ENTRY_POINT(cuTensorMapEncodeIm2col);
   KILN_ENTRY_POINT(cuTensorMapEncodeTiled);

@@ -7,14 +7,20 @@
 namespace kiln::cuda {
 namespace {
 
-/// The nodes after which the next work on a capturing stream will come.
-std::vector<CUgraphNode> last_nodes(CUstream stream) {
-  CUstreamCaptureStatus capture{};
-  const CUgraphNode* nodes = nullptr;
-  const CUgraphEdgeData* edges = nullptr;
-  std::size_t count = 0;
-  KILN_CUDA(cuStreamGetCaptureInfo, stream, &capture, nullptr, nullptr, &nodes, &edges, &count);
-  return {nodes, nodes + count};
+struct Node {
+  CUgraphNode handle;
+  bool overlaps;  ///< it is a kernel that keeps to the rule for dependent launch
+
+  bool operator==(const Node&) const = default;
+};
+
+void add_edge(CUgraph graph, const Node& from, const Node& to) {
+  CUgraphEdgeData edge{};
+  if (from.overlaps && to.overlaps) {
+    edge.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+    edge.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+  }
+  KILN_CUDA(cuGraphAddDependencies, graph, &from.handle, &to.handle, &edge, 1);
 }
 
 bool can_become(const BoundCall& old_call, const BoundCall& new_call) {
@@ -24,45 +30,36 @@ bool can_become(const BoundCall& old_call, const BoundCall& new_call) {
 
 }  // namespace
 
-// Capturing, unlike adding nodes by hand, takes kernels and libraries' work alike.
+// Nodes are added one by one. While a stream is being captured, cudaDeviceSynchronize() on any thread of the
+// program fails, and takes the capture with it.
 LaunchGraph::LaunchGraph(std::vector<BoundLaunch> launches, const std::vector<std::vector<int>>& after,
                          const LaunchSettings& settings)
     : launches_(std::move(launches)) {
-  const Owned<CUstream> stream = new_stream(CU_STREAM_NON_BLOCKING);
-  KILN_CUDA(cuStreamBeginCapture, stream.get(), CU_STREAM_CAPTURE_MODE_RELAXED);
   CUgraph graph = nullptr;
-  try {
-    capture(stream.get(), limit_to_lanes(after, settings.streams), settings.dependent);
-  } catch (...) {
-    driver().cuStreamEndCapture(stream.get(), &graph);
-    graph_.reset(graph);
-    throw;
-  }
-  KILN_CUDA(cuStreamEndCapture, stream.get(), &graph);
+  KILN_CUDA(cuGraphCreate, &graph, 0);
   graph_.reset(graph);
-  CUgraphExec executable = nullptr;
-  KILN_CUDA(cuGraphInstantiate, &executable, graph, 0);
-  executable_.reset(executable);
-}
 
-void LaunchGraph::capture(CUstream stream, const std::vector<std::vector<int>>& waits, bool dependent) {
-  std::vector<std::vector<CUgraphNode>> ends;
+  const std::vector<std::vector<int>> waits = limit_to_lanes(after, settings.streams);
+  std::vector<std::vector<Node>> ends;  // of each launch; for one without calls, those before it
   for (std::size_t launch = 0; launch < launches_.size(); ++launch) {
-    std::vector<CUgraphNode> before;
+    std::vector<Node> before;
     for (const int earlier : waits[launch]) {
-      for (CUgraphNode node : ends[earlier]) {
+      for (const Node& node : ends[earlier]) {
         if (std::ranges::count(before, node) == 0) before.push_back(node);
       }
     }
-    KILN_CUDA(cuStreamUpdateCaptureDependencies, stream, before.data(), nullptr, before.size(),
-              CU_STREAM_SET_CAPTURE_DEPENDENCIES);
     std::vector<CUgraphNode>& nodes = nodes_.emplace_back();
     for (const BoundCall& call : *launches_[launch]) {
-      call.enqueue(stream, dependent);
-      nodes.push_back(call.library ? nullptr : last_nodes(stream).at(0));
+      const Node node{nodes.emplace_back(call.add_to(graph)), settings.dependent && !call.library};
+      for (const Node& earlier : before) add_edge(graph, earlier, node);
+      before = {node};
     }
-    ends.push_back(last_nodes(stream));
+    ends.push_back(std::move(before));
   }
+
+  CUgraphExec executable = nullptr;
+  KILN_CUDA(cuGraphInstantiate, &executable, graph, 0);
+  executable_.reset(executable);
 }
 
 bool LaunchGraph::update(const std::vector<BoundLaunch>& launches) {

@@ -27,10 +27,8 @@ class LaunchGraph {
   void run(CUstream stream) const;
 
  private:
-  void capture(CUstream stream, const std::vector<std::vector<int>>& waits, bool dependent);
-
   std::vector<BoundLaunch> launches_;
-  std::vector<std::vector<CUgraphNode>> nodes_;  ///< for each call of each launch; null for a library's
+  std::vector<std::vector<CUgraphNode>> nodes_;  ///< for each call of each launch
   Owned<CUgraph> graph_{nullptr, driver().cuGraphDestroy};
   Owned<CUgraphExec> executable_{nullptr, driver().cuGraphExecDestroy};
 };

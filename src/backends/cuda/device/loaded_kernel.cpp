@@ -35,6 +35,34 @@ std::vector<void*> argument_pointers(const BoundCall& call) {
   return pointers;
 }
 
+CUDA_KERNEL_NODE_PARAMS node_settings(const BoundCall& call, void** arguments) {
+  const auto [x, y, z] = call.grid;
+  return {call.function, x, y, z, call.threads, 1, 1, call.shared_bytes, arguments};
+}
+
+std::optional<CUlaunchAttribute> cluster_attribute(const BoundCall& call) {
+  const auto [x, y, z] = call.cluster;
+  if (x * y * z == 1) return std::nullopt;
+  CUlaunchAttribute attribute{CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION};
+  attribute.value.clusterDim = {x, y, z};
+  return attribute;
+}
+
+/// A library has no other way to give its kernels.
+Owned<CUgraph> captured(const BoundCall& call) {
+  const Owned<CUstream> stream = new_stream(CU_STREAM_NON_BLOCKING);
+  KILN_CUDA(cuStreamBeginCapture, stream.get(), CU_STREAM_CAPTURE_MODE_RELAXED);
+  CUgraph graph = nullptr;
+  try {
+    call.enqueue(stream.get(), false);
+  } catch (...) {
+    if (driver().cuStreamEndCapture(stream.get(), &graph) == CUDA_SUCCESS) driver().cuGraphDestroy(graph);
+    throw;
+  }
+  KILN_CUDA(cuStreamEndCapture, stream.get(), &graph);
+  return {graph, driver().cuGraphDestroy};
+}
+
 u64 next_serial() {
   static std::atomic<u64> count;
   return ++count;
@@ -51,18 +79,27 @@ void BoundCall::enqueue(CUstream stream, bool dependent) const {
     attribute.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attribute.value.programmaticStreamSerializationAllowed = 1;
   }
-  if (cluster[0] * cluster[1] * cluster[2] > 1) {
-    CUlaunchAttribute& attribute = attributes[config.numAttrs++];
-    attribute.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
-    attribute.value.clusterDim = {cluster[0], cluster[1], cluster[2]};
-  }
+  if (const auto clusters = cluster_attribute(*this)) attributes[config.numAttrs++] = *clusters;
   KILN_CUDA(cuLaunchKernelEx, &config, function, argument_pointers(*this).data(), nullptr);
+}
+
+CUgraphNode BoundCall::add_to(CUgraph graph) const {
+  CUgraphNode node = nullptr;
+  if (library) {
+    KILN_CUDA(cuGraphAddChildGraphNode, &node, graph, nullptr, 0, captured(*this).get());
+    return node;
+  }
+  std::vector<void*> pointers = argument_pointers(*this);
+  const CUDA_KERNEL_NODE_PARAMS settings = node_settings(*this, pointers.data());
+  KILN_CUDA(cuGraphAddKernelNode, &node, graph, nullptr, 0, &settings);
+  if (const auto clusters = cluster_attribute(*this))
+    KILN_CUDA(cuGraphKernelNodeSetAttribute, node, clusters->id, &clusters->value);
+  return node;
 }
 
 void BoundCall::update(CUgraphExec graph, CUgraphNode node) const {
   std::vector<void*> pointers = argument_pointers(*this);
-  const CUDA_KERNEL_NODE_PARAMS settings{function, grid[0], grid[1],      grid[2],        threads,
-                                         1,        1,       shared_bytes, pointers.data()};
+  const CUDA_KERNEL_NODE_PARAMS settings = node_settings(*this, pointers.data());
   KILN_CUDA(cuGraphExecKernelNodeSetParams, graph, node, &settings);
 }
 

@@ -23,6 +23,8 @@ struct BoundCall {
 
   /// A kernel launched as `dependent` may start before the one ahead of it has finished.
   void enqueue(CUstream stream, bool dependent) const;
+  /// As a node without edges.
+  CUgraphNode add_to(CUgraph graph) const;
   /// Gives a graph's node of the same kernel this call's grid and arguments.
   void update(CUgraphExec graph, CUgraphNode node) const;
 };
