@@ -28,14 +28,14 @@ def exported(weights):
     cache = Path(os.environ.get("KILN_MODEL_CACHE", EXPORTS.parents[2] / "build/models"))
     cache.mkdir(parents=True, exist_ok=True)
 
-    def export(name, exporter):
+    def export(name, exporter, script=EXPORTS):
         folder = cache / f"{name}-{exporter}-{weights}"
         with open(folder.with_suffix(".lock"), "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not folder.exists():
                 with tempfile.TemporaryDirectory(dir=cache) as draft:
                     python = os.environ.get("KILN_TORCH_PYTHON", sys.executable)
-                    subprocess.run([python, EXPORTS, name, exporter, weights, draft], check=True)
+                    subprocess.run([python, script, name, exporter, weights, draft], check=True)
                     Path(draft).rename(folder)
         return folder
 

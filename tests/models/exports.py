@@ -211,12 +211,10 @@ def small_llama(_trained):
 MODELS = [resnet50, vit, bert, minilm, detr, t5, whisper_encoder, whisper_decoder, distilgpt2, small_llama]
 
 
-def main(name, exporter, weights, folder):
-    torch.manual_seed(0)
-    export = {make.__name__: make for make in MODELS}[name](weights == "trained")
+def save(export, exporter, folder):
     module = Positional(export).eval().requires_grad_(False)
     traced = export.inputs(2)
-    if exporter == "dynamo":
+    if exporter.startswith("dynamo"):
         dynamic = tuple(dict.fromkeys(export.axes[name], torch.export.Dim.DYNAMIC) for name in traced)
         options = {"dynamo": True, "dynamic_shapes": (dynamic,), "external_data": False, "verbose": False}
     else:
@@ -227,11 +225,16 @@ def main(name, exporter, weights, folder):
         folder / "model.onnx",
         input_names=list(traced),
         output_names=list(export.call(export.model, traced)),
-        opset_version=18,
+        opset_version=23 if exporter == "dynamo23" else 18,
         **options,
     )
     for size in (0, 1):
         np.savez(folder / f"inputs{size}.npz", **{name: x.numpy() for name, x in export.inputs(size).items()})
+
+
+def main(name, exporter, weights, folder):
+    torch.manual_seed(0)
+    save({make.__name__: make for make in MODELS}[name](weights == "trained"), exporter, folder)
 
 
 if __name__ == "__main__":

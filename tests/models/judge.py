@@ -41,7 +41,7 @@ class Judge:
         for name, value in wanted.items():
             assert (got[name].dtype, got[name].shape) == (value.dtype, value.shape), name
             exact = value.astype(np.float64)
-            errors[name] = np.linalg.norm(got[name] - exact) / np.linalg.norm(exact)
+            errors[name] = np.linalg.norm(got[name] - exact) / (np.linalg.norm(exact) or 1)
         print(f"relative error {np.max(list(errors.values())):.1e}")
         assert {name: error for name, error in errors.items() if not error <= self.limit} == {}
         return got, wanted
