@@ -57,6 +57,11 @@ Target target_of(CUdevice device) {
   return target;
 }
 
+/// A process may go through any number of models.
+void forget_expired(auto& table) {
+  std::erase_if(table, [](const auto& entry) { return entry.second.expired(); });
+}
+
 }  // namespace
 
 Gpu::Gpu(int ordinal) {
@@ -99,6 +104,7 @@ std::shared_ptr<void> Gpu::upload(const Tensor& tensor) const {
             CU_STREAM_PER_THREAD);
   KILN_CUDA(cuStreamSynchronize, CU_STREAM_PER_THREAD);
   const std::lock_guard lock(mutex_);
+  forget_expired(uploads_);
   uploads_[key] = memory;
   return memory;
 }
@@ -126,6 +132,7 @@ std::shared_ptr<const Function> Gpu::load(const std::string& key, const std::str
             static_cast<int>(target_.shared_bytes_per_block) - static_bytes);
 
   const std::lock_guard lock(mutex_);
+  forget_expired(functions_);
   functions_[{key, most_shared}] = function;
   return function;
 }
