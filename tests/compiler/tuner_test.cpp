@@ -162,6 +162,13 @@ TEST(Tuner, KeepsWithinTheWorkspaceLimitAtEverySize) {
   EXPECT_EQ(launched_for(251, engine, *backend), "frugal");
 }
 
+TEST(Tuner, TakesANegativeWorkspaceLimitAsNone) {
+  const auto backend = fake({{.name = "hungry", .workspace_each = 4}, {"frugal", 2e-6, 5e-6}});
+  const runtime::EnginePtr engine =
+      engine_of(parse_graph(kDynamic), backend, {.workspace_limit = -1, .use_disk_cache = false});
+  EXPECT_EQ(launched_for(251, engine, *backend), "hungry");
+}
+
 TEST(Tuner, KeepsAWinnerForEachSizeBucket) {
   const auto backend =
       fake({{"light", 1e-6, 1e-6, 1e-8}, {"middle", 1e-6, 3e-6, 1e-9}, {"heavy", 1e-6, 20e-6, 0}});

@@ -182,11 +182,22 @@ def test_bad_inputs_are_refused_and_do_no_harm(affine, inputs, message):
         ({"shapes": {"input": [(4, 3), (2, 3)]}}, "'input'"),
         ({"shapes": {"input": [(1, 3), (3,)]}}, "none of shape"),
         ({"shapes": {"input": "1*3"}}, "not a shape"),
+        ({"shapes": (1, 3)}, "by the input's name"),
     ],
 )
 def test_bad_settings_are_refused(options, message):
     with pytest.raises(kiln.Error, match=message):
         kiln.build(parse(AFFINE), **options)
+
+
+def test_a_knob_may_be_a_bool():
+    engine = kiln.build(parse(AFFINE), device="cpu", precision="fp16", knobs={"emulate-narrow": True})
+    assert_array_equal(engine.run({"input": X})["output"], SCALED)
+
+
+def test_an_unknown_log_level_is_refused():
+    with pytest.raises(kiln.Error, match="'INFO' is none of"):
+        kiln.set_log_level("INFO")
 
 
 def test_a_bad_index_is_an_error(device):
