@@ -15,8 +15,8 @@ foreach(module IN LISTS modules)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/kiln/${module} ${package}/${module} SYMBOLIC)
 endforeach()
 
-nanobind_add_module(kiln_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN kiln native.cpp native_dlpack.cpp native_network.cpp
-                    native_quantization.cpp)
+nanobind_add_module(kiln_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN kiln native.cpp native_dlpack.cpp
+                    native_host_call.cpp native_network.cpp native_quantization.cpp)
 set_target_properties(kiln_python PROPERTIES OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package})
 target_link_libraries(kiln_python PRIVATE kiln::kiln)
 set(python_modules kiln_python)

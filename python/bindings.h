@@ -54,6 +54,7 @@ void bind_enum(nb::module_& m, const char* name, Enum last) {
 }
 
 void bind_dlpack(nb::module_& m);
+void bind_host_calls(nb::module_& m);
 void bind_network(nb::module_& m);
 void bind_plugins(nb::module_& m);
 void bind_quantization(nb::module_& m);

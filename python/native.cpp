@@ -45,9 +45,17 @@ Engine with_progress(Config config, nb::handle callback, Work work) {
   }
 }
 
+/// Python's buffer protocol, through which NumPy takes a tensor's bytes.
+int share_bytes(PyObject* self, Py_buffer* view, int flags) {
+  const Tensor& tensor = *nb::inst_ptr<Tensor>(self);
+  return PyBuffer_FillInfo(view, self, tensor.data(), static_cast<Py_ssize_t>(tensor.bytes()), /*readonly=*/0,
+                           flags);
+}
+
 void bind_tensors(nb::module_& m) {
   bind_enum(m, "DType", DType::F64);
-  nb::class_<Tensor>(m, "Tensor")
+  static const PyType_Slot kSlots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(share_bytes)}, {}};
+  nb::class_<Tensor>(m, "Tensor", nb::type_slots(kSlots))
       .def("__init__",
            [](Tensor* self, DType dtype, Extents shape, const Bytes& bytes) {
              void* data = const_cast<std::uint8_t*>(bytes.data());
@@ -333,4 +341,5 @@ NB_MODULE(_native, m) {
   kiln::python::bind_running(m);
   kiln::python::bind_quantization(m);
   kiln::python::bind_dlpack(m);
+  kiln::python::bind_host_calls(m);
 }

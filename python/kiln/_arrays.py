@@ -87,7 +87,7 @@ def from_anywhere(value: object, what: str) -> _native.Tensor:
 
 
 def to_numpy(tensor: _native.Tensor) -> NDArray[Any]:
-    return tensor.bytes().view(_dtypes.to_numpy(tensor.dtype)).reshape(tensor.shape)
+    return np.ndarray(tensor.shape, _dtypes.to_numpy(tensor.dtype), tensor)
 
 
 def to_read_only(tensor: _native.Tensor) -> NDArray[Any]:

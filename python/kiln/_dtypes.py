@@ -50,6 +50,11 @@ def to_numpy(dtype: DType) -> np.dtype[Any]:
     return np.dtype(name)
 
 
+def to_builtin(dtype: DType) -> np.dtype[Any] | None:
+    """None for the types that NumPy has only through ml_dtypes."""
+    return to_numpy(dtype) if hasattr(np, _TYPES[dtype.name][0]) else None
+
+
 @cache
 def from_numpy(dtype: np.dtype[Any]) -> DType | None:
     return _BY_NUMPY_NAME.get(dtype.name)

@@ -191,8 +191,9 @@ class Context:
         self._known_outputs: list[_native.PortInfo] = []
         self._sequences = {port.name: port.dtype for port in engine.inputs if port.sequence}
         self._context = _native.Context(engine, kinds[memory])
-        types = [_dtypes.to_dlpack(port.dtype) for port in (*engine.inputs, *engine.outputs)]
-        self._direct = _native.DirectCall(self._context, types)
+        types = [port.dtype for port in (*engine.inputs, *engine.outputs)]
+        self._direct = _native.DirectCall(self._context, [_dtypes.to_dlpack(each) for each in types])
+        self._on_host = _native.HostCall(self._context, [_dtypes.to_builtin(each) for each in types])
         self._stream: int | None = None
         # Other libraries' memory that the last run uses.
         self._borrowed: list[Borrowed] = []
@@ -233,6 +234,9 @@ class Context:
             outputs: Arrays on the engine's device to write those outputs to. They are returned themselves.
             stream: The CUDA stream to run on, as an integer; the default stream if none is given.
         """
+        is_plain = not outputs and stream is None and self._stream is None
+        if is_plain and (results := self._on_host.run(inputs)) is not None:
+            return results
         if not isinstance(inputs, Mapping):
             names = ", ".join(f"'{port.name}': ..." for port in self._engine.inputs)
             raise Error(f"the inputs must be a dict by name\n  fix: pass {{{names}}}")
