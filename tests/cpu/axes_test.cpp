@@ -86,6 +86,10 @@ TEST(CpuAxes, Selections) {
       {"input %x: f32[m, n] %v, %i = top_k(%x, axis=1, k=5, largest=1) output %v output %i", "argsort", rows},
       {"input %x: i8[n, m] %v, %i = top_k(%x, axis=0, k=n-1, largest=0) output %v output %i", "argsort",
        rows},
+      {"input %x: f32[m, n] %v, %i = top_k(log(round(%x)), axis=1, k=9, largest=1) output %i", "argsort",
+       rows},
+      {"input %x: f32[m, n] %v, %i = top_k(log(round(%x)), axis=1, k=9, largest=0) output %i", "argsort",
+       rows},
       {"input %x: i64[m, n] %v, %i = top_k(%x, axis=1, k=1, largest=0) output %i", "argsort", rows},
       {"input %x: f32[m, n] %v, %i = top_k(%x, axis=1, k=1, largest=1) output %v output %i", "reduce", rows},
       {"input %low: f32[2, n, 2] input %size: f32[2, n, 2] input %score: f32[2, m, n]"
@@ -106,7 +110,9 @@ TEST(CpuAxes, NansAndInfinities) {
        {"reduce(%x, axes=[1], combine=max)", "reduce(%x, axes=[0], combine=min)", "softmax(%x, axis=1)",
         "softmax(concat(%x, %x, %x, axis=1), axis=1)",
         "reduce(concat(%x, %x, %x, axis=1), axes=[1], combine=max)", "argsort(%x, axis=1, descending=0)",
-        "argsort(cast(%x, dtype=f64), axis=1, descending=1)", "scan(%x, axis=0, combine=max)"}) {
+        "argsort(cast(%x, dtype=f64), axis=1, descending=1)",
+        "argsort(concat(%x, %x, %x, %x, %x, %x, axis=1), axis=1, descending=1)",
+        "scan(%x, axis=0, combine=max)"}) {
     const Graph graph = parse_graph(fmt::format("input %x: f32[4, 3] output {}", call));
     EXPECT_TRUE(tensors_match(run_on_cpu(graph, {x}).outputs, reference::interpret(graph, {x}))) << call;
   }
@@ -123,6 +129,12 @@ TEST(CpuAxes, Scatters) {
       {"input %x: f32[9, n] input %u: f32[m, n] input %i: u8[m, 1] output scatter(neg(%x), %u,"
        " broadcast(cast(%i, dtype=i64), shape=[m, n]), iota(shape=[m, n], axis=1), combine=add)",
        "scatter", kMatrices, kSum},
+      {"input %x: f32[9, 2000] input %u: f32[60, 2000] input %i: u8[60, 2000]"
+       " output scatter(%x, %u, cast(%i, dtype=i64), iota(shape=[60, 2000], axis=1), combine=replace)",
+       "scatter"},
+      {"input %x: f32[2000, 9] input %u: f32[2000, 60] input %i: u8[2000, 60]"
+       " output scatter(%x, %u, iota(shape=[2000, 60], axis=0), cast(%i, dtype=i64), combine=replace)",
+       "scatter"},
       {"input %x: f16[m, 9] input %u: f16[m, n] input %i: u8[m, n]"
        " output scatter(%x, %u, iota(shape=[m, n], axis=0), cast(%i, dtype=i64), combine=max)",
        "scatter", kMatrices},

@@ -53,6 +53,18 @@ TEST(CpuElementwise, EveryOpOnEveryTypeAtAwkwardValues) {
   }
 }
 
+TEST(CpuElementwise, OpsThatShareAStepRoundAsTheyDoAlone) {
+  for (const std::string_view first : {"add", "sub", "mul"}) {
+    for (const std::string_view second : {"add", "sub", "mul", "max"}) {
+      const std::string text = fmt::format(
+          "input %a: f32[3, 50] input %b: f32[50] input %c: f32[3, 1] %x = mul(%a, 1.1)"
+          " output {1}({0}(%x, %b), %c) output {1}(%b, {0}(%c, %x)) output {1}({0}(%b, 3.3), %x)",
+          first, second);
+      expect_agreement({{text, "map", {{}}, kExact}});
+    }
+  }
+}
+
 TEST(CpuElementwise, FunctionsAreAccurateThroughout) {
   const struct {
     std::string_view name;
@@ -129,6 +141,9 @@ TEST(CpuElementwise, ViewsAndIndexing) {
        "map", lengths},
       {"input %x: f32[3, 50] output gather(%x, iota(shape=[3, 70], axis=0), abs(sub(iota(shape=[3, 70], "
        "axis=1), 20)))",
+       "map"},
+      {"input %x: f32[3, 1050] output gather(%x, iota(shape=[3, 1061], axis=0),"
+       " min(abs(sub(iota(shape=[3, 1061], axis=1), 5)), 1049))",
        "map"},
       {"input %x: i32[3, 65] output gather(%x, iota(shape=[3, 33], axis=0), abs(mul(iota(shape=[3, 33], "
        "axis=1), -2)))",

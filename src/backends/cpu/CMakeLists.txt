@@ -9,6 +9,8 @@ kiln_expose_headers(kiln_cpu backends/cpu)
 target_link_libraries(kiln_cpu PRIVATE kiln_core hwy::hwy hwy::hwy_contrib OpenMP::OpenMP_CXX)
 set_target_properties(kiln_cpu PROPERTIES CXX_VISIBILITY_PRESET hidden)
 target_compile_options(kiln_cpu PRIVATE -fno-math-errno)
+# A product that is fused with a sum must round as it does alone: coordinates and codes are rounded from these.
+set_source_files_properties(simd/elementwise.cpp PROPERTIES COMPILE_OPTIONS -ffp-contract=off)
 
 # On x86 the vector loops are compiled for AVX-512, AVX2 and SSE2; the variants between them gain nothing.
 target_compile_definitions(kiln_cpu PRIVATE

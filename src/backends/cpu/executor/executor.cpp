@@ -56,6 +56,7 @@ BoundProgram::BoundProgram(const CompiledProgram& program, const Bindings& sizes
   slot_elements_ = std::min(lines * length, block_elements_);
   // The extra lines keep slots from starting at the same place in a page, where they would evict each other.
   slot_bytes_ = round_up(slot_elements_ * i64{sizeof(i64)}, kCacheLine) + 5 * kCacheLine;
+  static_assert(5 * kCacheLine >= simd::kShufflesExtraBytes);
 }
 
 double BoundProgram::cycles() const {
@@ -126,16 +127,27 @@ void Executor::run(Range rows, Range columns, void* tile, i64 pitch) {
                [&] { for_each_box(row_loops, loops_, program_.columns_, columns, [&] { run_loops(0); }); });
 }
 
-const std::byte* Executor::read(Range rows, Range columns, std::byte* tile) {
-  const Step& first = steps_[0];
-  if (steps_.size() == 2 && loops_ == 2 && first.kind == Kind::Load && first.ranges.empty()) {
-    const i64* affine = &program_.affines_[first.affine * (loops_ + 1)];
-    if ((rows.size() == 1 || affine[1] == columns.size()) && (columns.size() == 1 || affine[2] == 1)) {
-      return origin(first, {affine[0] + rows.begin * affine[1] + columns.begin * affine[2]});
-    }
+/// Where a part of the matrix is, if the program only copies it to or from the tile and it lies densely.
+std::byte* Executor::dense_part(const Step& access, Range rows, Range columns) const {
+  if (steps_.size() != 2 || loops_ != 2 || steps_[0].kind != Kind::Load || access.buffer == kTile ||
+      !access.is_regular() || !access.ranges.empty()) {
+    return nullptr;
   }
+  const i64* affine = &program_.affines_[access.affine * (loops_ + 1)];
+  const bool dense =
+      (rows.size() == 1 || affine[1] == columns.size()) && (columns.size() == 1 || affine[2] == 1);
+  return dense ? origin(access, {affine[0] + rows.begin * affine[1] + columns.begin * affine[2]}) : nullptr;
+}
+
+const std::byte* Executor::read(Range rows, Range columns, std::byte* tile) {
+  if (const std::byte* place = dense_part(steps_[0], rows, columns)) return place;
   run(rows, columns, tile, columns.size());
   return tile;
+}
+
+std::byte* Executor::place_for(Range rows, Range columns, std::byte* tile) const {
+  std::byte* place = steps_[0].buffer == kTile ? dense_part(steps_.back(), rows, columns) : nullptr;
+  return place ? place : tile;
 }
 
 void Executor::move_to(int loop, i64 position) {
@@ -243,6 +255,7 @@ const void* Executor::evaluate(const Step& step) {
       break;
     }
     case Kind::Load: return load(step, out);
+    case Kind::Shuffles: simd::plan_shuffles(reinterpret_cast<i64*>(out), static_cast<const i64*>(first_arg), length); break;
     case Kind::Map:
       step.loop(out, first_arg, values_[step.args[1]], values_[step.args[2]], lines * length);
       break;
@@ -328,7 +341,8 @@ void Executor::transfer(const Step& step, const Plane& place, std::byte* values)
       .mask = part_of<bool>(step.mask, part),
       .lines = lines.size(),
       .length = elements.size(),
-      .bytes = step.bytes};
+      .bytes = step.bytes,
+.shuffles = step.kind == Kind::Load ? static_cast<const i64*>(values_[step.args[0]]) : nullptr};
   step.kind == Kind::Load ? access.load() : access.store(step.loop);
 }
 

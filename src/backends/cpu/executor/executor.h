@@ -57,6 +57,9 @@ class Executor {
   /// The values of an operand for a part of the matrix, dense: where they are, if they lie so, or else in
   /// `tile`.
   const std::byte* read(Range rows, Range columns, std::byte* tile);
+  /// Where an anchor's results for a part go, dense: to their destination if they are only to be stored, and
+  /// else to `tile`, for run().
+  std::byte* place_for(Range rows, Range columns, std::byte* tile) const;
 
  private:
   /// The elements of a block that an access reaches.
@@ -70,6 +73,7 @@ class Executor {
 
   template <class Visit>
   void for_each_box(int loop, int end_loop, i64 size, Range range, const Visit& visit);
+  std::byte* dense_part(const Step& access, Range rows, Range columns) const;
   void run_loops(int depth);
   void move_to(int loop, i64 position);
   void run_block();

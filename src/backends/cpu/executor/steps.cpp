@@ -28,6 +28,11 @@ class Lowering {
 
   Steps run() {
     const Program& program = nest_.program();
+    readers_.resize(program.code.size());
+    for (const Instruction& instruction : program.code) {
+      for (const int arg : instruction.args) ++readers_[arg];
+    }
+    if (program.result >= 0) ++readers_[program.result];
     for (const Instruction& instruction : program.code) values_.push_back(lower(instruction));
     if (program.result >= 0) {
       const int result = values_[program.result].computed;
@@ -171,6 +176,16 @@ class Lowering {
     return result;
   }
 
+  /// Where all lines are gathered alike, how to do that is worked out only when the offsets change.
+  int load(const Instruction& instruction) {
+    Step result = access(Kind::Load, instruction);
+    const auto varies_along = [&](int affine) { return result_.affines[affine].strides[along_] != 0; };
+    if (result.bytes == sizeof(u32) && result.offsets >= 0 && !step(result.offsets).varies_across &&
+        result.mask < 0 && !varies_along(result.affine) && std::ranges::none_of(result.ranges, varies_along))
+      result.args[0] = add({.kind = Kind::Shuffles, .args = {result.offsets, -1, -1}});
+    return add(result);
+  }
+
   Step whole_block(Step result) const {
     for (int loop = 0; loop < nest_.extents().size(); ++loop) {
       if (real_loops_ >> loop & 1) depend_on_loop(result, loop);
@@ -221,6 +236,24 @@ class Lowering {
     return -1;
   }
 
+  /// One step for two arithmetic ops in f32, of which only the second reads the first. Otherwise -1.
+  int with_op_before(const Instruction& second) {
+    const std::vector<Instruction>& code = nest_.program().code;
+    if (compute_type(second.dtype) != DType::F32 || second.args.size() != 2) return -1;
+    for (int side = 0; side < (second.op == ScalarOp::Max ? 1 : 2); ++side) {
+      const Instruction& first = code[second.args[side]];
+      const MapLoop loop = simd::two_op_loop(first.op, second.op);
+      if (!loop || first.kind != Instruction::Kind::Scalar || readers_[second.args[side]] != 1) continue;
+      // It may be part of another step already, or be computed less often than the second.
+      const Step& alone = step(values_[second.args[side]].computed);
+      const int other = values_[second.args[1 - side]].computed;
+      if (alone.loop != scalar_loop(first.op, DType::F32) || (step(other).triggers & ~alone.triggers))
+        continue;
+      return map(loop, DType::F32, {values_[first.args[0]].computed, values_[first.args[1]].computed, other});
+    }
+    return -1;
+  }
+
   Lowered lower_scalar(const Instruction& instruction) {
     const DType from = nest_.program().code[instruction.args.back()].dtype;
     const DType to = instruction.dtype;
@@ -231,6 +264,7 @@ class Lowering {
       return instruction.narrowed ? cast : from_stored(as_stored(cast, to), to);
     }
     if (const int step = gated(instruction); step >= 0) return {step};
+    if (const int step = with_op_before(instruction); step >= 0) return {step};
     std::vector<int> args;
     for (const int arg : instruction.args) args.push_back(values_[arg].computed);
     return {apply(instruction.op, compute_type(from), args)};
@@ -301,7 +335,7 @@ class Lowering {
       case Instruction::Kind::Inside: return {inside(instruction.conditions)};
       case Instruction::Kind::Anchor: return {add(tile_access(Kind::Load, size_of(computed)))};
       case Instruction::Kind::Load:
-        return from_stored(add(access(Kind::Load, instruction)), instruction.dtype);
+        return from_stored(load(instruction), instruction.dtype);
       case Instruction::Kind::Scalar: return lower_scalar(instruction);
       case Instruction::Kind::Lookup: lower_lookup(instruction); break;
       case Instruction::Kind::Store: lower_store(instruction); break;
@@ -314,6 +348,7 @@ class Lowering {
   Triggers real_loops_ = 0;
   Steps result_;
   std::vector<Lowered> values_;
+  std::vector<int> readers_;    ///< of each instruction
   std::map<u64, int> lookups_;  ///< by the symbol's hash
 };
 

@@ -30,6 +30,7 @@ struct Step {
     Ramp,      ///< `affine`, as i64
     Inside,    ///< whether each element is inside `ranges`, as bool
     Load,      ///< element `affine` + `line_offsets` + `offsets` of `buffer`, or 0 outside
+    Shuffles,  ///< simd::plan_shuffles() of args[0]; it is args[0] of a Load with those offsets
     Map,       ///< `loop` on `args`, which have this step's shape
     Repeat,    ///< args[0], repeated to this step's shape
     Fill,      ///< args[0], which never changes, repeated to any shape

@@ -44,13 +44,12 @@ void Transfer::load() const {
     return simd::gather_rows(block.data, block.strides.row, memory.data, memory.strides.row,
                              line_offsets.data, lines, length, bytes);
   }
-  if (bytes == sizeof(u32) && offsets.data && offsets.strides.row == 0 && !mask.data &&
-      memory.strides.column == 0) {
+  if (shuffles) {
     static constexpr i64 kNoOffset = 0;
     return simd::gather_columns(reinterpret_cast<u32*>(block.data), block.strides.row,
                                 reinterpret_cast<const u32*>(memory.data), memory.strides.row,
                                 line_offsets.data ? line_offsets.data : &kNoOffset, line_offsets.strides.row,
-                                offsets.data, lines, length);
+                                offsets.data, shuffles, lines, length);
   }
   simd::dispatch_width(bytes, [&]<class T>(T) {
     for_each_place<T>(

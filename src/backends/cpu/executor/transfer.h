@@ -24,6 +24,8 @@ struct Transfer {
   Lines<const bool> mask;
   i64 lines, length;
   int bytes;  ///< of an element
+  /// From simd::plan_shuffles(), for a load in which only the offsets vary along a line.
+  const i64* shuffles;
 
   void load() const;
   /// In order. `combine`, if there is one, joins each element with what is in memory.

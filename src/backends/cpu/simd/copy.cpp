@@ -1,5 +1,7 @@
 #include "backends/cpu/simd/copy.h"
 
+#include <cstdlib>
+#include <span>
 #include <utility>
 
 #undef HWY_TARGET_INCLUDE
@@ -153,6 +155,56 @@ void copy_matrix(T* to, Strides to_strides, const T* from, Strides from_strides,
   copy_elements(to, to_strides, from, from_strides, rows, columns);
 }
 
+/// Gathers a vector of elements that lie within two vectors of a row, or copies any number that lie in order.
+struct Shuffle {
+  u32 places[kLanes];
+  i64 lowest;
+  i32 column;
+  i16 span;
+  bool in_order;
+
+  i64 end() const { return column + (in_order ? span : kLanes); }
+
+  /// For the offsets from `first` on. False if they are too far apart.
+  HWY_INLINE bool plan(const i64* offsets, i64 first) {
+    if (std::abs(offsets[first] - offsets[first + kLanes - 1]) >= 2 * kLanes) return false;
+    const hn::ScalableTag<i64> wide;
+    const auto low = hn::LoadU(wide, offsets + first);
+    const auto high = hn::LoadU(wide, offsets + first + kLanes / 2);
+    lowest = hn::ReduceMin(wide, hn::Min(low, high));
+    const i64 reach = hn::ReduceMax(wide, hn::Max(low, high)) - lowest + 1;
+    const auto distances = [&](auto x) HWY_ATTR KILN_ALWAYS_INLINE {
+      return hn::BitCast(hn::ScalableTag<u64>(), hn::Sub(x, hn::Set(wide, lowest)));
+    };
+    const hn::ScalableTag<u32> tag;
+    const auto indices = hn::OrderedTruncate2To(tag, distances(low), distances(high));
+    hn::StoreU(indices, tag, places);
+    column = static_cast<i32>(first);
+    span = static_cast<i16>(reach);
+    in_order = hn::AllTrue(tag, hn::Eq(indices, hn::Iota(tag, 0)));
+    return reach <= 2 * kLanes;
+  }
+
+  /// Takes in the next one, if that goes on with the same copy.
+  bool absorb(const Shuffle& next) {
+    if (!in_order || !next.in_order || next.column != end() || next.lowest != lowest + span) return false;
+    span += kLanes;
+    return true;
+  }
+
+  HWY_INLINE void apply(u32* out, const u32* row) const {
+    row += lowest;
+    if (in_order) return copy_row(out + column, row, span);
+    const hn::ScalableTag<u32> tag;
+    const auto indices = hn::IndicesFromVec(tag, hn::LoadU(tag, places));
+    const auto picked = span <= kLanes ? hn::TableLookupLanes(hn::LoadN(tag, row, span), indices)
+                                       : hn::TwoTablesLookupLanes(tag, hn::LoadU(tag, row),
+                                                                  hn::LoadN(tag, row + kLanes, span - kLanes), indices);
+    hn::StoreU(picked, tag, out + column);
+  }
+};
+static_assert(sizeof(Shuffle) <= kLanes * sizeof(i64) && sizeof(i64) + sizeof(Shuffle) <= kShufflesExtraBytes);
+
 }  // namespace
 
 void copy(void* to, Strides to_strides, const void* from, Strides from_strides, i64 rows, i64 columns,
@@ -173,50 +225,36 @@ void gather_rows(void* to, i64 to_pitch, const void* from, i64 from_pitch, const
   });
 }
 
-void gather_columns(u32* to, i64 to_pitch, const u32* from, i64 from_pitch, const i64* row_offsets,
-                    i64 row_step, const i64* offsets, i64 rows, i64 columns) {
-  const hn::ScalableTag<u32> tag;
-  const hn::ScalableTag<u64> wide;
-  const auto for_each_row = [&](i64 column, const auto& visit) HWY_ATTR KILN_ALWAYS_INLINE {
-    for (i64 r = 0; r < rows; ++r)
-      visit(to + r * to_pitch + column, from + r * from_pitch + row_offsets[r * row_step]);
-  };
-  // Elements that lie within two vectors, between the first and the last of them, are picked by one shuffle.
-  const auto shuffle = [&](i64 column) HWY_ATTR KILN_ALWAYS_INLINE {
-    const i64 lowest = HWY_MIN(offsets[column], offsets[column + kLanes - 1]);
-    const auto span = static_cast<u64>(HWY_MAX(offsets[column], offsets[column + kLanes - 1]) - lowest);
-    const auto distances = [&](i64 first) HWY_ATTR KILN_ALWAYS_INLINE {
-      return hn::Sub(hn::LoadU(wide, reinterpret_cast<const u64*>(offsets) + first), hn::Set(wide, lowest));
-    };
-    const auto low = distances(column);
-    const auto high = distances(column + kLanes / 2);
-    if (span >= 2 * kLanes || !hn::AllFalse(wide, hn::Gt(hn::Max(low, high), hn::Set(wide, span))))
-      return false;
-    const auto places = hn::IndicesFromVec(tag, hn::OrderedTruncate2To(tag, low, high));
-    if (span < kLanes) {
-      for_each_row(column, [&](u32* out, const u32* row) HWY_ATTR KILN_ALWAYS_INLINE {
-        hn::StoreU(hn::TableLookupLanes(hn::LoadN(tag, row + lowest, span + 1), places), tag, out);
-      });
-    } else {
-      for_each_row(column, [&](u32* out, const u32* row) HWY_ATTR KILN_ALWAYS_INLINE {
-        const auto rest = hn::LoadN(tag, row + lowest + kLanes, span + 1 - kLanes);
-        hn::StoreU(hn::TwoTablesLookupLanes(tag, hn::LoadU(tag, row + lowest), rest, places), tag, out);
-      });
-    }
-    return true;
-  };
-  const auto one_by_one = [&](i64 begin, i64 end) HWY_ATTR KILN_ALWAYS_INLINE {
-    if (begin == end) return;
-    for_each_row(0, [&](u32* out, const u32* row) HWY_ATTR KILN_ALWAYS_INLINE {
-#pragma GCC unroll 4
-      for (i64 column = begin; column < end; ++column) out[column] = row[offsets[column]];
-    });
-  };
-  i64 done = 0;
-  for (i64 column = 0; column + kLanes <= columns; column += kLanes) {
-    if (shuffle(column)) one_by_one(std::exchange(done, column + kLanes), column);
+// A plan is the number of its shuffles, and then those.
+void plan_shuffles(i64* plan, const i64* offsets, i64 columns) {
+  auto* const shuffles = reinterpret_cast<Shuffle*>(plan + 1);
+  i64 count = 0;
+  for (i64 column = 0; column < columns && columns >= kLanes; column += kLanes) {
+    Shuffle& next = shuffles[count];
+    // The last vector overlaps the one before it.
+    if (!next.plan(offsets, HWY_MIN(column, columns - kLanes))) continue;
+    if (count == 0 || !shuffles[count - 1].absorb(next)) ++count;
   }
-  one_by_one(done, columns);
+  *plan = count;
+}
+
+void gather_columns(u32* to, i64 to_pitch, const u32* from, i64 from_pitch, const i64* row_offsets,
+                    i64 row_step, const i64* offsets, const i64* plan, i64 rows, i64 columns) {
+  const std::span shuffles(reinterpret_cast<const Shuffle*>(plan + 1), *plan);
+  for (i64 r = 0; r < rows; ++r, to += to_pitch) {
+    const u32* const row = from + r * from_pitch + row_offsets[r * row_step];
+    i64 done = 0;
+    const auto one_by_one = [&](i64 end) HWY_ATTR KILN_ALWAYS_INLINE {
+#pragma GCC unroll 4
+      for (; done < end; ++done) to[done] = row[offsets[done]];
+    };
+    for (const Shuffle& shuffle : shuffles) {
+      if (done < shuffle.column) one_by_one(shuffle.column);
+      done = shuffle.end();
+      shuffle.apply(to, row);
+    }
+    one_by_one(columns);
+  }
 }
 
 void ramp(i64* out, i64 first, i64 row_step, i64 column_step, i64 rows, i64 columns) {
@@ -255,6 +293,7 @@ namespace kiln::cpu::simd {
 
 HWY_EXPORT(copy);
 HWY_EXPORT(gather_rows);
+HWY_EXPORT(plan_shuffles);
 HWY_EXPORT(gather_columns);
 HWY_EXPORT(ramp);
 HWY_EXPORT(clamp_indices);
@@ -274,10 +313,12 @@ void gather_rows(void* to, i64 to_pitch, const void* from, i64 from_pitch, const
 }
 
 void gather_columns(u32* to, i64 to_pitch, const u32* from, i64 from_pitch, const i64* row_offsets,
-                    i64 row_step, const i64* offsets, i64 rows, i64 columns) {
-  HWY_DYNAMIC_DISPATCH(gather_columns)(to, to_pitch, from, from_pitch, row_offsets, row_step, offsets, rows,
+                    i64 row_step, const i64* offsets, const i64* plan, i64 rows, i64 columns) {
+  HWY_DYNAMIC_DISPATCH(gather_columns)(to, to_pitch, from, from_pitch, row_offsets, row_step, offsets, plan, rows,
                                        columns);
 }
+
+void plan_shuffles(i64* plan, const i64* offsets, i64 columns) { HWY_DYNAMIC_DISPATCH(plan_shuffles)(plan, offsets, columns); }
 
 bool clamp_indices(i64* out, const i64* indices, i64 count, i64 extent, i64 wrap) {
   return HWY_DYNAMIC_DISPATCH(clamp_indices)(out, indices, count, extent, wrap);

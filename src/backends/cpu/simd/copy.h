@@ -17,10 +17,15 @@ void copy(void* to, Strides to_strides, const void* from, Strides from_strides, 
 void gather_rows(void* to, i64 to_pitch, const void* from, i64 from_pitch, const i64* offsets, i64 rows,
                  i64 columns, int bytes);
 
+/// Finds the neighbours among fewer than 2^15 offsets that are close enough to be picked a vector at a time, as
+/// in padding and resizing. The plan takes as much room as the offsets, and kShufflesExtraBytes.
+void plan_shuffles(i64* plan, const i64* offsets, i64 columns);
+inline constexpr i64 kShufflesExtraBytes = 128;
+
 /// Copies 4-byte elements, of which [r, c] is r * from_pitch + row_offsets[r * row_step] + offsets[c] after
-/// `from`. It is quickest where neighbouring offsets are close, as in padding and resizing.
+/// `from`. `plan` is the one for those offsets.
 void gather_columns(u32* to, i64 to_pitch, const u32* from, i64 from_pitch, const i64* row_offsets,
-                    i64 row_step, const i64* offsets, i64 rows, i64 columns);
+                    i64 row_step, const i64* offsets, const i64* plan, i64 rows, i64 columns);
 
 /// out[r, c] = first + r * row_step + c * column_step
 void ramp(i64* out, i64 first, i64 row_step, i64 column_step, i64 rows, i64 columns);

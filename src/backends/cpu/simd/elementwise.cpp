@@ -142,6 +142,26 @@ void binary(void* out, const void* a, const void* b, const void*, i64 count) {
   });
 }
 
+template <ScalarOp kFirst, ScalarOp kSecond>
+void two_ops(void* out, const void* a, const void* b, const void* c, i64 count) {
+  for_each_vector(count, [=](i64 i, auto lanes) HWY_ATTR {
+    const auto load = [&](const void* from)
+                          HWY_ATTR { return lanes.load(static_cast<const f32*>(from) + i); };
+    lanes.store(static_cast<f32*>(out) + i, apply<kSecond>(apply<kFirst>(load(a), load(b)), load(c)));
+  });
+}
+
+template <ScalarOp kFirst>
+MapLoop two_op_loop_after(ScalarOp second) {
+  using enum ScalarOp;
+  switch (second) {
+    case Add: return two_ops<kFirst, Add>;
+    case Mul: return two_ops<kFirst, Mul>;
+    case Max: return two_ops<kFirst, Max>;
+    default: return nullptr;
+  }
+}
+
 template <class T>
 void select(void* out, const void* condition, const void* yes, const void* no, i64 count) {
   const hn::ScalableTag<T> tag;
@@ -262,6 +282,16 @@ MapLoop scalar_loop(ScalarOp op, DType dtype) {
   }
 }
 
+MapLoop two_op_loop(ScalarOp first, ScalarOp second) {
+  using enum ScalarOp;
+  switch (first) {
+    case Add: return two_op_loop_after<Add>(second);
+    case Sub: return two_op_loop_after<Sub>(second);
+    case Mul: return two_op_loop_after<Mul>(second);
+    default: return nullptr;
+  }
+}
+
 MapLoop silu_loop() { return silu; }
 MapLoop hard_swish_loop() { return hard_swish; }
 
@@ -292,11 +322,15 @@ namespace kiln::cpu::simd {
 
 HWY_EXPORT(scalar_loop);
 HWY_EXPORT(convert_loop);
+HWY_EXPORT(two_op_loop);
 HWY_EXPORT(silu_loop);
 HWY_EXPORT(hard_swish_loop);
 
 MapLoop scalar_loop(ScalarOp op, DType dtype) { return HWY_DYNAMIC_DISPATCH(scalar_loop)(op, dtype); }
 MapLoop convert_loop(DType from, DType to) { return HWY_DYNAMIC_DISPATCH(convert_loop)(from, to); }
+MapLoop two_op_loop(ScalarOp first, ScalarOp second) {
+  return HWY_DYNAMIC_DISPATCH(two_op_loop)(first, second);
+}
 MapLoop hard_swish_loop() { return HWY_DYNAMIC_DISPATCH(hard_swish_loop)(); }
 MapLoop silu_loop() { return HWY_DYNAMIC_DISPATCH(silu_loop)(); }
 

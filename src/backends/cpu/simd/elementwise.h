@@ -13,4 +13,7 @@ MapLoop silu_loop();
 /// x * clamp(x / 6 + 0.5, 0, 1) in f32.
 MapLoop hard_swish_loop();
 
+/// (a `first` b) `second` c in f32, rounded as the two would be alone. Null unless both are cheap and common.
+MapLoop two_op_loop(ScalarOp first, ScalarOp second);
+
 }  // namespace kiln::cpu::simd

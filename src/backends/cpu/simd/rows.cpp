@@ -120,6 +120,8 @@ void softmax(f32* results, const f32* values, i64 pitch, i64 rows, i64 length, c
   const Floats scale = splat(scoring.scale);
   const f32* bias = scoring.bias;
   const i64 bias_pitch = scoring.bias_pitch;
+  const bool adjusts = bias || scoring.scale != 1;
+  const f32* scores = adjusts ? results : values;
   for (i64 first = 0; first < rows; first += kRowsTogether) {
     const i64 count = HWY_MIN(kRowsTogether, rows - first);
     f32 greatest[kRowsTogether];
@@ -127,19 +129,21 @@ void softmax(f32* results, const f32* values, i64 pitch, i64 rows, i64 length, c
     for (i64 r = 0; r < count; ++r) {
       const i64 row = (first + r) * pitch;
       greatest[r] = fold_row<ScalarOp::Max>(length, [&](i64 i, auto lanes) HWY_ATTR {
-        Floats score = hn::Mul(lanes.load(values + row + i), scale);
+        Floats score = lanes.load(values + row + i);
+        if (!adjusts) return score;
+        score = hn::Mul(score, scale);
         if (bias) score = hn::Add(score, lanes.load(bias + (first + r) * bias_pitch + i));
         lanes.store(results + row + i, score);
         return score;
       });
     }
     for (i64 r = 0; r < count; ++r) {
-      f32* row = results + (first + r) * pitch;
+      const i64 row = (first + r) * pitch;
       const bool masked = scoring.zero_masked_rows && greatest[r] == -kInfinity;
       const Floats shift = splat(masked ? 0 : greatest[r]);
       sums[r] = fold_row<ScalarOp::Add>(length, [&](i64 i, auto lanes) HWY_ATTR {
-        const Floats power = exp_or_zero(hn::Sub(lanes.load(row + i), shift));
-        lanes.store(row + i, power);
+        const Floats power = exp_or_zero(hn::Sub(lanes.load(scores + row + i), shift));
+        lanes.store(results + row + i, power);
         return power;
       });
       if (masked && sums[r] == 0) sums[r] = 1;

@@ -50,9 +50,10 @@ class RowKernel : public HostKernel {
         const Scratch values(together * length * value_bytes_);
         const Scratch results(together * result_length * result_bytes_);
         for_each_piece(rows, together, [&](Range piece) {
-          op_.apply(results.data(), reader.read(piece, {0, length}, values.data()), piece.size(), length,
+          std::byte* const place = writer.place_for(piece, {0, result_length}, results.data());
+          op_.apply(place, reader.read(piece, {0, length}, values.data()), piece.size(), length,
                     result_length);
-          writer.run(piece, {0, result_length}, results.data(), result_length);
+          if (place == results.data()) writer.run(piece, {0, result_length}, place, result_length);
         });
       });
     };

@@ -83,9 +83,10 @@ class ColumnScanKernel : public HostKernel {
     std::memset(totals.data(), 0, count * sizeof(f64));
     for_each_piece(rows, kTileElements / count, [&](Range piece) {
       const std::byte* values = reader.read(piece, columns, tile.data());
+      std::byte* const place = writer.place_for(piece, columns, tile.data());
       for (i64 r = 0; r < piece.size(); ++r) {
         const std::byte* in = values + r * row_bytes;
-        std::byte* out = tile.data() + r * row_bytes;
+        std::byte* out = place + r * row_bytes;
         if (!step_) {
           simd::add_to_totals(reinterpret_cast<f32*>(out), reinterpret_cast<const f32*>(in),
                               reinterpret_cast<f64*>(totals.data()), count);
@@ -98,7 +99,7 @@ class ColumnScanKernel : public HostKernel {
         }
         std::memcpy(out, totals.data(), row_bytes);
       }
-      writer.run(piece, columns, tile.data(), count);
+      if (place == tile.data()) writer.run(piece, columns, place, count);
     });
   }
 

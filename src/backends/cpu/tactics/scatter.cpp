@@ -50,23 +50,58 @@ Program updating_program(const Region& region) {
   return program;
 }
 
-MatrixAxes row_major(const Program& program) { return {axis_range(0, std::ssize(program.shape))}; }
+/// Whether updates that differ along that axis of theirs never meet, since it is one of their indices.
+bool keeps_apart(const Region& region, i64 axis) {
+  const Shape& extents = region.operands[0].shape;
+  for (int target = 0; target < extents.size(); ++target) {
+    const Program& index = region.operands[target + 2];
+    const Instruction& result = index.code[index.result];
+    if (result.kind == Kind::Index && result.expression == index.index[axis] &&
+        proves_less_equal(index.shape[axis], extents[target]))
+      return true;
+  }
+  return false;
+}
+
+/// Which updates threads may share out. Those that can meet at an element stay on one thread, in order.
+enum class Sharing : u8 { None, FirstAxis, LastAxis };
+
+Sharing sharing_of(const Region& region, const Bindings& typical) {
+  constexpr i64 kLeastColumns = 256;
+  const Extents shape = evaluate(region.operands[1].shape, typical);
+  if (shape.empty()) return Sharing::None;
+  if (shape[0] > 1 && keeps_apart(region, 0)) return Sharing::FirstAxis;
+  return shape.back() >= kLeastColumns && keeps_apart(region, std::ssize(shape) - 1) ? Sharing::LastAxis
+                                                                                     : Sharing::None;
+}
+
+MatrixAxes axes_for(Sharing sharing, const Program& updates) {
+  const auto rank = std::ssize(updates.shape);
+  const i64 cut = sharing == Sharing::None ? rank : sharing == Sharing::FirstAxis ? 1 : rank - 1;
+  return {axis_range(0, cut), axis_range(cut, rank)};
+}
 
 class ScatterKernel : public HostKernel {
  public:
   ScatterKernel(const Region& region, const Bindings& typical)
-      : copy_(copying_program(region), row_major(region.operands[0]), typical),
-        update_(updating_program(region), row_major(region.operands[1]), typical, /*keep_order=*/true) {}
+      : sharing_(sharing_of(region, typical)),
+        copy_(copying_program(region), axes_for(Sharing::None, region.operands[0]), typical),
+        update_(updating_program(region), axes_for(sharing_, region.operands[1]), typical,
+                /*keep_order=*/true) {}
 
   Task bind(const Bindings& sizes) const override {
-    return [copy = BoundProgram(copy_, sizes), update = BoundProgram(update_, sizes)](const Call& call) {
-      copy.run(call);
-      // One thread, since updates may meet at an element.
-      Executor(update, call).run({0, update.rows()}, {0, 1}, nullptr, 1);
-    };
+    return
+        [this, copy = BoundProgram(copy_, sizes), update = BoundProgram(update_, sizes)](const Call& call) {
+          copy.run(call);
+          if (sharing_ == Sharing::FirstAxis) return update.run(call);
+          parallel_for(update.columns(), update.cycles(), [&](Range columns) {
+            Executor(update, call).run({0, update.rows()}, columns, nullptr, 1);
+          });
+        };
   }
 
  private:
+  Sharing sharing_;
   CompiledProgram copy_, update_;
 };
 

@@ -31,6 +31,31 @@ void make_key(hwy::uint128_t& key, u64 rank, u64 position) { key = {.lo = positi
 i64 position_of(u64 key) { return static_cast<u32>(key); }
 i64 position_of(hwy::uint128_t key) { return static_cast<i64>(key.lo); }
 
+/// For a few positions: each value that beats the last of the best so far is inserted among them.
+constexpr i64 kMostInserted = 16;
+
+template <class T, bool kDescending>
+void sort_by_insertion(i64* positions, i64 count, const T* values, i64 length) {
+  u64 ranks[kMostInserted];
+  const auto insert = [&](i64 position, i64 place, u64 rank) {
+    for (; place > 0 && rank < ranks[place - 1]; --place) {
+      ranks[place] = ranks[place - 1];
+      positions[place] = positions[place - 1];
+    }
+    ranks[place] = rank;
+    positions[place] = position;
+  };
+  const auto rank_at = [&](i64 i) { return kDescending ? ~rank_of(values[i]) : rank_of(values[i]); };
+  for (i64 i = 0; i < count; ++i) insert(i, i, rank_at(i));
+  T bar = values[positions[count - 1]];
+  for (i64 i = count; i < length; ++i) {
+    if (kDescending ? values[i] <= bar : values[i] >= bar) [[likely]]
+      continue;
+    if (const u64 rank = rank_at(i); rank < ranks[count - 1]) insert(i, count - 1, rank);
+    bar = values[positions[count - 1]];
+  }
+}
+
 template <class Key, class T>
 void sort_by_keys(i64* positions, i64 count, const T* values, i64 length, bool descending) {
   // Whenever the keys fill their room, the best `count` stay, and set a bar for those to come.
@@ -77,6 +102,10 @@ const Tactic kArgsortTactic{
 void sort_positions(i64* positions, i64 count, const void* values, DType dtype, i64 length, bool descending) {
   if (count == 0) return;
   dispatch_native(dtype, [&]<class T>(T) {
+    if (count <= kMostInserted) {
+      const auto sort = descending ? sort_by_insertion<T, true> : sort_by_insertion<T, false>;
+      return sort(positions, count, static_cast<const T*>(values), length);
+    }
     const bool fits_64_bits = sizeof(T) <= 4 && length <= i64{1} << 32;
     const auto sort = fits_64_bits ? sort_by_keys<u64, T> : sort_by_keys<hwy::uint128_t, T>;
     sort(positions, count, static_cast<const T*>(values), length, descending);
