@@ -295,7 +295,7 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
   const auto left = left_operand<T>(a, shape, filter, tile);
   const auto right = right_operand<T>(b, shape, tile);
   if constexpr (T::kSplit > 1) {
-    if (threadIdx.x == 0) Results::prepare(scratch, part);
+    if (threadIdx.x == 0) Results::prepare(scratch);
     arrive_in_cluster();
   }
 

@@ -89,7 +89,7 @@ class WholeResults {
   using Runs = TileRuns<T, Epilogue>;
 
  public:
-  static KILN_INLINE void prepare(u32 /*scratch*/, int /*part*/) {}
+  static KILN_INLINE void prepare(u32 /*scratch*/) {}
 
   KILN_INLINE WholeResults(const Runs& runs, int warp, u32 /*scratch*/, int /*part*/)
       : runs_(runs), warp_(warp) {
@@ -133,14 +133,11 @@ class SplitResults {
   static_assert(T::kSplit == 1 || Runs::kWidth % 4 == 0);
   static constexpr int kQuadBytes = 16 * kWarpSize;
   static constexpr int kParcelBytes = Runs::kWidth / 4 * kQuadBytes;
+  static constexpr int kOwnParcelsStored = 2;  ///< a barrier that a block with one team has no other use for
 
  public:
   /// By one thread, before the cluster's first synchronisation. `scratch` holds a barrier, then the parcels.
-  static KILN_INLINE void prepare(u32 scratch, int part) {
-    const Barrier received{scratch};
-    received.init(1 + T::kWarps);
-    received.arrive_expecting(ceil_div(kParcels - part, T::kSplit) * (T::kSplit - 1) * kParcelBytes);
-  }
+  static KILN_INLINE void prepare(u32 scratch) { Barrier{scratch}.init(1); }
 
   KILN_INLINE SplitResults(const Runs& runs, int warp, u32 scratch, int part)
       : runs_(runs), warp_(warp), part_(part), scratch_(scratch) {
@@ -154,6 +151,8 @@ class SplitResults {
   template <class Sums>
   KILN_INLINE void finish(const Sums& sums) {
     const Barrier received{scratch_};
+    if (threadIdx.x == 0)
+      received.arrive_expecting(ceil_div(kParcels - part_, T::kSplit) * (T::kSplit - 1) * kParcelBytes);
     KILN_UNROLL
     for (int run = 0; run < Runs::kPerLane; ++run) {
       typename Runs::Values values;
@@ -168,8 +167,7 @@ class SplitResults {
         }
       }
     }
-    __syncwarp();
-    if (threadIdx.x % kWarpSize == 0) received.arrive();
+    NamedBarrier{kOwnParcelsStored, T::kWarps * kWarpSize}.sync();
     received.wait(0);
     KILN_UNROLL
     for (int i = 0; i < kPerWarp; ++i) {

@@ -127,10 +127,7 @@ __global__ void __launch_bounds__(T::kWarpsDeep* T::kSplit* kWarpSize, T::kBlock
                        first_column + warp_column);
   const Barrier received{u32(__cvta_generic_to_shared(&inbox_barrier))};
   if constexpr (T::kSplit > 1) {
-    if (threadIdx.x == 0 && part == 0) {
-      received.init(1);
-      received.arrive_expecting(sizeof(inbox));
-    }
+    if (threadIdx.x == 0 && part == 0) received.init(1);
     arrive_in_cluster();
   }
   if (blockIdx.y == 0) shape.upcoming.prefetch_in_bulk(kThreads);
@@ -163,6 +160,7 @@ __global__ void __launch_bounds__(T::kWarpsDeep* T::kSplit* kWarpSize, T::kBlock
     totals[1] += pair[1];
   }
   if constexpr (T::kSplit > 1) {
+    if (part == 0 && threadIdx.x == 0) received.arrive_expecting(sizeof(inbox));
     if (part == 0) received.wait(0);
     KILN_UNROLL
     for (int i = 0; i < 2; ++i) {

@@ -372,7 +372,7 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
   const int warp = warp_index();
   if (warp == kProducer && is_elected_lane()) {
     prefetch(a);
-    TileResults<T, Epilogue>::prepare(block.scratch(), block.part());
+    TileResults<T, Epilogue>::prepare(block.scratch());
     block.ring().init(1, Block::kPair * (T::kWarps + kMeasuringWarps));
   }
   if constexpr (Block::kClusterSize > 1) {
