@@ -124,21 +124,27 @@ __global__ void __launch_bounds__(S::kThreads)
       (blockIdx.x * (S::kThreads / kWarpSize) + threadIdx.x / kWarpSize) * S::kTogether + lane % S::kTogether;
   take_turn();
   for (i32 start = 0; start < count; start += kScatterBatch * kStep) {
-    i32 places[kScatterBatch];
-    f32 values[kScatterBatch];
+    // All are fetched first: no load can pass the report of a bad index.
+    const i32 readable_column = least(column, columns - 1);
+    const auto number = [&](int i) { return least(start + i * kStep + lane / S::kTogether, count - 1); };
+    typename Target::Loaded loaded[kScatterBatch];
+    typename Update::Loaded loaded_values[kScatterBatch];
     KILN_UNROLL
     for (int i = 0; i < kScatterBatch; ++i) {
-      const i32 number = least(start + i * kStep + lane / S::kTogether, count - 1);
-      places[i] = i32(evaluate<Target>(targets, number, least(column, columns - 1)));
-      values[i] = evaluate<Update>(updates, number, least(column, columns - 1));
+      loaded[i] = Target::fetch(targets, number(i), readable_column);
+      loaded_values[i] = Update::fetch(updates, number(i), readable_column);
     }
     KILN_UNROLL
     for (int i = 0; i < kScatterBatch; ++i) {
+      typename Target::Value place[1];
+      typename Update::Value value[1];
+      Target::value(targets, loaded[i], number(i), readable_column, place);
+      Update::value(updates, loaded_values[i], number(i), readable_column, value);
       const bool inside = start + i * kStep + lane / S::kTogether < count && column < columns;
-      const u32 rivals = __match_any_sync(kAllLanes, inside ? places[i] : -1);
+      const u32 rivals = __match_any_sync(kAllLanes, inside ? i32(place[0]) : -1);
       const int own_turn = inside ? __popc(rivals & ((1u << lane) - 1)) : -1;
       for (int turn = 0; __any_sync(kAllLanes, own_turn >= turn); ++turn) {
-        if (own_turn == turn) atomicAdd(data + places[i], values[i]);
+        if (own_turn == turn) atomicAdd(data + place[0], value[0]);
         __syncwarp();
       }
     }
