@@ -100,9 +100,10 @@ std::shared_ptr<void> Gpu::upload(const Tensor& tensor) const {
   }
   std::shared_ptr<void> memory = allocate(tensor.bytes());
   const Scope scope(*this);
+  const Owned<CUstream> stream = new_stream(CU_STREAM_NON_BLOCKING);
   KILN_CUDA(cuMemcpyAsync, as_device_pointer(memory.get()), as_device_pointer(tensor.data()), tensor.bytes(),
-            CU_STREAM_PER_THREAD);
-  KILN_CUDA(cuStreamSynchronize, CU_STREAM_PER_THREAD);
+            stream.get());
+  KILN_CUDA(cuStreamSynchronize, stream.get());
   const std::lock_guard lock(mutex_);
   forget_expired(uploads_);
   uploads_[key] = memory;

@@ -37,12 +37,11 @@ std::unique_ptr<Batch> StreamQueue::new_batch() { return new_graph_batch(*this);
 void StreamQueue::copy(void* to, const void* from, std::size_t bytes) {
   if (bytes == 0) return;
   const Gpu::Scope scope(*gpu_);
-  // To the threads that stage, the per-thread stream would be another one.
-  const bool worth_staging = bytes >= Staging::kLeastBytes && stream_ != CU_STREAM_PER_THREAD && !capturing();
+  const bool worth_staging = bytes >= Staging::kLeastBytes && !capturing();
   if (worth_staging && memory_at(from) == Memory::Pageable && memory_at(to) == Memory::Device) {
-    resources_->staging.upload(*gpu_, stream_, to, from, bytes);
+    resources_->staging.upload(stream_, to, from, bytes);
   } else if (worth_staging && memory_at(to) == Memory::Pageable && memory_at(from) == Memory::Device) {
-    resources_->staging.download(*gpu_, stream_, to, from, bytes);
+    resources_->staging.download(stream_, to, from, bytes);
   } else {
     KILN_CUDA(cuMemcpyAsync, as_device_pointer(to), as_device_pointer(from), bytes, stream_);
   }

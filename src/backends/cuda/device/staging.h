@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <vector>
 
 #include "backends/cuda/device/gpu.h"
@@ -8,32 +7,31 @@
 namespace kiln::cuda {
 
 /// Large copies of pageable host memory. The driver moves it through page-locked memory on one core, at a
-/// fraction of the bus's speed; this does the same on several.
+/// quarter of the bus's speed; this does the same on several. The stream's context must be current.
 class Staging {
  public:
-  /// Below this, starting threads costs more than they save.
-  static constexpr std::size_t kLeastBytes = std::size_t{4} << 20;
+  /// Below this, waking threads costs more than they save.
+  static constexpr std::size_t kLeastBytes = std::size_t{2} << 20;
 
   /// Returns when `from` has been read.
-  void upload(const Gpu& gpu, CUstream stream, void* to, const void* from, std::size_t bytes);
+  void upload(CUstream stream, void* to, const void* from, std::size_t bytes);
   /// Returns when `to` has been written.
-  void download(const Gpu& gpu, CUstream stream, void* to, const void* from, std::size_t bytes);
+  void download(CUstream stream, void* to, const void* from, std::size_t bytes);
 
  private:
-  static constexpr std::size_t kChunkBytes = std::size_t{1} << 20;
+  static constexpr std::size_t kChunkBytes = std::size_t{2} << 20;
+  /// The device works on the others while the host works on one.
+  static constexpr std::size_t kChunks = 3;
 
   struct Chunk {
     Owned<void*> memory = new_pinned(kChunkBytes);
     Owned<CUevent> copied = new_event();
   };
-  /// The device works on one while the thread works on the other.
-  using ChunkPair = std::array<Chunk, 2>;
 
-  /// Calls move(chunks, first byte, end) on several threads, for a share of the bytes each.
-  template <class Move>
-  void share_out(const Gpu& gpu, std::size_t bytes, Move move);
+  /// The one through which that byte passes, once the device has done with it.
+  const Chunk& idle_chunk(std::size_t at);
 
-  std::vector<ChunkPair> chunks_;
+  std::vector<Chunk> chunks_;
 };
 
 }  // namespace kiln::cuda
