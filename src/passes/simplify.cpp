@@ -18,7 +18,7 @@ Graph simplify(const Graph& graph) {
   const Graph recognised = rewrite(graph, joined({canonical, activation_rules(), attention_rules()}));
   Graph folded = rewrite(recognised, joined({canonical, product_rules()}));
   return merge_products(
-      split_gated_products(compute_only_read_rows(std::move(folded), canonical), canonical));
+      move_views_into_weights(compute_only_read_rows(std::move(folded), canonical), canonical));
 }
 
 }  // namespace kiln::passes

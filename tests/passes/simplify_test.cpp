@@ -203,6 +203,20 @@ TEST(Simplify, MergesProjectionsButNotGates) {
   }
 }
 
+TEST(Simplify, OrdersFiltersForAPixelShuffle) {
+  for (const int channels : {8, 3}) {
+    const Graph original = parse_with_weights(fmt::format(R"(
+        input %x: f32[n, 2, 3, 4] input %w: f32[{1}, 2, 1, 1] input %wb: f32[{1}, 1, 1]
+        %y = conv(%x, %w, groups=1, dtype=f32, strides=[1, 1], dilations=[1, 1], before=[0, 0], after=[0, 0])
+        output transpose(reshape(add(%y, %wb), shape=[n, {0}, 2, 3, 3, 4]), perm=[0, 1, 4, 2, 5, 3]))",
+                                                          channels, 6 * channels));
+    const Graph simplified = passes::simplify(original);
+    const Extents order = simplified.outputs()[0].value.node->attrs.integers("perm");
+    EXPECT_EQ(order[1], channels == 8 ? 3 : 1);
+    EXPECT_TRUE(interpreter_agrees(original, simplified));
+  }
+}
+
 TEST(Simplify, SplitsGatedLayers) {
   const std::string_view rows = R"(
       input %x: f32[n, 3, 8] input %w: f32[8, 32] input %wb: f32[32]

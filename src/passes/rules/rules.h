@@ -23,8 +23,9 @@ Rules product_rules();
 
 /// Turns products of one input with several weights into slices of one product.
 Graph merge_products(Graph graph);
-/// Turns a product whose two halves go on to elementwise ops into two products, and tidies up by `canonical`.
-Graph split_gated_products(Graph graph, const Rules& canonical);
+/// Splits a gated layer in two, and orders a layer's filters for the pixel shuffle after it. It tidies up by
+/// `canonical`.
+Graph move_views_into_weights(Graph graph, const Rules& canonical);
 /// Moves a slice of one position before the row-wise layers that nothing else reads, and tidies up by
 /// `canonical`.
 Graph compute_only_read_rows(Graph graph, const Rules& canonical);
