@@ -22,6 +22,15 @@ bool is_filtered_out(const Candidate& candidate) {
   return pattern && !candidate.plain && fnmatch(pattern, candidate.name.c_str(), FNM_EXTMATCH) != 0;
 }
 
+const bool kIsBrief = std::getenv("KILN_TEST_BRIEF") != nullptr;
+
+/// A candidate's name without its numbers.
+std::string form_of(const Candidate& candidate) {
+  std::string name = candidate.name;
+  std::erase_if(name, [](char letter) { return std::isdigit(letter); });
+  return name;
+}
+
 constexpr i64 kFenceBytes = 1024;
 constexpr int kGarbage = 0xff;
 
@@ -52,6 +61,10 @@ struct Offers {
         return !candidate.installed() || is_filtered_out(candidate);
       });
       std::ranges::stable_sort(offered, {}, &Candidate::estimated_seconds);
+      std::set<std::string> forms;
+      std::erase_if(offered, [&](const Candidate& candidate) {
+        return kIsBrief && !forms.insert(form_of(candidate)).second && !candidate.plain;
+      });
       EXPECT_EQ(std::ranges::count_if(offered, [](const Candidate& c) { return c.plain && c.guard == 1; }), 1)
           << step.region.key();
       for (const Candidate& candidate : offered) {
@@ -209,14 +222,14 @@ struct ReadyCase {
 
 void check_case(const Backend& backend, Queue& queue, const Case& row, const ReadyCase& ready) {
   const std::unique_ptr<Batch> batch = queue.new_batch();
-  for (std::size_t i = 0; i < row.sizes.size(); ++i) {
+  for (std::size_t i = kIsBrief ? row.sizes.size() - 1 : 0; i < row.sizes.size(); ++i) {
     SCOPED_TRACE(fmt::format("{}", row.sizes[i]));
     Trial trial(backend, *ready.offers, ready.inputs[i]);
     for (std::size_t turn = 0; turn < trial.turns(); ++turn) {
       const GpuRun run = trial.run(queue, *batch, turn);
       EXPECT_EQ(run.fault, Fault::None) << run.kernels;
       EXPECT_TRUE(tensors_match(run.outputs, ready.wanted[i], row.tolerance)) << run.kernels;
-      if (i + 1 < row.sizes.size()) continue;
+      if (kIsBrief || i + 1 < row.sizes.size()) continue;
       const int reruns = run.kernels.find("[" + row.kernel) == std::string::npos ? 1 : row.reruns;
       int different = 0;
       for (int rerun = 0; rerun < reruns; ++rerun)
