@@ -94,7 +94,8 @@ void Placement::satisfy(const Node& copy) {
   if (!home(base)) {
     std::vector<Layout> choices{
         {orders_.of(base)}, {orders_.of(base), wanted.pitch_multiple}, row_major(base)};
-    if (base.rank() == operand.rank()) choices.insert(choices.begin() + 1, wanted);
+    if (base.rank() == operand.rank())
+      choices.insert(choices.begin() + (orders_.of(base) == wanted.order ? 0 : 1), wanted);
     const auto choice = std::ranges::find_if(
         choices, [&](const Layout& layout) { return acceptable(layout.place(base.shape())); });
     if (choice != choices.end()) allocate(base, *choice);

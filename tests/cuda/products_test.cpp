@@ -63,10 +63,22 @@ const std::vector<Case> kConvs{
     {conv("input %x: f16[1, 12, 4, 5, 6] input %w: f16[10, 6, 2, 3, 3]",
           "groups=2, dtype=f16, strides=[1, 2, 1], dilations=[2, 1, 1], before=[1, 1, 1], after=[1, 0, 1]"),
      "wgmma", kOnce, kHalfTolerance},
-    {conv("input %x: f16[2, 40, d, 7, w] input %w: f16[24, 40, 3, 3, 3]",
+    {conv("input %x: f16[2, 48, d, 7, w] input %w: f16[24, 48, 3, 3, 3]",
           "groups=1, dtype=f16, strides=[2, 1, 1], dilations=[1, 1, 2], before=[1, 1, 2], after=[1, 1, 2]"),
      "wgmma",
      {{{"d", 1}, {"w", 1}}, {{"d", 5}, {"w", 9}}},
+     kHalfTolerance},
+    // A volume of few channels, as pictures.
+    {conv("input %x: f16[2, 3, d, 7, w] input %w: f16[8, 3, 3, 2, 3]",
+          "groups=1, dtype=f16, strides=[2, 1, 1], dilations=[2, 1, 1], before=[3, 1, 0], after=[1, 0, 2]"),
+     "strip",
+     {{{"d", 1}, {"w", 1}}, {{"d", 6}, {"w", 9}}},
+     kHalfTolerance},
+    // Planes of scores, which a map stores.
+    {"input %x: f16[1, 8, h, 70] input %w: f16[21, 8, 1, 1] input %wb: f16[21, 1, 1] output add(conv(%x, %w,"
+     " groups=1, dtype=f16, strides=[2, 1], dilations=[1, 1], before=[0, 0], after=[0, 0]), %wb)",
+     "wgmma",
+     {{{"h", 1}}, {{"h", 360}}},
      kHalfTolerance},
 };
 KILN_CUDA_TABLE(GeneralConv, kConvs)

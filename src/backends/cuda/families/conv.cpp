@@ -43,11 +43,11 @@ std::vector<Proposal> conv_of_stored_input(const Problem& problem) {
 const FamilyRegistration kDenseConv({
     .op = &ops::kConv,
     .takes = runs_on_tensor_cores,
-    .rules = {take_in_squeeze, take_in_gate, strides_to_channels, absorb_upsampling},
+    .rules = {take_in_squeeze, take_in_gate, strides_to_channels, volume_as_pictures, absorb_upsampling},
     .need = need,
     .result_order = channels_last,
     .tactics = {plain_conv, strip_conv, patch_conv, wgmma_product, mma_product, few_rows_product, cudnn_conv,
-                conv_of_stored_input},
+                conv_of_stored_input, product_then_map},
 });
 
 }  // namespace

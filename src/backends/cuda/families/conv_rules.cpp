@@ -57,6 +57,33 @@ std::optional<Value> strides_to_channels(Builder& b, const Node& conv, const Tar
       .result();
 }
 
+std::optional<Value> volume_as_pictures(Builder& b, const Node& conv, const Target& target) {
+  // With more, a product over the taps has rows long enough to be as fast.
+  constexpr i64 kMostChannels = 128;
+  const Value x = conv.inputs[0];
+  const Value w = conv.inputs[1];
+  const Window window = Window::of(conv);
+  if (x.rank() != 5 || !multiplies_floats(conv, target) || !is_static(w.shape()) || w.size() == 0 ||
+      conv.attrs.integer("groups") != 1 || window.strides[1] != 1 || window.strides[2] != 1 ||
+      w.dim(3) * w.dim(4) == 1 || w.dim(1).value() * w.dim(2).value() > kMostChannels) {
+    return std::nullopt;
+  }
+  const Shape& shape = conv.types[0].shape;
+  const Value padded = b.pad_axis(x, 2, window.before[0], window.after[0], b.scalar(0, x.dtype()));
+  const Shape taps_by_place{shape[2], w.dim(2)};
+  const Value depths = b.add(b.mul(b.iota(taps_by_place, 0), window.strides[0]),
+                             b.mul(b.iota(taps_by_place, 1), window.dilations[0]));
+  // [image, place, tap, channel, y, x]
+  const Value slices = b.transpose(b.take(padded, depths, 2), {0, 2, 3, 1, 4, 5});
+  const std::vector operands{b.flatten(b.flatten(slices, 2, 4), 0, 2),
+                             b.flatten(b.transpose(w, {0, 2, 1, 3, 4}), 1, 3)};
+  const auto in_plane = [](const auto& values) { return std::vector(values.begin() + 1, values.end()); };
+  const Window plane{in_plane(window.strides), in_plane(window.dilations), in_plane(window.before),
+                     in_plane(window.after)};
+  const Value pictures = b.emit(ops::kConv, operands, plane.attrs(conv.attrs)).result();
+  return b.transpose(b.unflatten(pictures, 0, {shape[0], shape[2]}), {0, 2, 1, 3, 4});
+}
+
 std::optional<Value> absorb_upsampling(Builder& b, const Node& conv, const Target& target) {
   if (!TiledConv::of(conv, target) || !multiplies_floats(conv, target) ||
       !conv.inputs[1].made_by(ops::kConstant))

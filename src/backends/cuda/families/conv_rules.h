@@ -14,4 +14,8 @@ std::optional<Value> strides_to_channels(Builder& b, const Node& conv, const Tar
 /// work.
 std::optional<Value> absorb_upsampling(Builder& b, const Node& conv, const Target& target);
 
+/// A 3-D convolution of few channels becomes a 2-D one for the tiled kernels: each slice of the result is a
+/// picture, whose channels are those of all the slices that its filter reaches.
+std::optional<Value> volume_as_pictures(Builder& b, const Node& conv, const Target& target);
+
 }  // namespace kiln::cuda

@@ -63,12 +63,13 @@ std::optional<Value> split_long_sums(passes::Rewriter& rw, const Node& matmul, c
   return rw.cast(rw.squeeze(rw.sum(partial, {rank - 2}), rank - 2), type.dtype);
 }
 
-const FamilyRegistration kMatmul(
-    {.op = &ops::kMatmul,
-     .rules = {take_in_squeeze, take_in_norm, reorder_rows_afterwards, split_long_sums},
-     .need = matmul_need,
-     .result_order = matmul_order,
-     .tactics = {plain_matmul, wgmma_product, mma_product, few_rows_product, cublas_matmul}});
+const FamilyRegistration kMatmul({.op = &ops::kMatmul,
+                                  .rules = {take_in_squeeze, take_in_norm, reorder_rows_afterwards,
+                                            split_long_sums},
+                                  .need = matmul_need,
+                                  .result_order = matmul_order,
+                                  .tactics = {plain_matmul, wgmma_product, mma_product, few_rows_product,
+                                              cublas_matmul, product_then_map}});
 
 }  // namespace
 }  // namespace kiln::cuda

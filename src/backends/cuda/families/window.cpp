@@ -78,6 +78,7 @@ OperandNeed need(const Node& node, int operand, const Target& /*target*/) {
   return {.in_memory = true,
           .accepts = [any = few || on_planes](const Strided& array) { return any || array.strides[1] == 1; },
           .order = order,
+          .pitch_multiple = few ? 1 : kBufferAlignment / static_cast<i64>(bytes_of(node.inputs[0].dtype())),
           .may_compute = reads_each_about_once(node) && (on_planes || !from_caller)};
 }
 

@@ -100,4 +100,34 @@ std::vector<Proposal> with_stored_operand(const Problem& problem, const Layout& 
   return proposals;
 }
 
+std::vector<Proposal> with_stored_result(const Problem& problem, const Layout& layout,
+                                         const std::vector<Tactic>& tactics) {
+  const Node& anchor = problem.anchor();
+  const Type& type = anchor.types[0];
+  Region first = problem.region;
+  const Strided array = add_scratch_array(first, type, layout);
+  Program result = Program::over(type.shape);
+  result.result =
+      add_instruction(result, {.kind = Kind::Anchor, .dtype = type.dtype, .narrowed = anchor.narrowed});
+  first.epilogue = storing(result, array);
+  first.epilogue.code.back().owns_padding = true;
+  const auto load = [&](Program& program, const Instruction& /*anchor*/) {
+    return add_program(program, loading(first, array, type.shape));
+  };
+  const Region rest{.buffers = first.buffers,
+                    .epilogue = with_anchor_replaced(problem.region.epilogue, load)};
+  std::optional<Proposal> map = best_map({rest, problem.typical, problem.target});
+  if (!map) return {};
+  map->name = "map";
+
+  std::vector<Proposal> proposals;
+  for (const Tactic tactic : tactics) {
+    for (Proposal& proposal : tactic({first, problem.typical, problem.target})) {
+      proposals.push_back(in_sequence(std::move(proposal), *map));
+      move_to_workspace(proposals.back(), first, array);
+    }
+  }
+  return proposals;
+}
+
 }  // namespace kiln::cuda

@@ -26,4 +26,8 @@ Proposal in_sequence(Proposal first, Proposal second);
 std::vector<Proposal> with_stored_operand(const Problem& problem, const Layout& layout,
                                           const std::vector<Tactic>& tactics);
 
+/// What `tactics` propose if they store the anchor's result in that layout, and a map then runs the epilogue.
+std::vector<Proposal> with_stored_result(const Problem& problem, const Layout& layout,
+                                         const std::vector<Tactic>& tactics);
+
 }  // namespace kiln::cuda

@@ -13,6 +13,8 @@ namespace {
 constexpr double kLaunchCycles = 2250;
 constexpr double kLoadBytesPerCycle = 70;
 constexpr double kStoreBytesPerCycle = 23;
+/// A lane's store to a place of its own takes as long as so many bytes in a row.
+constexpr double kScatteredStoreBytes = 26;
 constexpr double kClusterBytesPerCycle = 16;
 constexpr std::size_t kMostTilings = 16;
 constexpr int kMostSparse = 3;
@@ -28,7 +30,9 @@ struct EpilogueWork {
   /// What it loads for each column.
   double column_bytes = 0;
 
-  explicit EpilogueWork(const Program& program) {
+  explicit EpilogueWork(const Product& product) {
+    const Program& program = product.epilogue;
+    if (const int run = scattered_run(product)) bytes += kScatteredStoreBytes / run;
     const std::vector<bool> by_row = program.varies_along(1);
     const std::vector<bool> by_column = program.varies_along(2);
     for (int i = 0; i < program.code.size(); ++i) {
@@ -112,10 +116,16 @@ double estimate(const TiledProduct& tiled, const Tiling& t, MainLoop loop, const
 
 }  // namespace
 
+int scattered_run(const Product& product) {
+  constexpr int kLongestScattered = 2;
+  const int run = vector_use(product.epilogue, {.width = 2 * kLongestScattered}).store_width;
+  return run <= kLongestScattered && product.n.bounds().high > kLongestScattered ? run : 0;
+}
+
 std::vector<RatedTiling> best_tilings(const TiledProduct& tiled, const std::vector<Tiling>& tilings,
                                       MainLoop loop) {
   const Problem& problem = tiled.problem();
-  const EpilogueWork work(tiled.product().epilogue);
+  const EpilogueWork work(tiled.product());
   const std::optional<Coding>& coding = tiled.product().coding;
   const double spared_bytes =  // a region counts a byte for each code
       coding

@@ -16,4 +16,8 @@ struct RatedTiling {
 std::vector<RatedTiling> best_tilings(const TiledProduct& tiled, const std::vector<Tiling>& tilings,
                                       MainLoop loop);
 
+/// How many results of a row the epilogue stores at once, if those are so few that its stores are slow; else
+/// 0.
+int scattered_run(const Product& product);
+
 }  // namespace kiln::cuda

@@ -14,4 +14,7 @@ std::vector<Proposal> few_rows_product(const Problem& problem);
 /// Tensor cores for a few rows and coded weights, with neither staged in shared memory.
 std::vector<Proposal> streamed_product(const Problem& problem);
 
+/// Where the epilogue would scatter its stores, leaves it to a map.
+std::vector<Proposal> product_then_map(const Problem& problem);
+
 }  // namespace kiln::cuda
