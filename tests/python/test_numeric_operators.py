@@ -2,6 +2,7 @@
 
 from itertools import product
 
+import ml_dtypes
 import numpy as np
 from onnx_models import Form, both_precisions, codes, floats, forms, noise
 
@@ -286,6 +287,36 @@ EXACT = {
         [{"a": codes(np.uint8, 2, 3, 8), "c": codes(np.uint8, 8)}],
         {"s": np.float32(0.0213), "r": np.float32(0.0371), "z": np.uint8(117)},
     ),
+    "more operators on codes": Form(
+        "uint8[2,3,8] a, bool[8] c",
+        """y0 = com.microsoft.QLinearSoftmax <opset=13> (a, s, z, step, none)
+           y1 = com.microsoft.QLinearSoftmax <opset=11, axis=1> (a, s, z, step, none)
+           y2 = com.microsoft.QLinearWhere(c, a, s, z, a, r, z, r, z)
+           y3 = com.microsoft.QLinearAveragePool <kernel_shape=[3], pads=[1,1]> (a, s, z, r, z)
+           y4 = com.microsoft.QLinearAveragePool <kernel_shape=[2], channels_last=1> (a, s, z, r, z)""",
+        [{"a": codes(np.uint8, 2, 3, 8)}],
+        {"s": np.float32(0.0213), "r": np.float32(0.0371), "z": np.uint8(117)}
+        | {"step": np.float32(1 / 256), "none": np.uint8(0)},
+    ),
+    **{
+        f"embeddings of {bits} bits, {dtype.__name__}{zero}": Form(
+            "int64[n,t] i",
+            f"y = com.microsoft.GatherBlockQuantized <bits={bits}, block_size=16> (w, i, s{zero})",
+            [{"n": 2, "t": 5}, {"i": [[-1, 0, 4]]}],
+            {
+                "w": codes(np.uint8, 5, 48 // packed).astype(dtype),
+                "s": noise(5, 3),
+                "z": codes(np.uint8, 5, -(-3 // packed)).astype(dtype),
+            },
+        )
+        for dtype, bits, packed in [
+            (np.uint8, 8, 1),
+            (np.uint8, 4, 2),
+            (ml_dtypes.int4, 4, 1),
+            (ml_dtypes.uint4, 4, 1),
+        ]
+        for zero in ["", ", z"]
+    },
     "quantised gemm": Form(
         "uint8[8,3] a",
         """y0 = com.microsoft.QGemm <transA=1, alpha=0.5> (a, r, az, w, s, z, c)

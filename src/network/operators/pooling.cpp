@@ -1,5 +1,6 @@
 #include "base/log.h"
 #include "network/lowering/order.h"
+#include "network/operators/quantization.h"
 #include "network/operators/windows.h"
 
 namespace kiln::network {
@@ -11,8 +12,8 @@ struct Pooling {
   Window window;  ///< with the further padding that ceil_mode stands for
 };
 
-Pooling pooling_of(const Call& c) {
-  const Shape space = spatial_shape(c[0]);
+Pooling pooling_of(const Call& c, Value x) {
+  const Shape space = spatial_shape(x);
   const Shape taps = to_shape(c.integers("kernel_shape"));
   const Window declared = window_of(c, space, taps);
   Window window = declared;
@@ -41,9 +42,8 @@ Value taps_within(Builder& b, const Pooling& pooling, Value result, int axis, co
   return b.sub(taps_before(end), taps_before(first));
 }
 
-Results average_pool(Builder& b, const Call& c) {
-  const Value x = c[0];
-  const Pooling pooling = pooling_of(c);
+Value average_of(Builder& b, const Call& c, Value x) {
+  const Pooling pooling = pooling_of(c, x);
   const Value mean = b.pool(x, "mean", pooling.taps, pooling.window);
   const bool counts_padding = c.flag("count_include_pad");
   Value correction;
@@ -56,6 +56,14 @@ Results average_pool(Builder& b, const Call& c) {
     correction = times_optional(b, factor, correction);
   }
   return times_optional(b, mean, correction);
+}
+
+Results average_pool(Builder& b, const Call& c) { return average_of(b, c, c[0]); }
+
+Results coded_average_pool(Builder& b, const Call& c) {
+  const int channels = c.flag("channels_last") ? -1 : 1;
+  const Value mean = average_of(b, c, move_axis(b, real_input(b, c, 0), channels, 1));
+  return coded_result(b, c, move_axis(b, mean, 1, channels), 3);
 }
 
 /// The place in the flattened input of the first largest element of each window.
@@ -80,7 +88,7 @@ Value positions_of_maxima(Builder& b, const Call& c, const Pooling& pooling, Val
 }
 
 Results max_pool(Builder& b, const Call& c) {
-  const Pooling pooling = pooling_of(c);
+  const Pooling pooling = pooling_of(c, c[0]);
   const Value maxima = b.pool(c[0], "max", pooling.taps, pooling.window);
   if (!c.wants(1)) return maxima;
   return {maxima, positions_of_maxima(b, c, pooling, maxima)};
@@ -119,7 +127,7 @@ Value root_of(Builder& b, const Call& c, Value total) {
 }
 
 Results lp_pool(Builder& b, const Call& c) {
-  const Pooling pooling = pooling_of(c);
+  const Pooling pooling = pooling_of(c, c[0]);
   return root_of(b, c,
                  b.mul(b.pool(powers_of(b, c), "mean", pooling.taps, pooling.window), product(pooling.taps)));
 }
@@ -147,6 +155,8 @@ const Family kPooling(
         {"MaxUnpool", max_unpool, 3, "kernel_shape pads strides",
          "From opset 22, indices count in the shape that the attributes give, and `output_shape` pads the "
          "result with a warning, as in ONNX's tests."},
+        {"com.microsoft.QLinearAveragePool", coded_average_pool, 5,
+         "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides"},
     });
 
 }  // namespace

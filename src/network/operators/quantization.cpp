@@ -31,16 +31,6 @@ Results dequantize_linear(Builder& b, const Call& c) {
 
 Results dynamic_quantize_linear(Builder& b, const Call& c) { return quantize_dynamically(b, c[0]); }
 
-// ONNX Runtime's operators on codes take each operand as three inputs: its codes, scale and zero point.
-
-Value real_input(Builder& b, const Call& c, int first) {
-  return dequantize(b, c[first], c[first + 1], c.optional(first + 2));
-}
-
-Value coded_result(Builder& b, const Call& c, Value y, int scale) {
-  return quantize(b, y, c[scale], c.has(scale + 1) ? c[scale + 1] : b.scalar(0, c[0].dtype()));
-}
-
 template <const OpDef& kOp>
 Results coded_binary(Builder& b, const Call& c) {
   return coded_result(b, c, b.elementwise(kOp, {real_input(b, c, 0), real_input(b, c, 3)}), 6);
@@ -54,6 +44,18 @@ Results coded_activation(Builder& b, const Call& c) {
 Results coded_global_average(Builder& b, const Call& c) {
   const int last = c.flag("channels_last") ? 1 : 0;
   return coded_result(b, c, b.mean(real_input(b, c, 0), axis_range(2 - last, c[0].rank() - last)), 3);
+}
+
+Results coded_softmax(Builder& b, const Call& c) {
+  const Value x = real_input(b, c, 0);
+  const int axis = c.axis(x.rank(), -1);
+  const Value rows = c.integer("opset") < 13 ? b.flatten(x, axis, x.rank()) : x;
+  return coded_result(b, c, b.reshape(b.softmax(rows, axis), x.shape()), 3);
+}
+
+Results coded_where(Builder& b, const Call& c) {
+  const Value yes = real_input(b, c, 1);
+  return quantize(b, b.select(c[0], yes, real_input(b, c, 4)), c[7], c[8]);
 }
 
 Results coded_concat(Builder& b, const Call& c) {
@@ -76,6 +78,8 @@ const Family kQuantization("Quantisation",
                                {"com.microsoft.QLinearLeakyRelu", coded_activation, 5, "alpha"},
                                {"com.microsoft.QLinearMul", coded_binary<ops::kMul>, 8},
                                {"com.microsoft.QLinearSigmoid", coded_activation, 5},
+                               {"com.microsoft.QLinearSoftmax", coded_softmax, 5, "axis opset"},
+                               {"com.microsoft.QLinearWhere", coded_where, 9},
                                {"com.microsoft.QuantizeLinear", quantize_linear, 3, "axis"},
                            });
 
@@ -87,6 +91,14 @@ Value quantize(Builder& b, Value x, Value scale, Value zero, bool saturate) {
 
 Value dequantize(Builder& b, Value x, Value scale, Value zero) {
   return scaled_op(b, ops::kDequantize, x, scale, zero ? zero : b.scalar(0, x.dtype()));
+}
+
+Value real_input(Builder& b, const Call& c, int first) {
+  return dequantize(b, c[first], c[first + 1], c.optional(first + 2));
+}
+
+Value coded_result(Builder& b, const Call& c, Value y, int scale) {
+  return quantize(b, y, c[scale], c.has(scale + 1) ? c[scale + 1] : b.scalar(0, c[0].dtype()));
 }
 
 std::vector<Value> quantize_dynamically(Builder& b, Value x) {

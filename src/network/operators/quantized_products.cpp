@@ -103,9 +103,14 @@ Results quantized_conv(Builder& b, const Call& c) {
   return quantize(b, y, along(6, 1), along(7, 1));
 }
 
+void require_unpackable(i64 block, i64 bits) {
+  require(bits > 0 && bits <= 8 && std::has_single_bit(static_cast<u64>(bits)) && block > 0,
+          "blocks of {} codes of {} bits cannot be unpacked", block, bits);
+}
+
 /// The first `count` codes in each row of bytes, which holds them from the low bits up.
-Value unpack_codes(Builder& b, Value bytes, const Dim& rows, const Dim& count, i64 bits) {
-  bytes = b.reshape(bytes, {rows, bytes.size() / rows, 1});
+Value unpack_codes(Builder& b, Value bytes, const Dim& count, i64 bits) {
+  bytes = b.unsqueeze(bytes, 2);
   const Value shifts = b.cast(b.mul(b.iota({8 / bits}, 0), bits), DType::U8);
   const Value codes = b.flatten(b.bit_and(b.shift_right(bytes, shifts), (1 << bits) - 1), 1, 3);
   return b.slice_axis(codes, 1, 0, count);
@@ -118,38 +123,65 @@ Results matmul_n_bits(Builder& b, const Call& c) {
   const i64 block = c.integer("block_size");
   const i64 depth = c.integer("K");
   const i64 rows = c.integer("N");
-  require(bits > 0 && bits <= 8 && std::has_single_bit(static_cast<u64>(bits)) && block > 0,
-          "blocks of {} codes of {} bits cannot be unpacked", block, bits);
+  require_unpackable(block, bits);
+  const auto by_rows = [&](Value bytes) { return b.reshape(bytes, {rows, bytes.size() / rows}); };
   const Shape blocks{rows, ceil_div(depth, block)};
   const auto spread = [&](Value parameter) {
     return spread_blocks(b, b.reshape(parameter, blocks), 1, block, depth);
   };
 
   const DType dtype = bits == 8 ? DType::U8 : DType::U4;
-  const Value codes = unpack_codes(b, c[1], rows, depth, bits);
+  const Value codes = unpack_codes(b, by_rows(c[1]), depth, bits);
   Value zero = b.scalar(1 << (bits - 1), dtype);
   if (c.has(3))
-    zero =
-        spread(is_float(c[3].dtype()) ? c[3] : b.cast(unpack_codes(b, c[3], rows, blocks[1], bits), dtype));
+    zero = spread(is_float(c[3].dtype()) ? c[3]
+                                         : b.cast(unpack_codes(b, by_rows(c[3]), blocks[1], bits), dtype));
   const Value w = dequantize(b, b.cast(codes, zero.dtype()), spread(c[2]), zero);
   return plus_optional(b, b.matmul(c[0], b.transpose(w, {1, 0})), c.optional(5));
 }
 
+/// The embeddings beside those products. Only the rows that are asked for are unpacked.
+Results gather_blocks(Builder& b, const Call& c) {
+  const Value table = c[0];
+  if (table.rank() != 2 || is_float(table.dtype()) || resolve_axis(c.integer("gather_axis", 0), 2) != 0 ||
+      resolve_axis(c.integer("quantize_axis", 1), 2) != 1) {
+    refuse("only rows of a matrix of integers, with blocks along them, can be gathered");
+  }
+  const bool is_packed = table.dtype() == DType::U8;
+  const i64 bits = is_packed ? c.integer("bits", 4) : 8;
+  const i64 block = c.integer("block_size", 128);
+  require_unpackable(block, bits);
+  const Dim width = table.dim(1) * (8 / bits);
+  const Value chosen = from_either_end(c, b.reshape(c[1], {c[1].size()}), table.dim(0));
+  const auto codes = [&](int input, const Dim& count) {
+    const Value rows = b.take(c.ranked(input, 2), chosen, 0);
+    return is_packed ? unpack_codes(b, rows, count, bits) : rows;
+  };
+  const Dim blocks = ceil_div(width, block);
+  const Value scale = b.take(b.assume_shape(c[2], {table.dim(0), blocks}), chosen, 0);
+  const Value zero = c.has(3) ? spread_blocks(b, codes(3, blocks), 1, block, width)
+                              : b.scalar(is_packed ? 1 << (bits - 1) : 0, table.dtype());
+  const Value y = dequantize(b, codes(0, width), spread_blocks(b, scale, 1, block, width), zero);
+  return b.unflatten(y, 0, c[1].shape());
+}
+
 constexpr std::string_view kConvAttributes = "auto_pad dilations group kernel_shape pads strides";
 
-const Family kQuantizedProducts("Quantisation",
-                                {
-                                    {"ConvInteger", conv_integer, 4, kConvAttributes},
-                                    {"MatMulInteger", matmul_integer, 4},
-                                    {"QLinearConv", quantized_conv, 9, kConvAttributes},
-                                    {"QLinearMatMul", quantized_matmul, 8},
-                                    {"com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_matmul, 5},
-                                    {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float, 7},
-                                    {"com.microsoft.MatMulNBits", matmul_n_bits, 6,
-                                     "K N accuracy_level bits block_size weight_prepacked",
-                                     "2, 4 or 8 bits. No `g_idx` or prepacked weights."},
-                                    {"com.microsoft.QGemm", quantized_gemm, 9, "alpha transA transB"},
-                                });
+const Family kQuantizedProducts(
+    "Quantisation",
+    {
+        {"ConvInteger", conv_integer, 4, kConvAttributes},
+        {"MatMulInteger", matmul_integer, 4},
+        {"QLinearConv", quantized_conv, 9, kConvAttributes},
+        {"QLinearMatMul", quantized_matmul, 8},
+        {"com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_matmul, 5},
+        {"com.microsoft.GatherBlockQuantized", gather_blocks, 4, "bits block_size gather_axis quantize_axis",
+         "Rows of a matrix of integers, with the blocks along them."},
+        {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float, 7},
+        {"com.microsoft.MatMulNBits", matmul_n_bits, 6, "K N accuracy_level bits block_size weight_prepacked",
+         "2, 4 or 8 bits. No `g_idx` or prepacked weights."},
+        {"com.microsoft.QGemm", quantized_gemm, 9, "alpha transA transB"},
+    });
 
 }  // namespace
 
