@@ -10,6 +10,7 @@ constexpr std::string_view kPrelude = R"(
   symbol b: 1..8; symbol n: 1..64
   input %q: f32[b, 4, n, 8]; input %k: f32[b, 4, n, 8]; input %v: f32[b, 4, n, 8]
   input %few: f32[b, 2, 1, n, 8]; input %bias: f32[b, 1, 1, n]; input %shown: bool[b, 1, n, 1]
+  input %heat: f32[1, 4, 1, 1]
   %kt = transpose(%k, perm=[0, 1, 3, 2])
   %scores = matmul(%q, %kt, dtype=f32)
   %causal = less_equal(iota(shape=[n, n], axis=1), iota(shape=[n, n], axis=0))
@@ -29,6 +30,7 @@ TEST(Attention, IsRecognisedInEverySpelling) {
       {attend("div(%scores, 4)"), "attention(%q, %k, %v, scale=0.25)"},
       {attend("matmul(mul(%q, 0.5), mul(reshape(%k3, shape=[b, 4, 8, n]), 0.25), dtype=f32)"),
        "attention(%q, %k, %v, scale=0.125)"},
+      {attend("add(mul(%scores, %heat), %bias)"), "attention(mul(%q, "},
       {attend("add(%bias, %scores)"),
        "attention(%q, %k, %v, broadcast(%bias, shape=[b, 4, n, n]), scale=1.0)"},
       {attend("mul(sub(%scores, %bias), 0.5)"), "attention(%q, %k, %v, broadcast(mul(neg(%bias)"},
@@ -59,6 +61,8 @@ TEST(Attention, LeavesWhatOnlyLooksLikeIt) {
       attend("select(%causal, %scores, -1)"),
       attend("add(select(%causal, %scores, -1e4), %bias)"),
       attend("mul(select(%causal, %scores, -1e4), 1e-4)"),
+      attend("mul(%scores, %bias)"),
+      attend("mul(add(%scores, %bias), %heat)"),
       attend("tanh(%scores)"),
   };
   for (const std::string& text : texts) {

@@ -270,3 +270,13 @@ def test_sizes_as_an_input_with_a_range(device):
     for outside in [[3, 10], [4, 1]]:
         with pytest.raises(kiln.Error, match="range"):
             engine.run({"s": np.array(outside)})
+
+
+def test_a_size_that_was_padded_to_a_multiple_has_no_remainder():
+    model = parse(
+        "float[h] x",
+        """s = Shape(x) r = Mod(s, m) d = Sub(m, r) more = Mod(d, m) padded = Add(s, more)
+           rest = Mod(padded, m) y = ConstantOfShape(rest)""",
+        m=[8],
+    )
+    assert tuple(build(model).outputs[0].shape) == (0,)

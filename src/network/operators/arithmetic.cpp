@@ -52,6 +52,11 @@ Results power(Builder& b, const Call& c) {
   return b.cast(b.pow(b.cast(c[0], common), b.cast(c[1], common)), base);
 }
 
+/// Each block of a window transformer pads to a multiple of its window what has been padded so before.
+Dim remainder_of(const Dim& size, const Dim& divisor) {
+  return divisor.is_static() && proves_multiple(expand_remainders(size), divisor) ? 0 : size % divisor;
+}
+
 Results modulo(Builder& b, const Call& c) {
   const std::vector<Value> both = b.broadcast_together({c[0], c[1]});
   const DType dtype = both[0].dtype();
@@ -59,7 +64,8 @@ Results modulo(Builder& b, const Call& c) {
   std::optional<Shape> dividends = c.frame().contents().integers(both[0]);
   const std::optional<Shape> divisors = c.frame().contents().integers(both[1]);
   if (dividends && divisors) {
-    for (std::size_t i = 0; i < dividends->size(); ++i) (*dividends)[i] = (*dividends)[i] % (*divisors)[i];
+    for (std::size_t i = 0; i < dividends->size(); ++i)
+      (*dividends)[i] = remainder_of((*dividends)[i], (*divisors)[i]);
     return b.cast(b.dims(*dividends, both[0].shape()), dtype);
   }
   const Value rest = b.rem(both[0], both[1]);

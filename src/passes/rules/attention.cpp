@@ -24,6 +24,13 @@ bool keeps_rows(const Node& node) {
          node.inputs[0].dim(-1) == node.result().dim(-1);
 }
 
+/// The factor for each head or query by which the node scales a product, as cosine attention does; or null.
+Value factor_of_queries(const Node& node) {
+  if (!node.is(ops::kMul) || !node.inputs[0].made_by(ops::kMatmul) || splat(node.inputs[1])) return {};
+  const Value factor = unbroadcast(node.inputs[1]);
+  return factor.dim(-1) == 1 ? factor : Value();
+}
+
 struct Step {
   const Node* node;
   int scores;  ///< which operand carries them
@@ -36,7 +43,8 @@ const Node* find_scores(const Rewriter& rw, Value value, std::vector<Step>& step
   if (rw.uses(value) != 1 || budget == 0) return nullptr;
   if (node.is(ops::kMatmul)) return &node;
   std::vector<int> operands;
-  if (keeps_rows(node) || node.is(ops::kSub) || scaling(value).base) operands = {0};
+  if (keeps_rows(node) || node.is(ops::kSub) || scaling(value).base || factor_of_queries(node))
+    operands = {0};
   if (node.is(ops::kAdd)) operands = {0, 1};
   if (node.is(ops::kSelect)) {
     for (const int filled : {1, 2}) {
@@ -137,13 +145,17 @@ Replacement recognise_attention(Rewriter& rw, const Node& node) {
   std::vector<Step> steps;
   const Node* first = find_scores(rw, softmax->inputs[0], steps);
   if (!first || first->result().dim(-2) != node.result().dim(-2)) return {};
-  const Value q = uncast(first->inputs[0]).dtype() == v.dtype() ? uncast(first->inputs[0]) : first->inputs[0];
+  Value q = uncast(first->inputs[0]).dtype() == v.dtype() ? uncast(first->inputs[0]) : first->inputs[0];
   const Value keys =
       uncast(first->inputs[1]).dtype() == v.dtype() ? uncast(first->inputs[1]) : first->inputs[1];
   const Shape shape = scores_shape(*first, steps);
   if (q.dtype() != v.dtype() || keys.dtype() != v.dtype() || shape[1] == 0 ||
       product(shape) != node.inputs[0].size()) {
     return {};
+  }
+  if (const Value factor = steps.empty() ? Value() : factor_of_queries(*steps[0].node)) {
+    if (factor.dtype() != q.dtype()) return {};
+    q = rw.mul(q, stretch(rw, factor, q.shape()));
   }
   const std::optional<Scores> scores = trace_scores(rw, steps, shape, compute_type(v.dtype()));
   if (!scores) return {};
