@@ -107,7 +107,8 @@ fuzz: all
 	ninja -C build/fuzz -j $(JOBS)
 	python tests/fuzz/seeds.py build/fuzz/inputs
 	cd build/fuzz && for name in $(FUZZERS); do \
-	  ./$${name}_fuzzer inputs/$$name -max_total_time=$(FUZZ_SECONDS) -max_len=4096 -timeout=60 || exit; done
+	  ./$${name}_fuzzer inputs/$$name -max_total_time=$(FUZZ_SECONDS) -max_len=8192 -timeout=60 \
+	    -close_fd_mask=3 || exit; done
 
 lint: all
 	@clang-format --dry-run --Werror $(CXX_FILES)

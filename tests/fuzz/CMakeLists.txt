@@ -1,12 +1,13 @@
 # libFuzzer programs for kiln's readers; `make fuzz` builds and runs them. This is a project of its own, since
-# libFuzzer needs Clang. It compiles only the readers, and takes the rest of kiln from a finished build.
+# libFuzzer needs Clang. It compiles the readers and what they feed, and takes the rest of kiln from a finished build.
 cmake_minimum_required(VERSION 3.29)
 project(kiln_fuzz CXX)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-set(root ${PROJECT_SOURCE_DIR}/../..)
-set(KILN_BUILD ${root}/build/default CACHE PATH "A finished build of kiln")
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+cmake_path(SET root NORMALIZE ${PROJECT_SOURCE_DIR}/../../)
+set(KILN_BUILD ${root}build/default CACHE PATH "A finished build of kiln")
 
 find_package(fmt CONFIG REQUIRED)
 find_package(flatbuffers CONFIG REQUIRED)
@@ -15,38 +16,44 @@ find_package(ONNX CONFIG REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(libraries REQUIRED IMPORTED_TARGET libxxhash miniz)
 
-add_compile_options(-O1 -gline-tables-only -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
+add_compile_options(-O1 -gline-tables-only -fsanitize=fuzzer-no-link,address,undefined -fno-sanitize-recover=all
                     -D_GLIBCXX_ASSERTIONS -w)
-add_link_options(-fsanitize=fuzzer,address,undefined)
-include_directories(${root}/include ${root}/src ${root}/tools ${KILN_BUILD}/src/generated)
-link_libraries(${KILN_BUILD}/lib/libkiln.so ${KILN_BUILD}/lib/libkiln_core.so fmt::fmt PkgConfig::libraries)
+add_link_options(-fsanitize=address,undefined)
+include_directories(${root}include ${root}src ${root}tools ${KILN_BUILD}/src/generated)
+link_libraries(fmt::fmt PkgConfig::libraries)
 
-function(kiln_readers name)
-  list(TRANSFORM ARGN PREPEND ${root}/)
-  add_library(${name} OBJECT ${ARGN})
-endfunction()
+# The core library again, with these sources instrumented. The other libraries load it in place of their own.
+set(instrumented "^(base|ir|reference|network)/|^runtime/(engine|envelope|input_shapes)|^builder/(build|deferred|settings_record|kernel_store)\\.|^compiler/disk_cache|^passes/calibration/cache")
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${root}src ${root}src/*.cpp)
+list(FILTER sources EXCLUDE REGEX "^(api|backends|onnx)/")
+add_library(kiln_core SHARED)
+foreach(source ${sources})
+  string(REGEX MATCH "^[a-z]+" layer ${source})
+  if(source MATCHES ${instrumented} AND NOT source STREQUAL base/version.cpp)
+    target_sources(kiln_core PRIVATE ${root}src/${source})
+  else()
+    target_sources(kiln_core PRIVATE ${KILN_BUILD}/src/CMakeFiles/kiln_${layer}.dir/${source}.o)
+  endif()
+endforeach()
+target_precompile_headers(kiln_core PRIVATE <algorithm> <filesystem> <functional> <map> <ranges> <fmt/ranges.h>)
+target_link_libraries(kiln_core PRIVATE flatbuffers::flatbuffers ${CMAKE_DL_LIBS})
+file(CREATE_LINK ${KILN_BUILD}/lib/libkiln_cpu.so ${PROJECT_BINARY_DIR}/libkiln_cpu.so SYMBOLIC)
 
-kiln_readers(base_readers src/base/packing.cpp src/base/profile.cpp)
-kiln_readers(text_readers src/ir/text_parser.cpp src/ir/text_scanner.cpp src/ir/dim.cpp src/ir/dim_atoms.cpp)
-kiln_readers(engine_readers src/runtime/engine_file.cpp src/runtime/envelope.cpp src/network/serialize.cpp)
-kiln_readers(onnx_readers src/onnx/importer.cpp src/onnx/tensors.cpp src/onnx/tensor_file.cpp)
-kiln_readers(cache_readers src/base/sealed.cpp src/base/timing_cache.cpp src/compiler/disk_cache.cpp
-             src/passes/calibration/cache.cpp)
-kiln_readers(array_readers tools/common/npy.cpp)
-kiln_readers(argument_readers tools/common/remote_host.cpp tools/common/routes.cpp tools/trtexec/flags.cpp
-             tools/trtexec/grammar.cpp tools/trtexec/settings.cpp)
-target_link_libraries(engine_readers PUBLIC flatbuffers::flatbuffers)
-target_link_libraries(onnx_readers PUBLIC ONNX::onnx_proto protobuf::libprotobuf)
-target_compile_definitions(onnx_readers PRIVATE NDEBUG)  # as protobuf itself was built
-
+# The other arguments are the sources, outside the core library, that it instruments.
 function(kiln_fuzzer name)
-  add_executable(${name}_fuzzer ${name}.cpp)
-  target_link_libraries(${name}_fuzzer PRIVATE base_readers ${ARGN} ${KILN_BUILD}/tools/libkiln_tools.a)
+  list(TRANSFORM ARGN PREPEND ${root})
+  add_executable(${name}_fuzzer ${name}.cpp ${ARGN})
+  target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
+  target_link_libraries(${name}_fuzzer PRIVATE kiln_core ${KILN_BUILD}/tools/libkiln_tools.a
+                                               ${KILN_BUILD}/lib/libkiln.so)
 endfunction()
 
-kiln_fuzzer(text text_readers)
-kiln_fuzzer(engine engine_readers text_readers)
-kiln_fuzzer(onnx onnx_readers text_readers)
-kiln_fuzzer(caches cache_readers engine_readers)
-kiln_fuzzer(arrays array_readers)
-kiln_fuzzer(arguments argument_readers)
+kiln_fuzzer(text)
+kiln_fuzzer(engine)
+kiln_fuzzer(caches)
+kiln_fuzzer(arrays tools/common/npy.cpp)
+kiln_fuzzer(arguments tools/common/remote_host.cpp tools/common/routes.cpp tools/trtexec/flags.cpp
+            tools/trtexec/grammar.cpp tools/trtexec/log.cpp tools/trtexec/settings.cpp tools/trtexec/shapes.cpp)
+kiln_fuzzer(onnx src/onnx/importer.cpp src/onnx/tensors.cpp tests/fuzz/onnx_mutator.cpp)
+target_link_libraries(onnx_fuzzer PRIVATE ONNX::onnx_proto protobuf::libprotobuf)
+target_compile_definitions(onnx_fuzzer PRIVATE NDEBUG)  # as protobuf itself was built
