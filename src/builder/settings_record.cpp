@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "base/log.h"
 #include "builder/calibration.h"
 #include "kiln/names.h"
 #include "kiln/version.h"
@@ -40,6 +41,30 @@ std::vector<LayerType> recorded_layer_types(const Record& record) {
                      text.substr(first + 1).starts_with(kByName)});
   }
   return types;
+}
+
+std::optional<std::string> refusal_of(const std::string& device, const compiler::Knobs& knobs) {
+  try {
+    compiler::open_backend(device, knobs);
+    return std::nullopt;
+  } catch (const Error& error) {
+    return std::string(error.cause());
+  }
+}
+
+/// A knob of another release, or one for a larger GPU, must not keep an engine from loading.
+void add_usable_knobs(const compiler::Knobs& stored, DeviceSettings& settings) {
+  compiler::Knobs all = settings.knobs;
+  all.insert(stored.begin(), stored.end());
+  if (all != settings.knobs && refusal_of(settings.device, all)) {
+    std::erase_if(all, [&](const auto& knob) {
+      if (settings.knobs.contains(knob.first)) return false;
+      const std::optional<std::string> refusal = refusal_of(settings.device, {knob});
+      if (refusal) log(LogLevel::Warning, "ignoring a knob that the engine was built with: {}", *refusal);
+      return refusal.has_value();
+    });
+  }
+  settings.knobs = std::move(all);
 }
 
 }  // namespace
@@ -86,9 +111,8 @@ GraphSettings recorded_graph_settings(const runtime::EngineContents& contents) {
 }
 
 DeviceSettings completed_by(const runtime::EngineContents& contents, DeviceSettings settings) {
-  if (recorded(contents.settings, "backend") == compiler::backend_name(settings.device)) {
-    settings.knobs.insert(contents.knobs.begin(), contents.knobs.end());
-  }
+  if (recorded(contents.settings, "backend") == compiler::backend_name(settings.device))
+    add_usable_knobs(contents.knobs, settings);
   const std::string limit = recorded(contents.settings, "workspace_limit");
   if (!limit.empty() && !settings.tuning.workspace_limit) {
     std::from_chars(limit.data(), limit.data() + limit.size(), settings.tuning.workspace_limit.emplace());

@@ -11,7 +11,7 @@ runtime::EngineContents record_settings(const BuildSettings& settings);
 GraphSettings recorded_graph_settings(const runtime::EngineContents& contents);
 
 /// `settings`, with what they leave open taken from the engine's build: the workspace limit, and on the same
-/// back end the knobs.
+/// back end those knobs that the device takes.
 DeviceSettings completed_by(const runtime::EngineContents& contents, DeviceSettings settings);
 
 }  // namespace kiln::builder

@@ -162,6 +162,16 @@ TEST(Load, KeepsTheWorkspaceLimitUnlessGivenAnother) {
   EXPECT_EQ(builder::completed_by(contents, settings).tuning.workspace_limit, 0);
 }
 
+TEST(Load, LeavesOutStoredKnobsThatTheDeviceDoesNotTake) {
+  runtime::EngineContents contents = builder::build_engine(dense_layer(), on_cpu())->contents();
+  contents.knobs = {{"retired", "1"}, {"pairs", "many"}, {"threads", "1"}};
+  const LogCapture log(LogLevel::Warning);
+  const EnginePtr engine = builder::load_engine_bytes(as_text(runtime::serialize_engine(contents)), on_cpu());
+  EXPECT_THAT(log.text(), testing::AllOf(HasSubstr("no knob 'retired'"), HasSubstr("not 'many'")));
+  EXPECT_THAT(engine->device().name, HasSubstr("1 thread)"));
+  EXPECT_TRUE(computes_dense_layer(engine, 2));
+}
+
 TEST(Load, MakesASectionThatIsMissingAndSaysSo) {
   BuildSettings settings = on_cpu();
   settings.architectures = {"8.9", "sm_89", "75"};
