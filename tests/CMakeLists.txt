@@ -1,4 +1,5 @@
 find_package(GTest CONFIG REQUIRED)
+find_package(flatbuffers CONFIG REQUIRED)
 
 # One program for each folder of C++ tests: tests/<name>/*.cpp becomes <name>_tests.
 file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */*_test.cpp)
@@ -20,6 +21,7 @@ foreach(suite IN LISTS suites)
 endforeach()
 
 target_compile_definitions(network_tests PRIVATE KILN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(builder_tests PRIVATE flatbuffers::flatbuffers)
 
 # Most processors lack AVX-512, and the vector loops differ with the width.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)

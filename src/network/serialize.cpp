@@ -1,5 +1,6 @@
 // The format is FlexBuffers, FlatBuffers' form without a schema. A struct is a vector of its members in
-// order.
+// order, and a variant its index and its value. Engine files hold it, so both kinds of list may only grow at
+// the end; a member that an older file lacks reads as zero or empty.
 #include "network/serialize.h"
 
 #include <flatbuffers/flexbuffers.h>

@@ -89,6 +89,7 @@ Envelope::Contents Envelope::open(std::string_view file, std::string_view source
                     source, preamble.version, kFormatVersion),
         "update kiln, or rebuild the engine from the model");
   }
+  if (preamble.version == 0) fail_as_damaged(source, "its format has no version");
   body.remove_prefix(kFileAlignment);
   if (preamble.header_bytes > body.size() || body.size() % kFileAlignment != 0) {
     fail_as_damaged(source, "its parts do not fit in it");

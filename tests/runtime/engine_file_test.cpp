@@ -99,6 +99,7 @@ TEST(EngineFile, NamesWhatIsWrongWithAFile) {
       {good + "x", "a.kiln is damaged"},
       {with_byte(8, 2), "a.kiln is damaged: its checksum"},
       {resealed(with_byte(8, 2)), "a.kiln is from a newer kiln: its format is version 2"},
+      {resealed(with_byte(8, 0)), "a.kiln is damaged: its format has no version"},
       {resealed(with_byte(20, 1)), "a.kiln is damaged: its parts do not fit"},
       {resealed(with_byte(66, 1)), "a.kiln is damaged: its header is malformed"},
       {resealed(with_byte(good.find("matmul"), 'x')), "a.kiln is damaged: "},
