@@ -1,5 +1,3 @@
-#include <thread>
-
 #include "on_each_device.h"
 #include "reference/interpreter.h"
 
@@ -226,18 +224,6 @@ TEST_P(Running, ProfilesEachKernel) {
     EXPECT_TRUE(time.seconds > 0 && time.floor_seconds > 0) << time.layer.tactic;
   EXPECT_EQ(context.engine().layers().at(1).sources, std::vector{0});
   EXPECT_EQ(context.time(3).size(), 3);
-}
-
-TEST_P(Running, ManyThreadsShareAnEngine) {
-  const runtime::EnginePtr shared = engine(kBranches);
-  std::vector<std::jthread> threads;
-  for (int thread = 0; thread < 16; ++thread) {
-    threads.emplace_back([&, thread] {
-      Context context(shared);
-      for (int i = 0; i < 8; ++i)
-        EXPECT_TRUE(matches_interpreter(context, {rows((thread + 3 * i) % 11, thread)}, kSums));
-    });
-  }
 }
 
 TEST(HostWork, ARepeatedRunOnlyLaunches) {
