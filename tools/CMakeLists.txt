@@ -24,3 +24,4 @@ foreach(name kiln trtexec)
   target_link_libraries(${name}_command PRIVATE kiln_tools)
 endforeach()
 target_link_libraries(kiln_command PRIVATE CLI11::CLI11)
+target_link_libraries(trtexec_command PRIVATE kiln_frames)  # for page-locked memory

@@ -7,6 +7,7 @@
 #include <thread>
 
 #include "common/timing.h"
+#include "transfers.h"
 
 namespace kiln::trtexec {
 namespace {
@@ -23,9 +24,9 @@ void pause(double ms) { std::this_thread::sleep_for(std::chrono::duration<double
 /// with a context of its own.
 class Stream {
  public:
-  Stream(const Engine& engine, const Settings& settings, const Inputs& inputs)
-      : settings_(settings), inputs_(inputs), copies_(copies_data(engine, settings)) {
-    const bool overlaps = copies_ && !settings.expose_dma && settings.idle_ms == 0;
+  Stream(const Engine& engine, const Settings& settings, const Inputs& inputs) : settings_(settings) {
+    const bool copies = copies_data(engine, settings);
+    const bool overlaps = copies && !settings.expose_dma && settings.idle_ms == 0;
     for (int i = 0; i < (overlaps ? kOverlappingQueries : 1); ++i)
       contexts_.push_back(loaded_context(engine, settings, inputs));
     arena_bytes_ = contexts_[0].arena_bytes();
@@ -33,14 +34,15 @@ class Stream {
     for (Context& context : contexts_) {
       context.enqueue();
       context.wait();
+      if (copies) transfers_.emplace_back(context, inputs);
     }
   }
 
   std::size_t arena_bytes() const { return arena_bytes_; }
 
   void start(const tools::Stopwatch& clock, std::vector<std::future<Trace>>& traces) {
-    for (Context& context : contexts_)
-      traces.push_back(std::async(std::launch::async, [&] { return run(context, clock); }));
+    for (std::size_t i = 0; i < contexts_.size(); ++i)
+      traces.push_back(std::async(std::launch::async, [&, i] { return run(i, clock); }));
   }
 
  private:
@@ -53,14 +55,14 @@ class Stream {
     for (Context& context : contexts_) context.set_arena(arena_.data, arena_bytes_);
   }
 
-  Trace run(Context& context, const tools::Stopwatch& clock) {
+  Trace run(std::size_t thread, const tools::Stopwatch& clock) {
     Trace trace;
     pause(settings_.sleep_ms);
     const bool endless = settings_.duration_seconds < 0;
     const std::size_t fewest = (std::max(settings_.iterations, 1) - 1) / contexts_.size() + 1;
     for (int burst = 1;;) {
-      const std::vector<Query> queries =
-          copies_ ? std::vector{run_with_copies(context, clock)} : run_burst(context, burst, clock);
+      const std::vector<Query> queries = transfers_.empty() ? run_burst(contexts_[thread], burst, clock)
+                                                            : std::vector{run_with_copies(thread, clock)};
       for (const Query& query : queries) {
         if (query.start < settings_.warm_up_ms) {
           ++trace.warm_up_queries;
@@ -96,31 +98,30 @@ class Stream {
     return queries;
   }
 
-  Query run_with_copies(Context& context, const tools::Stopwatch& clock) {
+  Query run_with_copies(std::size_t thread, const tools::Stopwatch& clock) {
     const auto now = [&] { return clock.seconds() * 1e3; };
     std::unique_lock turn(uploading_);
     const double start = now();
-    for (const PortInfo& input : context.engine().inputs())
-      context.upload(input.name, inputs_.at(input.name));
+    transfers_[thread].upload(contexts_[thread]);
     const double uploaded = now();
     turn.unlock();
 
-    Query query = run_burst(context, 1, clock)[0];
+    Query query = run_burst(contexts_[thread], 1, clock)[0];
     query.start = start;
     query.upload = uploaded - start;
 
     turn = std::unique_lock(downloading_);
     query.download_start = now();
-    for (const PortInfo& output : context.engine().outputs()) context.download(output.name);
+    transfers_[thread].download(contexts_[thread]);
     query.download = now() - query.download_start;
     return query;
   }
 
   const Settings& settings_;
-  const Inputs& inputs_;
-  const bool copies_;
   std::size_t arena_bytes_ = 0;
   DeviceTensor arena_;
+  /// One for each context, or none. They own the contexts' CUDA streams, and so must go after them.
+  std::vector<Transfers> transfers_;
   std::vector<Context> contexts_;
   std::mutex uploading_, computing_, downloading_;
 };
