@@ -57,13 +57,13 @@ def branches(depth):
     return model.SerializeToString() + field(7, graph)
 
 
-def unrolled_loops():
+def unrolled_loops(trips=9000):
     inner = """inner (int64 j, bool d, seq(float[]) t) => (bool e, seq(float[]) u) {
         e = Identity(d) u = Identity(t) }"""
     outer = f"""outer (int64 i, bool c, seq(float[]) s) => (bool k, seq(float[]) r) {{
         k = Identity(c) r = Loop <body = {inner}> (many, "", s) }}"""
     body = f'a = SequenceConstruct(x) b = Loop <body = {outer}> (many, "", a) y = SequenceLength(b)'
-    return parse("float[n] x", body, many=9000)
+    return parse("float[n] x", body, many=trips)
 
 
 def sparse():
@@ -96,6 +96,8 @@ REFUSED = {
         "unknown operator",
     ),
     "unrolled loops": (unrolled_loops, "more than 250000 nodes"),
+    "trips of an unrolled loop": (lambda: unrolled_loops(10_001), "10000"),
+    "elements": (lambda: parse("float[2097152,1048576] x", "y = Neg(x)"), "limit is 1099511627776"),
     "parts": (lambda: parse("float[1000000000] x", "s = SplitToSequence(x) y = SequenceLength(s)"), "16384"),
     "length of a transform": (lambda: parse("float[1,4,1] x", "y = DFT(x, n)", n=2**62), "of the transform"),
     "skips of n-grams": (
@@ -127,6 +129,12 @@ def test_past_a_limit_is_refused_quickly(cli, make, message):
     error = cli("build m.onnx --device cpu", status=1, preexec_fn=capped).stderr
     assert message in error
     assert len(error.splitlines()) <= 2100
+
+
+def test_a_file_beyond_two_gigabytes_is_refused(cli):
+    Path("m.onnx").write_bytes(of_rank(1).SerializeToString())
+    os.truncate("m.onnx", 2**31)
+    assert "larger than the 2 GB" in cli("build m.onnx --device cpu", status=1, preexec_fn=capped).stderr
 
 
 X = floats(1, 2)

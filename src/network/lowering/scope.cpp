@@ -24,6 +24,11 @@ void require_few_axes(std::string_view value, int rank) {
   if (rank > kMostAxes) at_most(kMostAxes, rank, fmt::format("the rank of '{}'", value));
 }
 
+void require_few_elements(std::string_view name, Value value) {
+  if (is_static(value.shape()) && value.size().value() > kMaxExtent)
+    at_most(kMaxExtent, value.size().value(), fmt::format("the number of elements of '{}'", name));
+}
+
 /// Lists what can be refused without knowing any input, in the layer and in all that it contains or calls.
 void add_refusals(const Model& model, const std::string& prefix, const Layer& layer, int depth,
                   std::set<const Function*>& seen, std::vector<Problem>& problems) {
@@ -142,6 +147,7 @@ Item Scope::lookup(std::string_view name) const {
   Item item = std::get<Item>(entry);
   if (auto* value = std::get_if<Value>(&item)) {
     require_few_axes(name, value->rank());
+    require_few_elements(name, *value);
     *value = frame_.capture(owner->frame_, *value);
   }
   if (auto* sequence = std::get_if<Sequence>(&item)) {
