@@ -41,7 +41,8 @@ Tensor map_file(const std::filesystem::path& path) {
   const bool is_large =
       fstat(mapping.file, &mapping.status) == 0 && mapping.status.st_size >= kLeastMappedBytes;
   void* start =
-      is_large ? mmap(nullptr, mapping.status.st_size, PROT_READ, MAP_PRIVATE, mapping.file, 0) : MAP_FAILED;
+      is_large ? mmap(nullptr, mapping.status.st_size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, mapping.file, 0)
+               : MAP_FAILED;
   if (start != MAP_FAILED)
     return {DType::U8, {mapping.status.st_size}, std::shared_ptr<void>(start, mapping)};
   if (mapping.file >= 0) close(mapping.file);
