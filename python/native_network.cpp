@@ -32,6 +32,7 @@ void bind_network(nb::module_& m) {
       .def("add_input", &Network::add_input)
       .def("add_weight", &Network::add_weight)
       .def("add_layer", &Network::add_layer)
+      .def("add_checked_layer", &Network::add_checked_layer)
       .def("mark_output", &Network::mark_output)
       .def("unmark_output", &Network::unmark_output)
       .def("set_weight", &Network::set_weight)

@@ -13,8 +13,9 @@
 namespace kiln {
 
 namespace network {
+class Inference;
 struct Network;
-}
+}  // namespace network
 
 class Network;
 
@@ -62,6 +63,9 @@ class Network {
   void add_weight(const std::string& name, const Tensor& value);
   /// Layers may come in any order. Mistakes in them are reported by describe() and build().
   void add_layer(const Layer& layer);
+  /// Adds a layer whose inputs exist, and describes its outputs. A mistake throws Error and leaves the
+  /// network as it was. A series of these calls, with add_weight() between them, lowers each layer only once.
+  std::vector<PortInfo> add_checked_layer(const Layer& layer);
   void mark_output(const std::string& name);
   void unmark_output(const std::string& name);
 
@@ -89,8 +93,11 @@ class Network {
   friend struct Access;
   explicit Network(network::Network contents);
   network::Network& edit();
+  /// For the changes that leave what has been inferred true.
+  network::Network& extend();
 
   std::shared_ptr<network::Network> contents_;
+  std::shared_ptr<network::Inference> inference_;
   std::vector<std::filesystem::path> source_files_;
 };
 

@@ -86,9 +86,10 @@ class Network:
 
     def add_weight(self, name: str, value: ArrayLike) -> Value:
         """The array is copied."""
-        self._network.add_weight(name, _arrays.to_tensor(np.array(value), f"weight '{name}'"))
+        tensor = _arrays.to_tensor(np.array(value), f"weight '{name}'")
+        self._network.add_weight(name, tensor)
         self._names.add(name)
-        return self[name]
+        return Value(name, _dtypes.to_numpy(tensor.dtype), tuple(tensor.shape))
 
     def add(self, op_type: str, *inputs: Value | str | None, name: str = "", **attributes: Any) -> Value:
         """Adds a layer, whose one output is named after it. None leaves an input out."""
@@ -110,10 +111,7 @@ class Network:
             raise Error(f"the model has a value named '{taken[0]}' already")
         layer = new_layer(op_type, [_name_of(value) for value in inputs], outputs, attributes or {}, name)
         layer.domain = domain
-        extended = self._network.copy()
-        extended.add_layer(layer)
-        results = [_value_of(port) for port in extended.describe([output for output in outputs if output])]
-        self._network = extended
+        results = [_value_of(port) for port in self._network.add_checked_layer(layer)]
         self._names.update(outputs)
         return results
 

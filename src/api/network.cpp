@@ -136,12 +136,12 @@ void Network::add_input(const std::string& name, DType dtype, const Extents& sha
 
 void Network::add_weight(const std::string& name, const Tensor& value) {
   require_free(*contents_, name);
-  edit().weights.push_back({name, value});
+  extend().weights.push_back({name, value});
 }
 
-void Network::add_layer(const Layer& layer) { edit().layers.push_back(inward(layer)); }
+void Network::add_layer(const Layer& layer) { extend().layers.push_back(inward(layer)); }
 
-void Network::mark_output(const std::string& name) { edit().outputs.push_back({.name = name}); }
+void Network::mark_output(const std::string& name) { extend().outputs.push_back({.name = name}); }
 
 void Network::unmark_output(const std::string& name) {
   named(edit().outputs, name, "output");
@@ -197,6 +197,11 @@ void Network::set_output_type(const std::string& name, DType dtype) {
 }
 
 network::Network& Network::edit() {
+  inference_.reset();
+  return extend();
+}
+
+network::Network& Network::extend() {
   if (contents_.use_count() > 1) contents_ = std::make_shared<network::Network>(*contents_);
   return *contents_;
 }

@@ -36,32 +36,6 @@ Graph build_once(const Network& network, const LowerOptions& options, const Assu
   return std::move(*frame.finish());
 }
 
-/// Gives a least size of 1 to the input axes without a range along which a filter slides. False if there are
-/// none. Allowing for empty pictures would leave a minimum in the size of every row or column cut from one.
-bool rule_out_empty_pictures(const Network& network, const Graph& graph, LowerOptions& options) {
-  std::unordered_set<Dim> sides;
-  for (const auto& node : graph.nodes()) {
-    if (node->is(ops::kConv) || node->is(ops::kPool))
-      sides.insert(node->inputs[0].shape().begin() + 2, node->inputs[0].shape().end());
-  }
-  bool changed = false;
-  for (const auto& [name, input] : graph.inputs()) {
-    const auto may_be_empty = [&](const Dim& size) {
-      return size.bounds() == kAnySize && sides.contains(size);
-    };
-    const bool is_declared = std::ranges::count(network.inputs, name, &Declaration::name) > 0;
-    if (!is_declared || options.inputs[name].shape || std::ranges::none_of(input.shape(), may_be_empty))
-      continue;
-    Range& range = options.inputs[name].shape.emplace();
-    for (const Dim& size : input.shape()) {
-      range.min.push_back(may_be_empty(size) ? 1 : size.bounds().low);
-      range.max.push_back(size.bounds().high);
-    }
-    changed = true;
-  }
-  return changed;
-}
-
 /// Throws Problems.
 Graph build_graph(const Network& network, LowerOptions options, const Assumptions* assumptions) {
   Graph graph = build_once(network, options, assumptions);

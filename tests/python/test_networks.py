@@ -39,6 +39,38 @@ def test_shapes_are_known_at_once_and_a_mistake_changes_nothing(device):
     np.testing.assert_array_equal(result[features.name], np.full((2, 4, 3, 3), 27))
 
 
+def test_a_layer_is_inferred_once_however_many_follow():
+    calls = []
+    kiln.register_plugin("Same", lambda inputs, _: calls.append(1) or inputs, cpu=lambda *_: None)
+    network = kiln.Network()
+    value = network.add("Same", network.add_input("x", np.float32, ["n", 4]))
+    for i in range(50):
+        value = network.add("MatMul", value, network.add_weight(f"w{i}", np.ones((4, 4), np.float32)))
+    kiln.unregister_plugin("Same")
+    assert (len(calls), value.shape) == (1, ("n", 4))
+
+
+def test_an_added_layer_has_the_shape_that_the_whole_network_gives_it():
+    network = kiln.Network()
+    x = network.add_input("x", np.float32, ["n", 3, "h", "w"])
+    one, two = (network.add_weight(name, [size]) for name, size in (("one", 1), ("two", 2)))
+
+    def add(*arguments, **attributes):
+        value = network.add(*arguments, **attributes)
+        assert value == network[value.name]
+        return value
+
+    pooled = add("MaxPool", x, kernel_shape=[1, 1])
+    assert add("Slice", pooled, network.add_weight("zero", [0]), one, two).shape == ("n", 3, 1, "w")
+    zeros = add("ConstantOfShape", add("Mul", add("Shape", x), two))
+    with pytest.raises(kiln.Error, match="no input, weight or node gives the value 'nothing'"):
+        network.add("Add", zeros, "nothing")
+    assert add("Neg", zeros).shape == ("2*n", 6, "2*h", "2*w")
+    network.set_weight("two", [3])
+    assert add("Abs", zeros).shape == ("3*n", 9, "3*h", "3*w")
+    assert add("SequenceLength", add("SequenceConstruct", x, x)).shape == ()
+
+
 def test_a_parsed_network_can_be_walked_and_extended(device):
     from onnx.parser import parse_model
 

@@ -1,6 +1,7 @@
 #include "network/lowering/inputs.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 namespace kiln::network {
 namespace {
@@ -180,6 +181,31 @@ std::vector<FlatInput> plain_inputs(const Network& network) {
 }
 
 }  // namespace
+
+bool rule_out_empty_pictures(const Network& network, const Graph& graph, LowerOptions& options,
+                             std::size_t first_node) {
+  std::unordered_set<Dim> sides;
+  for (const auto& node : std::span(graph.nodes()).subspan(first_node)) {
+    if (node->is(ops::kConv) || node->is(ops::kPool))
+      sides.insert(node->inputs[0].shape().begin() + 2, node->inputs[0].shape().end());
+  }
+  bool changed = false;
+  for (const auto& [name, input] : graph.inputs()) {
+    const auto may_be_empty = [&](const Dim& size) {
+      return size.bounds() == kAnySize && sides.contains(size);
+    };
+    const bool is_declared = std::ranges::count(network.inputs, name, &Declaration::name) > 0;
+    if (!is_declared || options.inputs[name].shape || std::ranges::none_of(input.shape(), may_be_empty))
+      continue;
+    Range& range = options.inputs[name].shape.emplace();
+    for (const Dim& size : input.shape()) {
+      range.min.push_back(may_be_empty(size) ? 1 : size.bounds().low);
+      range.max.push_back(size.bounds().high);
+    }
+    changed = true;
+  }
+  return changed;
+}
 
 std::vector<FlatInput> flatten_inputs(const Network& network, const LowerOptions& options,
                                       const std::set<std::string>& names) {

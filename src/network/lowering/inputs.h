@@ -32,4 +32,9 @@ void check_input(const FlatInput& input, const Tensor& tensor);
 std::vector<Item> add_inputs(Scope& scope, const Network& network, const LowerOptions& options,
                              const Assumptions* assumptions);
 
+/// Gives a least size of 1 to the input axes without a range along which a filter slides. False if there are
+/// none. Allowing for empty pictures would leave a minimum in the size of every row or column cut from one.
+bool rule_out_empty_pictures(const Network& network, const Graph& graph, LowerOptions& options,
+                             std::size_t first_node = 0);
+
 }  // namespace kiln::network
