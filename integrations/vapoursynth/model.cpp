@@ -156,9 +156,10 @@ class Filter {
       VSFrame* frame = is_flexible() ? new_frame() : output;
       const int p = is_flexible() ? 0 : c;
       result.push_back({api_->getWritePtr(frame, p), api_->getStride(frame, p), {info_.width, info_.height}});
-      if (is_flexible())
-        api_->mapSetFrame(api_->getFramePropertiesRW(output), (prefix_ + std::to_string(c)).c_str(), frame,
-                          maReplace);
+      const std::string key = prefix_ + std::to_string(c);
+      if (is_flexible() &&
+          api_->mapSetFrame(api_->getFramePropertiesRW(output), key.c_str(), frame, maReplace) != 0)
+        fail("'{}' cannot be the name of a frame property", key);
     }
     if (is_flexible())
       std::memset(api_->getWritePtr(output, 0), 0, api_->getStride(output, 0) * info_.height);

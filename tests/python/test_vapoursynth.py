@@ -108,6 +108,8 @@ def test_flexible_output_returns_any_number_of_planes(tmp_path):
         assert (planes_of(result["clip"].std.PropToClip(f"p{index}")) == picture[2 + index]).all()
     with pytest.raises(vs.Error, match="flexible_output_prop"):
         core.kiln.Model(clips_of(picture), model)
+    with pytest.raises(vs.Error, match="name of a frame property"):
+        core.kiln.Model(clips_of(picture), model, flexible_output_prop="my plane")["clip"].get_frame(0)
 
 
 @pytest.mark.parametrize(
