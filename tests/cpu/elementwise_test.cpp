@@ -72,16 +72,18 @@ TEST(CpuElementwise, FunctionsAreAccurateThroughout) {
   } cases[] = {{"exp", -104, 89, 3e-45}, {"log", 1e-6, 50, 0},     {"tanh", -10, 10, 0},
                {"tanh", -1e-3, 1e-3, 0}, {"erf", -5, 5, 0},        {"erf", -1e-3, 1e-3, 0},
                {"sigmoid", -80, 80, 0},  {"softplus", -80, 80, 0}, {"gelu", -8, 8, 1e-6},
-               {"sin", -5e4, 5e4, 2e-7}, {"cos", -5e4, 5e4, 2e-7}};
+               {"sin", -5e4, 5e4, 2e-7}, {"cos", -5e4, 5e4, 2e-7}, {"silu", -120, 120, 1e-8},
+               {"silu", -5, 5, 0}};
   constexpr i64 kCount = 20001;
   for (const auto& [name, low, high, absolute] : cases) {
     std::vector<double> values;
     for (i64 i = 0; i < kCount; ++i)
       values.push_back(low + (high - low) * static_cast<double>(i) / (kCount - 1));
     const Tensor x = Tensor::of(DType::F32, {kCount}, values);
-    const Graph narrow = parse_graph(fmt::format("input %x: f32[n] output {}(%x)", name));
-    const Graph wide =
-        parse_graph(fmt::format("input %x: f32[n] output cast({}(cast(%x, dtype=f64)), dtype=f32)", name));
+    const std::string call = name == "silu" ? "mul(%x, sigmoid(%x))" : fmt::format("{}(%x)", name);
+    const Graph narrow = parse_graph("input %x: f32[n] output " + call);
+    const Graph wide = parse_graph(
+        fmt::format("input %y: f32[n] %x = cast(%y, dtype=f64) output cast({}, dtype=f32)", call));
     EXPECT_TRUE(
         tensors_match(run_on_cpu(narrow, {x}).outputs, reference::interpret(wide, {x}), {absolute, 5e-7}))
         << name;

@@ -113,10 +113,22 @@ void is_nan(void* out, const void* a, const void*, const void*, i64 count) {
   });
 }
 
+/// sigmoid_divisor() in fewer steps. Its relative error grows from 2e-7 to 1e-6 at -80, where a
+/// SiLU is all but zero. The polynomial is a minimax fit of 2^r.
+HWY_INLINE Floats silu_divisor(Floats x) {
+  const Floats to_exponent = splat(-1.44269504f);
+  x = at_most(at_least(x, splat(-104)), splat(80));
+  const Floats n = hn::Round(hn::Mul(x, to_exponent));
+  const Floats r = hn::MulSub(x, to_exponent, n);
+  const Floats power =
+      polynomial(r, 1, 0.693146978f, 0.240222421f, 0.0555073374f, 0.00967151281f, 0.00132647272f);
+  return hn::Add(splat(1), hn::MulByFloorPow2(power, n));
+}
+
 void silu(void* out, const void* a, const void*, const void*, i64 count) {
   for_each_vector(count, [=](i64 i, auto lanes) HWY_ATTR {
     const Floats x = lanes.load(static_cast<const f32*>(a) + i);
-    lanes.store(static_cast<f32*>(out) + i, hn::Div(x, sigmoid_divisor(x)));
+    lanes.store(static_cast<f32*>(out) + i, hn::Div(x, silu_divisor(x)));
   });
 }
 

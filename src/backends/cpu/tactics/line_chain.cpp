@@ -213,7 +213,8 @@ class StripWorker {
                              .bias = layer.biases.empty() ? nullptr : layer.biases.data(),
                              .low = static_cast<f32>(layer.low),
                              .high = static_cast<f32>(layer.high)};
-    for_each_piece(columns, layer.piece_pixels(), [&](Range piece) {
+    // Pieces are only so that a second pass finds them in the first cache.
+    for_each_piece(columns, layer.silu ? layer.piece_pixels() : columns.size(), [&](Range piece) {
       const simd::Output output = whole.from(piece.begin, 0);
       compute(stages_[index], view, piece, output);
       if (layer.silu)
