@@ -198,7 +198,11 @@ def _value_of(port: _native.PortInfo) -> Value:
 
 
 def _name_of(value: Value | str | None) -> str:
-    return value.name if isinstance(value, Value) else value or ""
+    if isinstance(value, Value):
+        return value.name
+    if value is None or isinstance(value, str):
+        return value or ""
+    raise Error(f"expected a value of the network or its name, not {type(value).__name__}: use add_weight")
 
 
 def _to_attribute(name: str, value: Any) -> Any:

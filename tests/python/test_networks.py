@@ -33,6 +33,8 @@ def test_shapes_are_known_at_once_and_a_mistake_changes_nothing(device):
         network.add("Add", x, features, name="bad")
     with pytest.raises(kiln.Error, match="already"):
         network.add("Relu", x, name="w")
+    with pytest.raises(kiln.Error, match="not ndarray: use add_weight"):
+        network.add("Add", x, np.ones(8, np.float32))
     assert [layer.op_type for layer in network.layers] == ["Conv"]
     network.mark_output(features)
     result = kiln.build(network, device=device).run({"x": np.ones((2, 3, 8, 8), np.float32)})
