@@ -189,6 +189,9 @@ def test_a_size_that_a_file_cannot_hold_takes_no_memory(cli):
     struct.pack_into(">HH", picture, picture.index(b"\xff\xc0") + 5, 20000, 20000)
     Path("x.jpg").write_bytes(picture)
     assert "cannot hold a picture of 20000x20000" in cli("run m.onnx -i x.jpg", status=1).stderr
+    struct.pack_into(">HH", picture, picture.index(b"\xff\xc0") + 5, 30000, 30000)
+    Path("x.jpg").write_bytes(picture + bytes(200_000))
+    assert "30000x30000 pixels is too large" in cli("run m.onnx -i x.jpg", status=1).stderr
 
 
 def test_pictures_leave_clamped_and_rounded(cli):

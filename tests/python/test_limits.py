@@ -95,6 +95,10 @@ REFUSED = {
         lambda: functions(60, "s = {f}(a) t = {f}(a) b = Add(s, t)", "b = Unheard(a)"),
         "unknown operator",
     ),
+    "operations": (
+        lambda: functions(15, TWICE, "r = RandomNormalLike(a) b = Add(a, r)"),
+        "limit of 1000000 operations",
+    ),
     "unrolled loops": (unrolled_loops, "more than 250000 nodes"),
     "trips of an unrolled loop": (lambda: unrolled_loops(10_001), "10000"),
     "elements": (lambda: parse("float[2097152,1048576] x", "y = Neg(x)"), "limit is 1099511627776"),
