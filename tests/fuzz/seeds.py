@@ -15,8 +15,9 @@ sys.path.append(str(TESTS / "python"))
 
 import mutations
 import onnx_models
+import stored_files
 
-LARGEST = 4096
+LARGEST = 8192
 
 
 def keep(fuzzer, data):
@@ -35,6 +36,21 @@ def keep_models():
             keep("engine", engine)
             graph = re.search(rb"(symbol|input) [ -~\n]*\noutput .*\n", engine)
             keep("text", graph[0] if graph else b"")
+
+
+def keep_settings():
+    """Engines with each thing that a build records."""
+    model = mutations.model_of(stored_files.DENSE)
+    samples = [onnx_models.feeds_for(model, {"n": 4})]
+    for options in (
+        {"shapes": [{"x": "1x32:2x32:4x32"}, {"x": "8x32"}], "knobs": {"threads": 1}, "workspace_limit": 64},
+        {"precision": "fp16", "io_type": "fp16", "keep_wide": ["a"], "layer_precisions": {"y": "bf16"}},
+        {"precision": "int8", "samples": samples, "prune": True, "extra_outputs": ["a"]},
+    ):
+        for refittable in (False, True):
+            keep("engine", onnx_models.build(model, refittable=refittable, **options).serialize())
+    for path in TESTS.glob("stored/*/*.kiln"):
+        keep("engine", path.read_bytes())
 
 
 def keep_arguments():
@@ -60,11 +76,13 @@ def keep_caches():
     keep("caches", b"k" + kernels.serialize().split(b"\n", 2)[2])
     keep("caches", b"d0000000000000000\nvalue")
     keep("caches", b"tkey 3 a winner\nother 1 b\n")
-    keep("caches", b"t" + kiln.TimingCache().serialize())
+    keep("caches", b"t" + (TESTS / "stored/v1/timing.cache").read_bytes())
+    keep("caches", b"c" + (TESTS / "stored/v1/calibration.cache").read_bytes())
     keep("caches", b"cTRT-100000-MinMaxCalibration\nx: 3c010204\nkiln -3f8000003f000000 layer: 3c010204\n")
 
 
 keep_models()
+keep_settings()
 keep_arguments()
 keep_arrays()
 keep_caches()
