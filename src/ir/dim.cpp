@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 #include "base/hash.h"
 
@@ -111,21 +112,27 @@ Dim Dim::index(std::string name, const Dim& extent) {
   return of(std::make_shared<Atom>(Atom::Kind::Index, std::move(name), extent, 0, bounds, hash));
 }
 
-Dim Dim::of(AtomPtr atom) { return polynomial(0, {Term{1, {std::move(atom)}}}); }
+Dim Dim::of(AtomPtr atom) {
+  std::vector<Term> terms(1, Term{1});
+  terms[0].factors.push_back(std::move(atom));
+  return polynomial(0, std::move(terms));
+}
 
 Dim Dim::polynomial(i64 constant, std::vector<Term> terms) {
   std::ranges::sort(terms, [](const Term& x, const Term& y) { return compare_factors(x, y) < 0; });
-  Sum sum;
+  Term* last = nullptr;
   for (Term& term : terms) {
     if (term.factors.empty()) {
-      constant = checked_add(constant, term.coefficient);
-    } else if (!sum.terms.empty() && compare_factors(sum.terms.back(), term) == 0) {
-      sum.terms.back().coefficient = checked_add(sum.terms.back().coefficient, term.coefficient);
+      constant = checked_add(constant, std::exchange(term.coefficient, 0));
+    } else if (last && compare_factors(*last, term) == 0) {
+      last->coefficient = checked_add(last->coefficient, std::exchange(term.coefficient, 0));
     } else {
-      sum.terms.push_back(std::move(term));
+      last = &term;
     }
   }
-  std::erase_if(sum.terms, [](const Term& term) { return term.coefficient == 0; });
+  std::erase_if(terms, [](const Term& term) { return term.coefficient == 0; });
+  Sum sum;
+  sum.terms = std::move(terms);
   Dim result = constant;
   if (sum.terms.empty()) return result;
 
@@ -235,7 +242,9 @@ Dim operator+(const Dim& a, const Dim& b) {
   if (a.is_static() && b.is_static()) return checked_add(a.constant_, b.constant_);
   if (a == 0) return b;
   if (b == 0) return a;
-  std::vector<Term> terms(a.terms().begin(), a.terms().end());
+  std::vector<Term> terms;
+  terms.reserve(a.terms().size() + b.terms().size());
+  terms.insert(terms.end(), a.terms().begin(), a.terms().end());
   terms.insert(terms.end(), b.terms().begin(), b.terms().end());
   return Dim::polynomial(checked_add(a.constant_, b.constant_), std::move(terms));
 }
@@ -247,8 +256,10 @@ Dim operator*(const Dim& a, const Dim& b) {
   if (a.sum_ && b.sum_)
     require_manageable(a.sum_->length * std::ssize(b.terms()) + b.sum_->length * std::ssize(a.terms()), 0);
   std::vector<Term> terms;
-  for (const Term& x : a.terms()) terms.push_back({checked_multiply(x.coefficient, b.constant_), x.factors});
-  for (const Term& y : b.terms()) terms.push_back({checked_multiply(y.coefficient, a.constant_), y.factors});
+  for (const auto& [sum, factor] : {std::pair(&a, b.constant_), std::pair(&b, a.constant_)}) {
+    if (factor == 0) continue;
+    for (const Term& x : sum->terms()) terms.push_back({checked_multiply(x.coefficient, factor), x.factors});
+  }
   for (const Term& x : a.terms()) {
     for (const Term& y : b.terms()) {
       Term& term = terms.emplace_back(checked_multiply(x.coefficient, y.coefficient));
