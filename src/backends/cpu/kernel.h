@@ -28,6 +28,11 @@ using Task = std::function<void(const Call&)>;
 class HostKernel : public Kernel, public std::enable_shared_from_this<HostKernel> {
  public:
   virtual Task bind(const Bindings& sizes) const = 0;
+  bool reads(int buffer) const override { return buffer != unread_buffer_; }
+
+ protected:
+  /// Of weights that the kernel has a copy of.
+  int unread_buffer_ = -1;
 };
 
 using KernelPtr = std::shared_ptr<const HostKernel>;

@@ -148,11 +148,9 @@ class ConvKernel : public HostKernel {
     if (const f32* weights = weights_of(region, 1)) {
       packed_ = filters(evaluate(filter_shape_), evaluate(filter_.strides), groups_, form_)
                     .packed(weights, form_.in_pairs);
-      if (has_buffer_to_itself(region, 1)) unread_buffer_ = filter_.buffer;
+      unread_buffer_ = unshared_buffer_of(region, 1);
     }
   }
-
-  bool reads(int buffer) const override { return buffer != unread_buffer_; }
 
  protected:
   TiledProduct product_at(const Bindings& sizes, i64 pixels) const {
@@ -170,7 +168,6 @@ class ConvKernel : public HostKernel {
   Shape filter_shape_;
   Epilogue epilogue_;
   PackedWeights packed_;
-  int unread_buffer_ = -1;
 };
 
 class DirectConvKernel : public ConvKernel {

@@ -232,10 +232,9 @@ class WinogradKernel : public HostKernel {
       : shape_(region),
         panels_(panels_for(region)),
         filters_(transformed_filters(panels_, weights_of(region, 1), evaluate(array_of(region, 1).strides))),
-        epilogue_(region.epilogue, pixels_by_channels(region), typical),
-        unread_buffer_(has_buffer_to_itself(region, 1) ? array_of(region, 1).buffer : -1) {}
-
-  bool reads(int buffer) const override { return buffer != unread_buffer_; }
+        epilogue_(region.epilogue, pixels_by_channels(region), typical) {
+    unread_buffer_ = unshared_buffer_of(region, 1);
+  }
 
   Task bind(const Bindings& sizes) const override {
     return WinogradTask(shape_.bind(sizes), panels_, filters_.elements<f32>().data(), {epilogue_, sizes});
@@ -246,7 +245,6 @@ class WinogradKernel : public HostKernel {
   Panels panels_;
   Tensor filters_;
   Epilogue epilogue_;
-  int unread_buffer_;
 };
 
 }  // namespace

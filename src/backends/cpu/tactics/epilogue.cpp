@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <cmath>
 
-#include "backends/cpu/tactics/chain.h"
+#include "backends/cpu/tactics/epilogue_walk.h"
 
 namespace kiln::cpu {
 
 using Kind = Instruction::Kind;
 
 /// Follows a program from its anchor, for as long as it meets the stages of a simd::Output in their order.
-class StagePeeler : Chain {
+class StagePeeler : EpilogueWalk {
  public:
-  using Chain::Chain;
+  using EpilogueWalk::EpilogueWalk;
 
   /// Gives what remains, with the last stage's value as its anchor.
   Program peel(Epilogue& stages) {

@@ -61,11 +61,9 @@ class MatmulKernel : public HostKernel {
     if (weights && product(right_shape_).value() <= region.buffers[right_.buffer].size.value()) {
       packed_ = right_operand(evaluate(right_shape_), evaluate(right_.strides), in_pairs_)
                     .packed(weights, in_pairs_);
-      if (has_buffer_to_itself(region, 1)) unread_buffer_ = right_.buffer;
+      unread_buffer_ = unshared_buffer_of(region, 1);
     }
   }
-
-  bool reads(int buffer) const override { return buffer != unread_buffer_; }
 
   Task bind(const Bindings& sizes) const override {
     const Array right(right_, sizes);
@@ -84,7 +82,6 @@ class MatmulKernel : public HostKernel {
   Strided left_, right_;
   Epilogue epilogue_;
   PackedWeights packed_;
-  int unread_buffer_ = -1;
 };
 
 OperandNeed need(const Node& node, int operand) {

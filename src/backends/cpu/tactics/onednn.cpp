@@ -91,9 +91,11 @@ class OnednnKernel : public HostKernel {
         input_shape_(region.operands[0].shape),
         result_shape_(region.epilogue.shape),
         weights_shape_(evaluate(region.operands[1].shape)),
-        constant_(detached(region.buffers[weights_.buffer].constant)),
+        constant_(weights_.offset.is_static() ? detached(region.buffers[weights_.buffer].constant)
+                                              : Tensor()),
         epilogue_(region, region.anchor->is(ops::kConv) ? pixels_by_channels(region) : MatrixAxes{{0}, {1}},
                   typical) {
+    if (constant_.data()) unread_buffer_ = unshared_buffer_of(region, 1);
     if (region.anchor->is(ops::kConv)) {
       window_ = Window::of(*region.anchor);
       reach_ = window_->reach(0, weights_shape_[2]).value();

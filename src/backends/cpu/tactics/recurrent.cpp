@@ -122,11 +122,9 @@ class RecurrentKernel : public HostKernel {
       starts_.emplace_back(operand, MatrixAxes{axis_range(0, std::ssize(operand.shape))}, typical);
     if (const f32* constant = weights_of(region, RecurrentLayer::kWeights)) {
       packed_.emplace(layer_, constant, evaluate(weights_.strides));
-      if (has_buffer_to_itself(region, RecurrentLayer::kWeights)) unread_buffer_ = weights_.buffer;
+      unread_buffer_ = unshared_buffer_of(region, RecurrentLayer::kWeights);
     }
   }
-
-  bool reads(int buffer) const override { return buffer != unread_buffer_; }
 
   Task bind(const Bindings& sizes) const override {
     std::vector<BoundProgram> starts;
@@ -226,7 +224,6 @@ class RecurrentKernel : public HostKernel {
   std::optional<Weights> packed_;
   Gates gates_;
   std::vector<CompiledProgram> starts_;  ///< the operands after the weights
-  int unread_buffer_ = -1;
 };
 
 OperandNeed need(const Node& node, int operand) {

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "backends/cpu/tactics/chain.h"
+#include "backends/cpu/tactics/epilogue_walk.h"
 
 namespace kiln::cpu {
 namespace {
@@ -27,10 +27,10 @@ bool are_whole(const Numbers& numbers) {
 }  // namespace
 
 /// Follows a program from its i32 anchor for as long as each instruction is a stage.
-class SumStagePeeler : Chain {
+class SumStagePeeler : EpilogueWalk {
  public:
   SumStagePeeler(const Region& region, const MatrixAxes& axes, SumEpilogue& epilogue)
-      : Chain(region.epilogue, axes), buffers_(region.buffers), epilogue_(epilogue) {}
+      : EpilogueWalk(region.epilogue, axes), buffers_(region.buffers), epilogue_(epilogue) {}
 
   /// Gives what remains; none if the stages reach the store.
   std::optional<Program> peel() {

@@ -69,13 +69,13 @@ const f32* weights_of(const Region& region, int operand) {
                                           : nullptr;
 }
 
-bool has_buffer_to_itself(const Region& region, int operand) {
+int unshared_buffer_of(const Region& region, int operand) {
   const int buffer = array_of(region, operand).buffer;
   i64 readers = std::ranges::count(region.epilogue.code, buffer, &Instruction::buffer);
   for (const Program& program : region.operands) {
     readers += std::ranges::count(program.code, buffer, &Instruction::buffer);
   }
-  return readers == 1;
+  return readers == 1 ? buffer : -1;
 }
 
 }  // namespace kiln::cpu

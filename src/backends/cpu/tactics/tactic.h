@@ -52,7 +52,7 @@ OperandNeed contiguous_along_last(const Value& operand, Extents order);
 Strided array_of(const Region& region, int operand);
 /// The first element of an operand, if it is weights that can be packed now, and else null.
 const f32* weights_of(const Region& region, int operand);
-/// Whether nothing but that operand reads its buffer.
-bool has_buffer_to_itself(const Region& region, int operand);
+/// An operand's buffer if nothing else in the region reads it, and else -1.
+int unshared_buffer_of(const Region& region, int operand);
 
 }  // namespace kiln::cpu

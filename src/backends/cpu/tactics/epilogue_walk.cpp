@@ -1,4 +1,4 @@
-#include "backends/cpu/tactics/chain.h"
+#include "backends/cpu/tactics/epilogue_walk.h"
 
 #include <algorithm>
 
@@ -6,13 +6,13 @@ namespace kiln::cpu {
 
 using Kind = Instruction::Kind;
 
-Chain::Chain(const Program& program, const MatrixAxes& axes)
+EpilogueWalk::EpilogueWalk(const Program& program, const MatrixAxes& axes)
     : program_(program),
       axes_(axes),
       value_(static_cast<int>(std::ranges::find(program.code, Kind::Anchor, &Instruction::kind) -
                               program.code.begin())) {}
 
-std::optional<Strided> Chain::rows_of(const Instruction& access) const {
+std::optional<Strided> EpilogueWalk::rows_of(const Instruction& access) const {
   std::optional<Strided> array = access.buffer >= 0 ? program_.strided(access) : std::nullopt;
   if (!array) return std::nullopt;
   if (array->strides[axes_.columns[0]] != 1 && program_.shape[axes_.columns[0]] != 1) return std::nullopt;
@@ -27,7 +27,7 @@ std::optional<Strided> Chain::rows_of(const Instruction& access) const {
   return array;
 }
 
-std::vector<int> Chain::users_of(int value) const {
+std::vector<int> EpilogueWalk::users_of(int value) const {
   std::vector<int> users;
   for (int user = 0; user < program_.code.size(); ++user) {
     if (std::ranges::count(program_.code[user].args, value) > 0) users.push_back(user);
@@ -35,18 +35,18 @@ std::vector<int> Chain::users_of(int value) const {
   return users;
 }
 
-const Instruction* Chain::partner(int user, ScalarOp op) const {
+const Instruction* EpilogueWalk::partner(int user, ScalarOp op) const {
   const Instruction& instruction = program_.code[user];
   if (instruction.op != op) return nullptr;
   return &program_.code[instruction.args[instruction.args[0] == value_ ? 1 : 0]];
 }
 
-std::optional<f32> Chain::number_of(const Instruction* instruction) {
+std::optional<f32> EpilogueWalk::number_of(const Instruction* instruction) {
   if (!instruction || instruction->kind != Kind::Constant) return std::nullopt;
   return static_cast<f32>(instruction->constant.to_doubles()[0]);
 }
 
-std::optional<Chain::Slopes> Chain::slopes() const {
+std::optional<EpilogueWalk::Slopes> EpilogueWalk::slopes() const {
   const std::vector<int> users = users_of(value_);
   if (users.size() != 3 || program_.code[users[2]].op != ScalarOp::Select) return std::nullopt;
   const std::vector<int>& args = program_.code[users[2]].args;
@@ -60,7 +60,7 @@ std::optional<Chain::Slopes> Chain::slopes() const {
   return Slopes{slope, users[2]};
 }
 
-Program Chain::rest() const {
+Program EpilogueWalk::rest() const {
   Program rest = program_;
   rest.code[value_] = {.kind = Kind::Anchor, .dtype = program_.code[value_].dtype};
   return rest.pruned();

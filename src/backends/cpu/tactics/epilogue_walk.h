@@ -8,10 +8,10 @@
 
 namespace kiln::cpu {
 
-class Chain {
+class EpilogueWalk {
  public:
   /// `axes` has one axis of columns. Both must outlive this.
-  Chain(const Program& program, const MatrixAxes& axes);
+  EpilogueWalk(const Program& program, const MatrixAxes& axes);
 
   /// The matrix with contiguous rows that a Load or Store reaches: two strides, for rows and columns.
   std::optional<Strided> rows_of(const Instruction& access) const;
