@@ -31,11 +31,9 @@ ValueTable<int> count_readers(const Graph& graph) {
 /// One pass over a graph.
 class Sweep {
  public:
-  Sweep(const Graph& old, const std::vector<Rule>& rules, bool repeat,
-        const std::vector<std::pair<Dim, Dim>>& symbols = {}) {
+  Sweep(const Graph& old, const std::vector<Rule>& rules, bool repeat) {
     Rewriter rw(graph, nullptr, rules, repeat);
     rw.reserve_symbols(old);
-    for (const auto& [symbol, value] : symbols) rw.define_symbol(symbol, value);
     changed = rw.run(old);
     graph.remove_dead_nodes();
   }
@@ -53,10 +51,6 @@ Graph rewrite(const Graph& graph, const std::vector<Rule>& rules) {
 
 Graph rewrite_once(const Graph& graph, const std::vector<Rule>& rules) {
   return Sweep(graph, rules, false).graph;
-}
-
-Graph substitute_symbols(const Graph& graph, const std::vector<std::pair<Dim, Dim>>& values) {
-  return Sweep(graph, {}, false, values).graph;
 }
 
 void for_each_graph(const Graph& graph, const std::function<void(const Graph&)>& visit) {

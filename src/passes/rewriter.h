@@ -56,9 +56,6 @@ Graph rewrite(const Graph& graph, const std::vector<Rule>& rules);
 /// Offers each node to the rules once, and not the nodes that they add.
 Graph rewrite_once(const Graph& graph, const std::vector<Rule>& rules);
 
-/// The graph with symbols replaced by other Dims, such as numbers or symbols of tighter bounds.
-Graph substitute_symbols(const Graph& graph, const std::vector<std::pair<Dim, Dim>>& values);
-
 /// Calls `visit` for the graph and each one nested in it.
 void for_each_graph(const Graph& graph, const std::function<void(const Graph&)>& visit);
 

@@ -43,14 +43,6 @@ TEST(Rewriter, RefusesARuleThatChangesAType) {
   EXPECT_THROW(passes::rewrite(parse_graph("input %x: f32[2] output %x"), {widen}), InternalError);
 }
 
-TEST(Rewriter, SubstitutesSymbolsAndDropsSettledChecks) {
-  const Graph graph = parse_graph(R"(
-      input %x: f32[n] check(condition=n, message="empty", values=[]) output reshape(%x, shape=[1, n]))");
-  const Graph fixed = passes::substitute_symbols(graph, {{Dim::symbol("n"), 5}});
-  EXPECT_EQ(expressions_of(fixed), "reshape(%x, shape=[1, 5])");
-  EXPECT_EQ(count_ops(fixed, "check"), 0);
-}
-
 TEST(Rewriter, SimplifiesALongChain) {
   Graph graph;
   Builder b(graph);
