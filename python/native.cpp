@@ -136,8 +136,6 @@ void bind_descriptions(nb::module_& m) {
       .def_ro("format", &PortFormat::format)
       .def_prop_ro("components", &PortFormat::components)
       .def_prop_ro("description", &PortFormat::description)
-      .def_prop_ro("is_blocked", &PortFormat::is_blocked)
-      .def_prop_ro("spatial_axes", &PortFormat::spatial_axes)
       .def("vectorized_axis", &PortFormat::vectorized_axis)
       .def("strides", &PortFormat::strides)
       .def("stored_shape", &PortFormat::stored_shape)

@@ -42,7 +42,6 @@ void bind_network(nb::module_& m) {
       .def("rename_value", &Network::rename_value)
       .def("override_with_plugins", &Network::override_with_plugins)
       .def("set_layer", &Network::set_layer)
-      .def("rename_layer", &Network::rename_layer)
       .def("prune_2_of_4", &prune_2_of_4);
   m.def("supports_operator", &supports_operator);
 }
