@@ -50,15 +50,23 @@ Declaration declaration_of(const onnx::ValueInfoProto& info) {
   return declaration;
 }
 
+/// From these opsets on, ONNX's tests give the operator a meaning that PyTorch's own does not have.
+int opset_meant_by_pytorch(std::string_view op_type, int opset) {
+  return std::min(opset, op_type == "Resize" ? 18 : op_type == "MaxUnpool" ? 21 : opset);
+}
+
 /// Converts the graphs of a model or of a function, under the opsets that it imports.
 class Importer {
  public:
-  Importer(const TensorReader& tensors,
-           const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& opsets,
-           const Importer* model = nullptr)
-      : tensors_(tensors) {
-    if (model != nullptr) opsets_ = model->opsets_;
-    for (const auto& opset : opsets) opsets_[domain_of(opset.domain())] = static_cast<int>(opset.version());
+  Importer(const TensorReader& tensors, const onnx::ModelProto& model)
+      : tensors_(tensors), is_from_pytorch_(model.producer_name() == "pytorch") {
+    add_opsets(model.opset_import());
+  }
+
+  Importer inside(const onnx::FunctionProto& function) const {
+    Importer inner = *this;
+    inner.add_opsets(function.opset_import());
+    return inner;
   }
 
   Network convert(onnx::GraphProto& graph) const {
@@ -89,17 +97,23 @@ class Importer {
   }
 
  private:
+  void add_opsets(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& opsets) {
+    for (const auto& opset : opsets) opsets_[domain_of(opset.domain())] = static_cast<int>(opset.version());
+  }
+
   Layer convert(onnx::NodeProto& node) const {
     const std::string domain = domain_of(node.domain());
     require(!domain.empty() || opsets_.contains(domain),
             "it does not say which opset it uses; the file may be cut short");
-    return {.name = node.name(),
-            .op_type = overloaded(node.op_type(), node.overload()),
-            .inputs = {node.input().begin(), node.input().end()},
-            .outputs = {node.output().begin(), node.output().end()},
-            .attributes = convert(*node.mutable_attribute()),
-            .domain = domain,
-            .opset = opsets_.contains(domain) ? opsets_.at(domain) : 1};
+    const int opset = opsets_.contains(domain) ? opsets_.at(domain) : 1;
+    return {
+        .name = node.name(),
+        .op_type = overloaded(node.op_type(), node.overload()),
+        .inputs = {node.input().begin(), node.input().end()},
+        .outputs = {node.output().begin(), node.output().end()},
+        .attributes = convert(*node.mutable_attribute()),
+        .domain = domain,
+        .opset = is_from_pytorch_ && domain.empty() ? opset_meant_by_pytorch(node.op_type(), opset) : opset};
   }
 
   Attributes convert(google::protobuf::RepeatedPtrField<onnx::AttributeProto>& protos) const {
@@ -130,6 +144,7 @@ class Importer {
   }
 
   const TensorReader& tensors_;
+  bool is_from_pytorch_;
   std::map<std::string, int> opsets_;
 };
 
@@ -163,11 +178,11 @@ extern "C" void kiln_import_onnx(const OnnxSource& source, Network& network) {
   onnx::ModelProto model = parse_model(source);
   try {
     const TensorReader tensors(source.folder, source.data_files);
-    const Importer importer(tensors, model.opset_import());
+    const Importer importer(tensors, model);
     network = importer.convert(*model.mutable_graph());
     require(!network.outputs.empty(), "it has no outputs");
     for (onnx::FunctionProto& function : *model.mutable_functions()) {
-      network.functions.push_back(Importer(tensors, function.opset_import(), &importer).convert(function));
+      network.functions.push_back(importer.inside(function).convert(function));
     }
   } catch (const Error& error) {
     fail("{}: {}", source.name, error.cause());

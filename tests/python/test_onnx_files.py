@@ -140,3 +140,12 @@ def test_backend_runs_a_node():
     )
     assert outputs[0].tolist() == outputs["y"].tolist() == [1, 2, 2, 2]
     assert kiln.backend.supports_device("CPU")
+
+
+@pytest.mark.parametrize(("producer", "last"), [("pytorch", 4), ("other", 8 / 3)])
+def test_corners_align_as_the_exporter_means(producer, last):
+    resize = 'y = Resize <mode="linear", coordinate_transformation_mode="align_corners"> (x, "", s)'
+    model = parse("float[5] x", resize, s=np.array([0.5], np.float32))
+    model.producer_name = producer
+    y = kiln.build(model.SerializeToString(), device="cpu").run({"x": np.arange(5, dtype=np.float32)})["y"]
+    np.testing.assert_allclose(y, [0, last], rtol=1e-6)
