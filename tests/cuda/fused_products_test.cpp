@@ -53,6 +53,13 @@ const std::vector<Case> kFused{
      "plain normalized",
      kOnce,
      {1e-4, 0, 1.5e-3}},
+    // So deep that the ring of stages wraps around.
+    {"input %x: f16[70, 1400] input %w: f16[1400, 16] %y = normalize(%x, axes=[1], epsilon=0.1, center=1)"
+     " output matmul(%y, %w, dtype=f16)",
+     "wgmma", kOnce, kHalfTolerance},
+    {"input %x: f16[1, 1400, 4, 5] input %g: f16[1, 1400, 1, 1] input %w: f16[16, 1400, 1, 1] output " +
+         pointwise("mul(%x, %g)", "%w"),
+     "wgmma", kOnce, kHalfTolerance},
     {"input %x: f16[3, 300, h, 5] input %g: f16[3, 300, 1, 1] input %w: f16[40, 300, 1, 1] output " +
          pointwise("mul(%x, %g)", "%w"),
      "mma",

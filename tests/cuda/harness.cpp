@@ -17,9 +17,9 @@
 namespace kiln::test {
 namespace {
 
-bool is_filtered_out(const Candidate& candidate) {
+bool matches_pattern(const Candidate& candidate) {
   const char* pattern = std::getenv("KILN_TEST_KERNELS");
-  return pattern && !candidate.plain && fnmatch(pattern, candidate.name.c_str(), FNM_EXTMATCH) != 0;
+  return !pattern || fnmatch(pattern, candidate.name.c_str(), FNM_EXTMATCH) == 0;
 }
 
 const bool kIsBrief = std::getenv("KILN_TEST_BRIEF") != nullptr;
@@ -58,7 +58,7 @@ struct Offers {
       ensure(!step.control, "the harness runs no control flow");
       std::vector<Candidate>& offered = candidates.emplace_back(backend.propose(step.region, typical));
       std::erase_if(offered, [](const Candidate& candidate) {
-        return !candidate.installed() || is_filtered_out(candidate);
+        return !candidate.installed() || (!candidate.plain && !matches_pattern(candidate));
       });
       std::ranges::stable_sort(offered, {}, &Candidate::estimated_seconds);
       std::set<std::string> forms;
@@ -154,6 +154,10 @@ class Trial {
         if (candidate.guard.evaluate(sizes_))
           allowed.push_back({step, i, memory_.add(candidate.workspace_bytes.evaluate(sizes_))});
       }
+      const auto is_unwanted = [&](const Choice& choice) {
+        return !matches_pattern(offers.candidates[step][choice.candidate]);
+      };
+      if (!std::ranges::all_of(allowed, is_unwanted)) std::erase_if(allowed, is_unwanted);
       turns_ = std::max(turns_, allowed.size());
     }
   }

@@ -27,8 +27,9 @@ struct GpuRun {
   std::string kernels;  ///< their names
 };
 
-// KILN_TEST_KERNELS, a shell pattern, leaves out the candidates that are not plain and do not match it.
-// KILN_TEST_BRIEF, for slow tools, runs one candidate of each form, once, at the last of the sizes.
+// KILN_TEST_KERNELS, a shell pattern, leaves out the candidates that do not match it, but for the plain one
+// where none does. KILN_TEST_BRIEF, for slow tools, runs one candidate of each form, once, at the last of the
+// sizes.
 
 /// Runs the graph until each candidate of each region has had a turn. Buffers start as NaNs, and a write
 /// beyond one fails the test. The graph has no control flow.

@@ -143,6 +143,13 @@ std::string pruned(std::string_view dtype, int rows, int depth, std::string_view
 
 const std::string kSparseMatrix = "transpose(reshape(%w, shape=[200, 392]), perm=[1, 0])";
 const std::vector<Case> kSparseWeights{
+    // So deep that the ring of stages wraps around.
+    {pruned("f16", 16, 1400) +
+         "input %a: f16[20, 1400] output matmul(%a, transpose(reshape(%w, shape=[16, 1400]), perm=[1, 0]), "
+         "dtype=f16)",
+     "wgmma-sparse",
+     {{}},
+     kHalfTolerance},
     {pruned("f16", 200, 392) + "input %a: f16[m, 392] input %r: f16[m, 200] output add(matmul(%a, " +
          kSparseMatrix + ", dtype=f16), %r)",
      "wgmma-sparse", kRows, kHalfTolerance},

@@ -45,6 +45,7 @@ struct WgmmaBlock {
   /// By each warp that has done with a stage.
   static KILN_INLINE void release(Barrier emptied) {
     const int lane = threadIdx.x % kWarpSize;
+    if constexpr (T::kGated || T::kSwapped) __syncwarp();  // each lane has read from it
     if constexpr (T::kPaired) {
       if (lane < 2) arrive_in_block(lane, emptied);
     } else {

@@ -137,10 +137,7 @@ __global__ void __launch_bounds__(S::kThreads, S::kBlocksPerSm)
   __shared__ u64 barrier;
 
   const Barrier received{u32(__cvta_generic_to_shared(&barrier))};
-  if (threadIdx.x == 0) {
-    received.init(1);
-    received.arrive_expecting(sizeof(inbox));
-  }
+  if (threadIdx.x == 0) received.init(1);
   arrive_in_cluster();
   const int rank = blockIdx.x % S::kBlocks;
   const typename X::Index image = blockIdx.x / S::kBlocks;
@@ -169,6 +166,7 @@ __global__ void __launch_bounds__(S::kThreads, S::kBlocksPerSm)
       send_to_block(to, u32(__cvta_generic_to_shared(&inbox[rank][First::row(round)])), part, received);
     }
   }
+  if (threadIdx.x == 0) received.arrive_expecting(sizeof(inbox));
   if (threadIdx.x < S::kHidden) {
     received.wait(0);
     float sum[1] = {};
