@@ -42,11 +42,18 @@ struct WgmmaBlock {
 
   static KILN_INLINE NamedBarrier factors_ready() { return {1, kTeamThreads + StageSpreads<T>::kThreads}; }
 
+  /// Lanes that load sparse or coded weights one by one also give up their own block's stage one by one, which
+  /// racecheck can follow.
+  static constexpr int kArrivalsOfWarp = (T::kSwapped ? kWarpSize : 1) + (T::kPaired ? 1 : 0);
+
   /// By each warp that has done with a stage.
   static KILN_INLINE void release(Barrier emptied) {
     const int lane = threadIdx.x % kWarpSize;
-    if constexpr (T::kGated || T::kSwapped) __syncwarp();  // each lane has read from it
-    if constexpr (T::kPaired) {
+    if constexpr (T::kSwapped) {
+      emptied.arrive();
+      __syncwarp();
+      if (T::kPaired && lane == 0) arrive_in_block(1 - blockIdx.x % 2, emptied);
+    } else if constexpr (T::kPaired) {
       if (lane < 2) arrive_in_block(lane, emptied);
     } else {
       if (lane == 0) emptied.arrive();
@@ -374,7 +381,7 @@ __global__ void __launch_bounds__(Config::kThreads, Config::kBlocksPerSm)
   if (warp == kProducer && is_elected_lane()) {
     prefetch(a);
     TileResults<T, Epilogue>::prepare(block.scratch());
-    block.ring().init(1, Block::kPair * (T::kWarps + kMeasuringWarps));
+    block.ring().init(1, Block::kArrivalsOfWarp * (T::kWarps + kMeasuringWarps));
   }
   if constexpr (Block::kClusterSize > 1) {
     arrive_in_cluster();
