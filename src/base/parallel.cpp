@@ -10,6 +10,7 @@
 
 #include "base/cancellation.h"
 #include "base/cpu_quota.h"
+#include "base/lasting_threads.h"
 
 namespace kiln {
 
@@ -32,8 +33,11 @@ void parallel_jobs(i64 count, const std::function<void(i64)>& job) {
     }
   };
   std::vector<std::future<void>> helpers;
-  for (i64 i = 1; i < std::min<i64>(count, available_cores()); ++i)
-    helpers.push_back(std::async(std::launch::async, work));
+  try {
+    for (i64 i = 1; i < std::min<i64>(count, available_cores()); ++i)
+      helpers.push_back(run_on_lasting_thread(work));
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the threads so far do all the jobs
+  }
   work();
   // The helpers learn of a cancellation only if this thread goes on asking for one.
   for (const std::future<void>& helper : helpers) {

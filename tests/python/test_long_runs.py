@@ -77,7 +77,4 @@ def test_many_loads_and_unloads(device):
     def load(_):
         assert np.array_equal(kiln.load(saved, device=device).run(x)["y"], wanted)
 
-    flat = heap_growth(load, LOADS, device) < 200
-    if device == "cuda" and not flat:
-        pytest.xfail("with NVIDIA's driver, the heap grows by a few KiB for each load: see docs/limits.md")
-    assert flat
+    assert heap_growth(load, LOADS, device) < 200
