@@ -54,7 +54,12 @@ Results power(Builder& b, const Call& c) {
 
 /// Each block of a window transformer pads to a multiple of its window what has been padded so before.
 Dim remainder_of(const Dim& size, const Dim& divisor) {
-  return divisor.is_static() && proves_multiple(expand_remainders(size), divisor) ? 0 : size % divisor;
+  try {
+    if (divisor.is_static() && proves_multiple(expand_remainders(size), divisor)) return 0;
+  } catch (const Error&) {
+    return size % divisor;  // products of remainders expand past 64 bits
+  }
+  return size % divisor;
 }
 
 Results modulo(Builder& b, const Call& c) {
