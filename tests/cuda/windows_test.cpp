@@ -22,6 +22,10 @@ const std::vector<Case> kWindows{
     {"input %x: f16[2, h, w, 16] output pool(transpose(%x, perm=[0, 3, 1, 2]), kind=max, taps=[3, 3], " +
          window(2, 1, 1) + ")",
      "pool 1x8", kImages},
+    // The last vector of channels is partly empty.
+    {"input %x: f16[2, 27, h, w] input %w: f16[27, 1, 3, 3] output conv(%x, %w, groups=27, dtype=f16, " +
+         window(1, 1, 1) + ")",
+     "depthwise 2x8", kImages, kHalfTolerance},
     {"input %x: f32[1, 12, 9, 9] output neg(pool(%x, kind=mean, taps=[2, 2], " + window(2, 1, 0) + "))",
      "pool"},
     // The second pool computes its operand, which must not change the padding.

@@ -8,6 +8,7 @@
 #include "backends/cuda/libraries/library_tactic.h"
 #include "base/dispatch.h"
 #include "compiler/index_map.h"
+#include "compiler/layout.h"
 #include "compiler/node_costs.h"
 #include "ir/builder.h"
 
@@ -64,21 +65,28 @@ bool reads_only_sources(Value value, int budget = 8) {
 OperandNeed need(const Node& node, int operand, const Target& /*target*/) {
   const int rank = node.result().rank();
   Extents order = axis_range(2, rank);
+  const i64 vector = kBufferAlignment / static_cast<i64>(bytes_of(node.inputs[operand].dtype()));
+  const bool few = node.inputs[0].dim(1).bounds().high < kLeastChannelsLast;
   if (operand == 1) {
     order.insert(order.begin(), 1);
     order.push_back(0);
-    return OperandNeed::dense(node.inputs[1].shape(), order);
+    if (few || proves_multiple(node.inputs[1].dim(0), vector))
+      return OperandNeed::dense(node.inputs[1].shape(), order);
+    const Layout layout{order, vector};
+    const auto accepts = [wanted = layout.place(node.inputs[1].shape()).strides](const Strided& array) {
+      return array.strides == wanted;
+    };
+    return {true, accepts, order, vector};
   }
   order.insert(order.begin(), 0);
   order.push_back(1);
-  const bool few = node.inputs[0].dim(1).bounds().high < kLeastChannelsLast;
   const bool from_caller = reads_only_sources(node.inputs[0]);
   // Turning planes into pixels first pays, unless that moves far more than the window leaves to store.
   const bool on_planes = from_caller && node.is(ops::kPool) && reads_each_about_once(node);
   return {.in_memory = true,
           .accepts = [any = few || on_planes](const Strided& array) { return any || array.strides[1] == 1; },
           .order = order,
-          .pitch_multiple = few ? 1 : kBufferAlignment / static_cast<i64>(bytes_of(node.inputs[0].dtype())),
+          .pitch_multiple = few ? 1 : vector,
           .may_compute = reads_each_about_once(node) && (on_planes || !from_caller)};
 }
 
@@ -231,7 +239,9 @@ void add_window_call(CallBuilder& builder, const Problem& problem, const Geometr
 std::vector<Tile> tiles_for(const Problem& problem, const Geometry& geometry) {
   constexpr i64 kMostValues = 100;  // in registers: a row of input and the results
   int widest = geometry.channels < kLeastChannelsLast || geometry.planar ? 1 : full_width(geometry.input, 4);
-  while (geometry.channels % widest != 0) widest /= 2;
+  // The last vector may be partly empty, where the input's pixels are padded to whole ones.
+  while (geometry.channels % widest != 0 && vector_use(geometry.input, {.width = widest}).load_width < widest)
+    widest /= 2;
   const i64 output_width = problem.typical_value(geometry.epilogue.shape[2]);
   const bool overlapping = geometry.window.dilations[1] == 1 && geometry.window.strides[1] < geometry.taps[1];
 
