@@ -14,10 +14,13 @@ import subprocess
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from command import find_kiln
 
 # Threads of both runtimes spin for a moment after their last work.
 SETTLING_SECONDS = 0.1
@@ -69,6 +72,12 @@ def least_of_starts(count: int, *arguments: object) -> dict[str, float]:
     return {name: min(run[name] for run in runs) for name in runs[0]}
 
 
+def version_milliseconds(count: int) -> float:
+    """Of the whole process of `kiln --version`."""
+    command = [find_kiln(), "--version"]
+    return 1e3 * min(timeit.repeat(lambda: subprocess.check_output(command), number=1, repeat=count))
+
+
 def main() -> None:
     cpu, kiln = importlib.import_module("cpu"), importlib.import_module("kiln")
     parser = argparse.ArgumentParser(description=__doc__)
@@ -83,6 +92,7 @@ def main() -> None:
         "memory": "Memory, MiB",
         "idle": "Idle, ms",
     }
+    print(f"`kiln --version` takes {version_milliseconds(options.starts):.0f} ms.")
     print("Each cell has kiln's figure, and then ONNX Runtime's.\n")
     print(f"| Model | Build, s | {' | '.join(titles.values())} |")
     print(f"|---{'|---:' * (1 + len(titles))}|")
