@@ -11,7 +11,7 @@
 namespace kiln::network {
 
 struct OnnxSource {
-  std::string_view bytes;
+  std::string_view bytes;        ///< at most INT_MAX
   std::string name;              ///< for messages
   std::filesystem::path folder;  ///< of external data; empty if there is none to look in
   /// If given, receives the files of external data that were read.

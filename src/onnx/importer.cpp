@@ -1,7 +1,6 @@
 // From ONNX's protobuf messages to a network. Nothing here knows any operator.
 #include <google/protobuf/io/coded_stream.h>
 
-#include <climits>
 #include <unordered_set>
 
 #include "base/error.h"
@@ -154,10 +153,6 @@ onnx::ModelProto parse_model(const OnnxSource& source) {
   if (bytes.starts_with("version https://git-lfs")) {
     throw Error(source.name + " is a Git LFS pointer, not the model itself",
                 "run `git lfs pull` in its repository");
-  }
-  if (bytes.size() > INT_MAX) {
-    throw Error(source.name + " is larger than the 2 GB that an ONNX file can hold",
-                "save the model with external data");
   }
   onnx::ModelProto model;
   google::protobuf::io::CodedInputStream stream(reinterpret_cast<const u8*>(bytes.data()),
