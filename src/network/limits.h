@@ -13,7 +13,9 @@ inline constexpr i64 kMostAxes = 64;
 inline constexpr i64 kDeepestNesting = 100;
 /// Counting each call of a function and each trip of an unrolled loop.
 inline constexpr i64 kMostLayers = 250'000;
-/// In a list of sizes or a sequence.
+/// That those become, in all graphs together.
+inline constexpr i64 kMostOperations = 1'000'000;
+/// In a list of sizes or a sequence, and of whatever else a number in a model has lowering repeat.
 inline constexpr i64 kMostParts = 16'384;
 
 /// Unlike other errors, it ends lowering at once: trying the remaining layers is what would take too long.

@@ -80,6 +80,9 @@ def of_rank(rank):
 NGRAMS = """mode="TF", min_gram_length=2, max_gram_length=2, max_skip_count=1000000000, pool_int64s=[1,2],
     ngram_counts=[0,0], ngram_indexes=[0]"""
 TWICE = "t = {f}(a) b = {f}(t)"
+STEP = "body = step (float a) => (float b) { b = Neg(a) }"
+WIDE_BRANCH = """{b} = If <then_branch = yes () => (float[] t) {{ t = LRN <size=16000> ({a}) }},
+    else_branch = no () => (float[] e) {{ e = Neg({a}) }}> (c)"""
 REFUSED = {
     "rank of an input": (lambda: of_rank(65), "the rank of 'x' is 65, and kiln's limit is 64"),
     "rank of a result": (lambda: chain(70, "{b} = Unsqueeze({a}, zero)", zero=[0]), "limit is 64"),
@@ -98,6 +101,19 @@ REFUSED = {
     "operations": (
         lambda: functions(15, TWICE, "r = RandomNormalLike(a) b = Add(a, r)"),
         "limit of 1000000 operations",
+    ),
+    "operations in many branches": (
+        lambda: chain(500, WIDE_BRANCH, inputs="float[1,4,n] x, bool c"),
+        "the number of operations in all graphs",
+    ),
+    "window of a norm": (lambda: parse("float[1,4,n] x", f"y = LRN <size={2**50}> (x)"), "limit is 16384"),
+    "batch of an old scan": (
+        lambda: parse(f"float[{10**9},2] x", f'y = Scan <num_scan_inputs=1, {STEP}> ("", x)', opset=8),
+        "the batch size is 1000000000",
+    ),
+    "inputs of a scan": (
+        lambda: parse("float[2] x", f"y = Scan <num_scan_inputs={2**32 + 1}, {STEP}> (x)"),
+        "4294967297 of 1 inputs cannot be scanned",
     ),
     "unrolled loops": (unrolled_loops, "more than 250000 nodes"),
     "trips of an unrolled loop": (lambda: unrolled_loops(10_001), "10000"),

@@ -1,6 +1,7 @@
 #include "network/lowering/frame.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "network/limits.h"
 #include "network/lowering/tracer.h"
@@ -16,6 +17,11 @@ constexpr i64 kDemandBudget = i64{1} << 26;
 Frame::Frame(Frame* outer)
     : outer_(outer), builder_(*graph_, outer ? &outer->builder_ : nullptr), contents_(*graph_) {
   if (outer) contents_.sizes() = outer->contents_.sizes();
+}
+
+i64 Frame::take_node_count() {
+  const i64 count = std::ssize(graph_->nodes());
+  return count - std::exchange(counted_nodes_, count);
 }
 
 std::shared_ptr<Graph> Frame::finish() {

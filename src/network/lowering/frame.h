@@ -18,6 +18,8 @@ class Frame {
 
   Builder& builder() { return builder_; }
   Contents& contents() { return contents_; }
+  /// The number of nodes that have been added since the last call.
+  i64 take_node_count();
   /// Ends the frame's use.
   std::shared_ptr<Graph> finish();
 
@@ -54,6 +56,7 @@ class Frame {
   std::shared_ptr<Graph> graph_ = std::make_shared<Graph>();
   Builder builder_;
   Contents contents_;
+  i64 counted_nodes_ = 0;
   Value trip_;
   std::vector<Value> arguments_;
   std::unordered_map<Value, Value> captures_;  ///< from the outer frame's values to this one's

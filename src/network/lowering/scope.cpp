@@ -117,7 +117,10 @@ std::vector<Item> Scope::run(const Network& network, const std::vector<Item>& in
   std::set<const Function*> seen;
   for (const Layer* layer : layers_in_order(network, wanted)) {
     stop_if_cancelled();
-    if (!reads_failure(*layer) && try_to_lower(*layer)) continue;
+    const bool lowered = !reads_failure(*layer) && try_to_lower(*layer);
+    model_.operations_made += frame_.take_node_count();
+    at_most(kMostOperations, model_.operations_made, "the number of operations in all graphs");
+    if (lowered) continue;
     for (const std::string& output : layer->outputs) names_[output] = Failed();
     add_refusals(model_, prefix_, *layer, depth_, seen, problems_);
     if (problems_.size() >= kMostProblems) break;

@@ -25,6 +25,7 @@ struct Model {
   /// The number of random layers so far, each of which draws from a stream of its own.
   u64 random_streams = 0;
   i64 layers_seen = 0;
+  i64 operations_made = 0;  ///< in all frames
 };
 
 /// What can be refused without knowing any input.

@@ -1,6 +1,7 @@
 // Loop and Scan.
 #include <algorithm>
 
+#include "network/limits.h"
 #include "network/operators/common.h"
 
 namespace kiln::network {
@@ -208,11 +209,13 @@ Results loop(Builder& b, const Call& c) {
 
 /// Scans inputs that have no batch axis.
 Results scan_values(Builder& b, const Call& c, const std::vector<Value>& inputs) {
-  const int scanned = static_cast<int>(c.integer("num_scan_inputs"));
+  const i64 asked = c.integer("num_scan_inputs");
+  const i64 outputs = std::ssize(c.network("body").outputs);
+  require(asked > 0 && asked <= std::ssize(inputs) && std::ssize(inputs) - asked <= outputs,
+          "{} of {} inputs cannot be scanned", asked, inputs.size());
+  const int scanned = static_cast<int>(asked);
   const int states = static_cast<int>(inputs.size()) - scanned;
-  const int stacked = static_cast<int>(c.network("body").outputs.size()) - states;
-  require(scanned > 0 && states >= 0 && stacked >= 0, "{} of {} inputs cannot be scanned", scanned,
-          inputs.size());
+  const int stacked = static_cast<int>(outputs) - states;
   const Extents axes = c.integers("scan_input_axes", scanned, 0);
   const Extents reversed = c.integers(c.opset() < 9 ? "directions" : "scan_input_directions", scanned, 0);
   const Dim length = inputs[states].dim(axes[0]);
@@ -246,7 +249,9 @@ Results scan(Builder& b, const Call& c) {
   if (c.opset() >= 9) return scan_values(b, c, c.values());
   if (c.has(0)) refuse("input 'sequence_lens' is not supported");
   std::vector<std::vector<Value>> parts(c.network("body").outputs.size());
-  for (i64 entry = 0; entry < c.frame().static_size(c[1].dim(0), "the batch size"); ++entry) {
+  const i64 batch =
+      at_most(kMostParts, c.frame().static_size(c[1].dim(0), "the batch size"), "the batch size");
+  for (i64 entry = 0; entry < batch; ++entry) {
     std::vector<Value> inputs = c.values(1);
     for (Value& input : inputs) input = pick(b, input, 0, entry);
     const Results results = scan_values(b, c, inputs);

@@ -1,3 +1,4 @@
+#include "network/limits.h"
 #include "network/operators/common.h"
 
 namespace kiln::network {
@@ -121,7 +122,7 @@ Results lp_norm(Builder& b, const Call& c) {
 
 Results local_response_norm(Builder& b, const Call& c) {
   const Value x = widened(b, c[0]);
-  const i64 size = c.integer("size");
+  const i64 size = at_most(kMostParts, c.integer("size"), "size");
   require(size > 0 && x.rank() >= 2, "a window of {} channels does not fit shape {}", size, x.shape());
   const Value squares = b.pad_axis(b.mul(x, x), 1, (size - 1) / 2, size / 2, b.scalar(0, x.dtype()));
   Value total;
