@@ -108,7 +108,7 @@ fuzz: all
 	python tests/fuzz/seeds.py build/fuzz/inputs
 	cd build/fuzz && for name in $(FUZZERS); do \
 	  ./$${name}_fuzzer inputs/$$name -max_total_time=$(FUZZ_SECONDS) -max_len=8192 -timeout=60 \
-	    -close_fd_mask=3 || exit; done
+	    -close_fd_mask=3 -rss_limit_mb=4096 -malloc_limit_mb=2048 || exit; done
 
 lint: all
 	@clang-format --dry-run --Werror $(CXX_FILES)

@@ -12,8 +12,13 @@ namespace {
 
 void read_as_disk_entry(std::string_view bytes) {
   const compiler::DiskCache disk("cache");
-  write_file("cache/v1/" + digest("key"), std::span(&bytes, 1), Durability::Process);
-  expect(!disk.find("key"), "an entry that was not sealed for its key is a miss");
+  const std::string path = "cache/v1/" + digest("key");
+  write_file(path, std::span(&bytes, 1), Durability::Process);
+  // A fuzzer sees what its input is compared with, and so can seal an entry.
+  if (const std::optional<std::string> value = disk.find("key")) {
+    disk.insert("key", *value);
+    expect(as_text(read_file(path)) == bytes, "an entry is a miss unless it is as it would be written");
+  }
 }
 
 void read_as_timing_cache(std::string_view bytes) {
