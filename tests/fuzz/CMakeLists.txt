@@ -37,7 +37,9 @@ foreach(source ${sources})
 endforeach()
 target_precompile_headers(kiln_core PRIVATE <algorithm> <filesystem> <functional> <map> <ranges> <fmt/ranges.h>)
 target_link_libraries(kiln_core PRIVATE flatbuffers::flatbuffers ${CMAKE_DL_LIBS})
-file(CREATE_LINK ${KILN_BUILD}/lib/libkiln_cpu.so ${PROJECT_BINARY_DIR}/libkiln_cpu.so SYMBOLIC)
+foreach(module libkiln_cpu.so libkiln_onednn.so)
+  file(CREATE_LINK ${KILN_BUILD}/lib/${module} ${PROJECT_BINARY_DIR}/${module} SYMBOLIC)
+endforeach()
 
 # The other arguments are the sources, outside the core library, that it instruments.
 function(kiln_fuzzer name)
