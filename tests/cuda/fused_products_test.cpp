@@ -132,7 +132,7 @@ TEST(FusedProducts, LeaveOnlyProductsWithNothingToTakeIn) {
     const Graph prepared = open_offline("sm_90a")->prepare(parse_with_weights(row.text));
     ordinary.push_back(count_ops(prepared, "conv") + count_ops(prepared, "matmul"));
   }
-  EXPECT_EQ(ordinary, (std::vector{1, 1, 2, 0, 1, 0, 0, 0, 0}));
+  EXPECT_EQ(ordinary, (std::vector{1, 1, 2, 0, 1, 0, 0, 0, 0, 0, 0}));
 }
 
 }  // namespace
