@@ -24,6 +24,16 @@ bool computes_the_same(const Node& a, const Node& b) {
   return a.op == b.op && a.inputs == b.inputs && a.narrowed == b.narrowed && a.attrs == b.attrs;
 }
 
+/// The limit is a Tensor's, and leaves room for sums of elements or bytes.
+void require_possible(const Shape& shape) {
+  double least_elements = 1;
+  for (const Dim& dim : shape) {
+    require(dim.bounds().high >= 0, "shape {} has a negative size", shape);
+    least_elements *= static_cast<double>(std::max<i64>(dim.bounds().low, 1));
+  }
+  require(least_elements < 0x1p56, "shape {} is too large", shape);
+}
+
 bool is_narrow_float(const Type& type) { return is_float(type.dtype) && bits_of(type.dtype) < 32; }
 
 }  // namespace
@@ -77,10 +87,7 @@ const Node& Builder::emit(const OpDef& op, std::vector<Value> inputs, Attrs attr
   }
   Node node{&op, std::move(inputs), std::move(attrs)};
   node.types = op.infer(node);
-  for (const Type& type : node.types) {
-    for (const Dim& dim : type.shape)
-      require(dim.bounds().high >= 0, "shape {} has a negative size", type.shape);
-  }
+  for (const Type& type : node.types) require_possible(type.shape);
   if (node.is(ops::kInput)) return *input(node.attrs.text("name"), node.types[0]).node;
   node.narrowed = narrowed_ && std::ranges::any_of(node.types, is_narrow_float);
 

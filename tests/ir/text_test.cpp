@@ -85,6 +85,7 @@ TEST(Text, RefusesBadText) {
       {"input %x: f32[2] input %x: f32[2]", "%x is defined twice"},
       {"input %x: f33[2]", "expected an element type"},
       {"input %x: f32[-2]", "negative size"},
+      {"output iota(shape=[0, 268435456, 268435456], axis=0)", "too large"},
       {"input %x: f32[2] %y: f32[3] = neg(%x)", "%y is f32[2], not f32[3]"},
       {"input %x: f32[2] %y, %z = neg(%x)", "1 results have 2 names"},
       {"input %x: f32[2] output reshape(%x, shape=[k])", "symbol k is not declared"},

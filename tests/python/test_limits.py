@@ -118,8 +118,16 @@ REFUSED = {
     "unrolled loops": (unrolled_loops, "more than 250000 nodes"),
     "trips of an unrolled loop": (lambda: unrolled_loops(10_001), "10000"),
     "elements": (lambda: parse("float[2097152,1048576] x", "y = Neg(x)"), "limit is 1099511627776"),
+    "elements inside an operator": (
+        lambda: parse(
+            "float[1,1,4,4] x",
+            f"y = MaxRoiPool <pooled_shape=[{2**60},3]> (x, r)",
+            r=floats(0, 0, 0, 2, 2)[None],
+        ),
+        "is too large",
+    ),
     "parts": (lambda: parse("float[1000000000] x", "s = SplitToSequence(x) y = SequenceLength(s)"), "16384"),
-    "length of a transform": (lambda: parse("float[1,4,1] x", "y = DFT(x, n)", n=2**62), "of the transform"),
+    "length of a transform": (lambda: parse("float[1,4,1] x", "y = DFT(x, n)", n=2**50), "of the transform"),
     "skips of n-grams": (
         lambda: parse("int64[4] x", f"y = TfIdfVectorizer <{NGRAMS}> (x)"),
         "max_skip_count",
