@@ -159,6 +159,39 @@ def test_past_a_limit_is_refused_quickly(cli, make, message):
     assert len(error.splitlines()) <= 2100
 
 
+MOST = 2**63 - 1
+OVERFLOWING = {
+    "depth of a product": (
+        "float[1,16] x, uint8[1,1,8] w, float[1] s",
+        f"y = com.microsoft.MatMulNBits <K={MOST}, N=1, block_size=16> (x, w, s)",
+        "does not fit 64 bits",
+    ),
+    "shared heads": (
+        "float[1,1,24] x, int32[1] last, int32 total",
+        f"y = com.microsoft.GroupQueryAttention <num_heads=1, kv_num_heads={MOST}> (x, , , , , last, total)",
+        "does not fit 64 bits",
+    ),
+    "blocks": ("float[1,4,1,1] x", f"y = DepthToSpace <blocksize={2**32}> (x)", "limit is 16384"),
+    "batch axes": ("float[2,2] x, int64[2,1] i", f"y = GatherND <batch_dims={2**32}> (x, i)", "batch_dims"),
+    "axis of a scan": (
+        "float[2] x",
+        f"y = Scan <num_scan_inputs=1, scan_output_axes=[{2**32}], {STEP}> (x)",
+        "axis 4294967296 is out of range",
+    ),
+    "column of an n-gram": (
+        "int64[4] x",
+        f"y = TfIdfVectorizer <{NGRAMS.replace('indexes=[0]', f'indexes=[{MOST}]')}> (x)",
+        "does not fit 64 bits",
+    ),
+}
+
+
+@pytest.mark.parametrize(("inputs", "body", "message"), OVERFLOWING.values(), ids=OVERFLOWING)
+def test_a_huge_attribute_does_not_wrap_around(inputs, body, message):
+    with pytest.raises(kiln.Error, match=message):
+        build(parse(inputs, body))
+
+
 def test_a_file_beyond_two_gigabytes_is_refused(cli):
     Path("m.onnx").write_bytes(of_rank(1).SerializeToString())
     os.truncate("m.onnx", 2**31)

@@ -95,9 +95,10 @@ Results grouped_query_attention(Builder& b, const Call& c) {
   const i64 heads = c.integer("num_heads");
   const i64 shared = c.integer("kv_num_heads");
   const std::vector<Value> parts =
-      c.has(1) ? std::vector{split_heads(b, c[0], heads), split_heads(b, c[1], shared),
-                             split_heads(b, c[2], shared)}
-               : split(b, split_heads(b, c[0], heads + 2 * shared), 1, {heads, shared, shared});
+      c.has(1)
+          ? std::vector{split_heads(b, c[0], heads), split_heads(b, c[1], shared),
+                        split_heads(b, c[2], shared)}
+          : split(b, split_heads(b, c[0], (Dim(shared) * 2 + heads).value()), 1, {heads, shared, shared});
   Attention attention{parts[0], parts[1], parts[2]};
 
   // Input 5 is each entry's last position. Prompts shorter than the longest are padded at their end.

@@ -53,7 +53,7 @@ Results conv_transpose(Builder& b, const Call& c) {
       window.before[axis] = auto_pad == "SAME_UPPER" ? cut / 2 : cut - cut / 2;
       window.after[axis] = excess - window.before[axis];
     }
-    window.after[axis] += -extra[axis];
+    window.after[axis] = window.after[axis] - extra[axis];
   }
   return with_bias(b, b.conv_transpose(x, w, window, c.integer("group", 1)), c.optional(2));
 }

@@ -64,7 +64,10 @@ std::vector<Value> spread_tuples(Builder& b, const Call& c, int batch_axes) {
 }
 
 Results gather_tuples(Builder& b, const Call& c) {
-  return b.gather(c[0], spread_tuples(b, c, static_cast<int>(c.integer("batch_dims", 0))));
+  const i64 batch_axes = c.integer("batch_dims", 0);
+  require(batch_axes >= 0 && batch_axes < c[0].rank(), "batch_dims {} does not fit shape {}", batch_axes,
+          c[0].shape());
+  return b.gather(c[0], spread_tuples(b, c, static_cast<int>(batch_axes)));
 }
 
 ScalarOp scatter_combiner(const Call& c) {

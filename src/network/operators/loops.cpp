@@ -238,8 +238,8 @@ Results scan_values(Builder& b, const Call& c, const std::vector<Value>& inputs)
   const Extents prepended = c.integers("scan_output_directions", stacked, 0);
   for (int i = 0; i < stacked; ++i) {
     const Value rows = tensor_in(results[states + i]);
-    results[states + i] =
-        move_axis(b, prepended[i] != 0 ? b.flip(rows, 0) : rows, 0, static_cast<int>(output_axes[i]));
+    results[states + i] = move_axis(b, prepended[i] != 0 ? b.flip(rows, 0) : rows, 0,
+                                    resolve_axis(output_axes[i], rows.rank()));
   }
   return results;
 }

@@ -30,7 +30,7 @@ Results vectorize(Builder& b, const Call& c) {
           "ngram_counts {} do not fit the pool", starts);
 
   const auto list = [&](const Extents& values) { return b.dims(to_shape(values), {values.size()}); };
-  Value y = b.full({tokens.dim(0), std::ranges::max(columns) + 1}, 0, DType::F32);
+  Value y = b.full({tokens.dim(0), Dim(std::ranges::max(columns)) + 1}, 0, DType::F32);
   i64 first = 0;
   for (i64 length = 1; length < starts.size(); ++length) {
     const i64 count = (starts[length] - starts[length - 1]) / length;

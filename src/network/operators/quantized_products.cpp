@@ -121,7 +121,7 @@ Results matmul_n_bits(Builder& b, const Call& c) {
   if (c.flag("weight_prepacked")) refuse("prepacked weights are not supported");
   const i64 bits = c.integer("bits", 4);
   const i64 block = c.integer("block_size");
-  const i64 depth = c.integer("K");
+  const Dim depth = c.integer("K");
   const i64 rows = c.integer("N");
   require_unpackable(block, bits);
   const auto by_rows = [&](Value bytes) { return b.reshape(bytes, {rows, bytes.size() / rows}); };

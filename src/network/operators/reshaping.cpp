@@ -134,7 +134,7 @@ Results tile(Builder& b, const Call& c) {
 }
 
 i64 block_size(const Call& c) {
-  const i64 block = c.integer("blocksize");
+  const i64 block = at_most(kMostParts, c.integer("blocksize"), "blocksize");
   require(block > 0, "the block size is {}", block);
   return block;
 }
