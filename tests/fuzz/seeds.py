@@ -38,6 +38,13 @@ def keep_models():
             keep("text", graph[0] if graph else b"")
 
 
+def keep_mutants():
+    """These have extreme numbers in their attributes, which a fuzzer takes long to hit upon."""
+    forms = list(mutations.all_forms())
+    for seed in range(40_000):
+        keep("onnx", mutations.mutant(forms, seed)[0].SerializeToString())
+
+
 def keep_settings():
     """Engines with each thing that a build records."""
     model = mutations.model_of(stored_files.DENSE)
@@ -82,6 +89,7 @@ def keep_caches():
 
 
 keep_models()
+keep_mutants()
 keep_settings()
 keep_arguments()
 keep_arrays()
