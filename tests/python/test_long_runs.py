@@ -3,6 +3,8 @@
 import ctypes
 import gc
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -25,8 +27,6 @@ class HeapInfo(ctypes.Structure):
 def heap_bytes():
     """What malloc has handed out, which unlike the resident size shows a leak of a few bytes a call."""
     libc = ctypes.CDLL(None)
-    if not hasattr(libc, "mallinfo2"):
-        pytest.skip("needs glibc 2.33")
     libc.mallinfo2.restype = HeapInfo
     gc.collect()
     sizes = libc.mallinfo2().sizes
@@ -52,12 +52,14 @@ def heap_growth(step, count, device):
     for i in range(count // 5, count):
         step(i)
     grown = heap_bytes() - heap
-    print(f"over {count} steps on {device}, the heap grew by {grown} bytes")
-    assert not watches_device or free_device_bytes() >= free
+    print(f"over {count} steps on {device}, the heap grew by {grown} bytes", file=sys.stderr)
+    if watches_device:
+        lost = free - free_device_bytes()
+        assert lost <= 0, f"the device has {lost} bytes less free; is another process using it?"
     return grown / count
 
 
-def test_many_runs_at_changing_shapes(device):
+def runs_at_changing_shapes(device):
     context = build(MODEL, device).context()
     x = noise(8 * 64, 32)
     context.run({"x": x.reshape(8, 64, 32)})
@@ -67,14 +69,27 @@ def test_many_runs_at_changing_shapes(device):
         y = context.run({"x": x[: batch * length].reshape(batch, length, 32)})["y"]
         assert y.shape == (batch, 32, 32)
 
-    assert heap_growth(run, RUNS, device) < 2
+    return heap_growth(run, RUNS, device)
 
 
-def test_many_loads_and_unloads(device):
+def loads_and_unloads(device):
     saved, x = build(MODEL, device).serialize(), {"x": noise(2, 5, 32)}
     wanted = kiln.load(saved, device=device).run(x)["y"]
 
     def load(_):
         assert np.array_equal(kiln.load(saved, device=device).run(x)["y"], wanted)
 
-    assert heap_growth(load, LOADS, device) < 200
+    return heap_growth(load, LOADS, device)
+
+
+@pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "mallinfo2"), reason="needs glibc 2.33")
+@pytest.mark.parametrize(("steps", "limit"), [(runs_at_changing_shapes, 2), (loads_and_unloads, 200)])
+def test_the_heap_stays_flat(steps, limit, device):
+    # glibc counts the freed blocks in each thread's cache as used, and many threads fill theirs slowly.
+    environment = os.environ | {"GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+    growth = subprocess.check_output([sys.executable, __file__, steps.__name__, device], env=environment)
+    assert float(growth) < limit
+
+
+if __name__ == "__main__":
+    print(globals()[sys.argv[1]](sys.argv[2]))
