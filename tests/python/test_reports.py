@@ -84,9 +84,10 @@ def test_the_cache_is_shown_and_cleared(cli, usage):
 def test_the_entries_used_longest_ago_make_room(cli, usage, monkeypatch):
     monkeypatch.setenv("KILN_CACHE_LIMIT", "1")
     assert usage()["limit_bytes"] == 2**20
-    for age in range(4):
-        Path(f"cache/v1/{age}").write_bytes(bytes(400_000))
-        os.utime(f"cache/v1/{age}", (1000 - age, 1000 - age))
+    entries = [Path(f"cache/v1/{age:032x}") for age in range(4)]
+    for age, entry in enumerate(entries):
+        entry.write_bytes(bytes(400_000))
+        os.utime(entry, (1000 - age, 1000 - age))
     cli("build m.onnx --arch sm_89")
-    assert [Path(f"cache/v1/{age}").exists() for age in range(4)] == [True, True, False, False]
+    assert [entry.exists() for entry in entries] == [True, True, False, False]
     assert usage()["entries"] > 2
