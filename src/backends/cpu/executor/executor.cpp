@@ -255,7 +255,9 @@ const void* Executor::evaluate(const Step& step) {
       break;
     }
     case Kind::Load: return load(step, out);
-    case Kind::Shuffles: simd::plan_shuffles(reinterpret_cast<i64*>(out), static_cast<const i64*>(first_arg), length); break;
+    case Kind::Shuffles:
+      simd::plan_shuffles(reinterpret_cast<i64*>(out), static_cast<const i64*>(first_arg), length);
+      break;
     case Kind::Map:
       step.loop(out, first_arg, values_[step.args[1]], values_[step.args[2]], lines * length);
       break;
@@ -342,7 +344,7 @@ void Executor::transfer(const Step& step, const Plane& place, std::byte* values)
       .lines = lines.size(),
       .length = elements.size(),
       .bytes = step.bytes,
-.shuffles = step.kind == Kind::Load ? static_cast<const i64*>(values_[step.args[0]]) : nullptr};
+      .shuffles = step.kind == Kind::Load ? static_cast<const i64*>(values_[step.args[0]]) : nullptr};
   step.kind == Kind::Load ? access.load() : access.store(step.loop);
 }
 

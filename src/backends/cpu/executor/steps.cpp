@@ -334,8 +334,7 @@ class Lowering {
       case Instruction::Kind::Index: return {integer(instruction.expression)};
       case Instruction::Kind::Inside: return {inside(instruction.conditions)};
       case Instruction::Kind::Anchor: return {add(tile_access(Kind::Load, size_of(computed)))};
-      case Instruction::Kind::Load:
-        return from_stored(load(instruction), instruction.dtype);
+      case Instruction::Kind::Load: return from_stored(load(instruction), instruction.dtype);
       case Instruction::Kind::Scalar: return lower_scalar(instruction);
       case Instruction::Kind::Lookup: lower_lookup(instruction); break;
       case Instruction::Kind::Store: lower_store(instruction); break;

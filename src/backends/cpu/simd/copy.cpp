@@ -197,13 +197,15 @@ struct Shuffle {
     if (in_order) return copy_row(out + column, row, span);
     const hn::ScalableTag<u32> tag;
     const auto indices = hn::IndicesFromVec(tag, hn::LoadU(tag, places));
-    const auto picked = span <= kLanes ? hn::TableLookupLanes(hn::LoadN(tag, row, span), indices)
-                                       : hn::TwoTablesLookupLanes(tag, hn::LoadU(tag, row),
-                                                                  hn::LoadN(tag, row + kLanes, span - kLanes), indices);
+    const auto picked = span <= kLanes
+                            ? hn::TableLookupLanes(hn::LoadN(tag, row, span), indices)
+                            : hn::TwoTablesLookupLanes(tag, hn::LoadU(tag, row),
+                                                       hn::LoadN(tag, row + kLanes, span - kLanes), indices);
     hn::StoreU(picked, tag, out + column);
   }
 };
-static_assert(sizeof(Shuffle) <= kLanes * sizeof(i64) && sizeof(i64) + sizeof(Shuffle) <= kShufflesExtraBytes);
+static_assert(sizeof(Shuffle) <= kLanes * sizeof(i64) &&
+              sizeof(i64) + sizeof(Shuffle) <= kShufflesExtraBytes);
 
 }  // namespace
 
@@ -314,11 +316,13 @@ void gather_rows(void* to, i64 to_pitch, const void* from, i64 from_pitch, const
 
 void gather_columns(u32* to, i64 to_pitch, const u32* from, i64 from_pitch, const i64* row_offsets,
                     i64 row_step, const i64* offsets, const i64* plan, i64 rows, i64 columns) {
-  HWY_DYNAMIC_DISPATCH(gather_columns)(to, to_pitch, from, from_pitch, row_offsets, row_step, offsets, plan, rows,
-                                       columns);
+  HWY_DYNAMIC_DISPATCH(gather_columns)(to, to_pitch, from, from_pitch, row_offsets, row_step, offsets, plan,
+                                       rows, columns);
 }
 
-void plan_shuffles(i64* plan, const i64* offsets, i64 columns) { HWY_DYNAMIC_DISPATCH(plan_shuffles)(plan, offsets, columns); }
+void plan_shuffles(i64* plan, const i64* offsets, i64 columns) {
+  HWY_DYNAMIC_DISPATCH(plan_shuffles)(plan, offsets, columns);
+}
 
 bool clamp_indices(i64* out, const i64* indices, i64 count, i64 extent, i64 wrap) {
   return HWY_DYNAMIC_DISPATCH(clamp_indices)(out, indices, count, extent, wrap);

@@ -17,8 +17,8 @@ void copy(void* to, Strides to_strides, const void* from, Strides from_strides, 
 void gather_rows(void* to, i64 to_pitch, const void* from, i64 from_pitch, const i64* offsets, i64 rows,
                  i64 columns, int bytes);
 
-/// Finds the neighbours among fewer than 2^15 offsets that are close enough to be picked a vector at a time, as
-/// in padding and resizing. The plan takes as much room as the offsets, and kShufflesExtraBytes.
+/// Finds the neighbours among fewer than 2^15 offsets that are close enough to be picked a vector at a time,
+/// as in padding and resizing. The plan takes as much room as the offsets, and kShufflesExtraBytes.
 void plan_shuffles(i64* plan, const i64* offsets, i64 columns);
 inline constexpr i64 kShufflesExtraBytes = 128;
 

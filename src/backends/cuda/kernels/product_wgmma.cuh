@@ -42,8 +42,8 @@ struct WgmmaBlock {
 
   static KILN_INLINE NamedBarrier factors_ready() { return {1, kTeamThreads + StageSpreads<T>::kThreads}; }
 
-  /// Lanes that load sparse or coded weights one by one also give up their own block's stage one by one, which
-  /// racecheck can follow.
+  /// Lanes that load sparse or coded weights one by one also give up their own block's stage one by one,
+  /// which racecheck can follow.
   static constexpr int kArrivalsOfWarp = (T::kSwapped ? kWarpSize : 1) + (T::kPaired ? 1 : 0);
 
   /// By each warp that has done with a stage.
