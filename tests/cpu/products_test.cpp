@@ -122,6 +122,33 @@ TEST(CpuProducts, FiltersOverImages) {
   }
 }
 
+TEST(CpuProducts, FiltersThatMostlyMeetPadding) {
+  for (const std::string_view window : {
+           "strides=[1, 1], dilations=[6, 7], before=[6, 7], after=[6, 7]",
+           "strides=[1, 1], dilations=[20, 20], before=[20, 20], after=[20, 20]",
+           "strides=[3, 2], dilations=[5, 9], before=[14, 3], after=[2, 30]",
+       }) {
+    for (const std::string_view epilogue : {"%y", "max(add(%y, %wb), 0)", "tanh(add(%y, %wb))"}) {
+      const std::string text = fmt::format(
+          "input %x: f32[n, 35, h, w] input %w: f32[70, 35, 3, 3] input %wb: f32[1, 70, 1, 1]"
+          " %y = conv(%x, %w, groups=1, dtype=f32, {}) output {}",
+          window, epilogue);
+      expect_agreement({{text, "conv by taps", kImages, kProduct}});
+    }
+  }
+  expect_agreement(
+      {{"input %x: f32[2, 520, 30] input %w: f32[5, 520, 5] output conv(%x, %w, groups=1, dtype=f32,"
+        " strides=[1], dilations=[11], before=[22], after=[22])",
+        "conv by taps",
+        {{}},
+        kProduct},
+       {"input %x: f32[1, 32, 2, 3, 12] input %w: f32[9, 32, 3, 3, 3] output conv(%x, %w, groups=1,"
+        " dtype=f32, strides=[1, 1, 1], dilations=[1, 1, 1], before=[1, 1, 1], after=[1, 1, 1])",
+        "conv by taps",
+        {{}},
+        kProduct}});
+}
+
 TEST(CpuProducts, PointwiseThenDepthwise) {
   const std::pair<std::string_view, std::string> rows[] = {
       {"max(%y, 0)", "conv chain"},
@@ -269,6 +296,8 @@ TEST(CpuProducts, Attention) {
       {"input %q: f32[1, 1, m, 4] input %k: f32[1, 1, n, 4] %s = less(iota(shape=[1, 1, m, n], axis=3), "
        "iota(shape=[1, 1, m, n], axis=2))"
        " output attention(%q, %k, %k, select(%s, f32[]{0}, f32[]{-inf}), scale=1.0, zero_masked_rows=1)",
+       "attention", lengths},
+      {"input %q: f32[2, 3, m, 4] input %k: f32[2, 3, n, 4] output tanh(attention(%q, %k, %k, scale=0.5))",
        "attention", lengths},
   });
 }

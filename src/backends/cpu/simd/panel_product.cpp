@@ -223,6 +223,15 @@ void multiply_panel(const PanelProduct& product, const Output& output) {
   multiply_by_width<Single, kMostVectors>(product, output);
 }
 
+void write_matrix(const f32* sums, i64 rows, i64 columns, const Output& output) {
+  for (i64 row = 0; row < rows; ++row) {
+    for_each_vector(columns, [&](i64 column, auto lanes) HWY_ATTR {
+      Floats block[1][1] = {{lanes.load(sums + row * columns + column)}};
+      write_sums(block, output, row, column, 1, lanes);
+    });
+  }
+}
+
 void scale_rows(f32* to, const LeftMatrix& left, i64 rows, i64 depth, const f32* factors) {
   // Its inverse is finite.
   constexpr f32 kLeastSize = 1e-37f;
@@ -273,6 +282,7 @@ HWY_EXPORT(target_in_use);
 HWY_EXPORT(vector_lanes);
 HWY_EXPORT(widest_panel);
 HWY_EXPORT(multiply_panel);
+HWY_EXPORT(write_matrix);
 HWY_EXPORT(scale_rows);
 
 i64 target_in_use() { return HWY_DYNAMIC_DISPATCH(target_in_use)(); }
@@ -283,6 +293,9 @@ void scale_rows(f32* to, const LeftMatrix& left, i64 rows, i64 depth, const f32*
 }
 void multiply_panel(const PanelProduct& product, const Output& output) {
   HWY_DYNAMIC_DISPATCH(multiply_panel)(product, output);
+}
+void write_matrix(const f32* sums, i64 rows, i64 columns, const Output& output) {
+  HWY_DYNAMIC_DISPATCH(write_matrix)(sums, rows, columns, output);
 }
 
 }  // namespace kiln::cpu::simd

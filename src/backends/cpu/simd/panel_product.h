@@ -43,6 +43,9 @@ struct PanelProduct {
 
 void multiply_panel(const PanelProduct& product, const Output& output);
 
+/// Takes a dense matrix of finished sums through the stages of an output, which may be the same matrix.
+void write_matrix(const f32* sums, i64 rows, i64 columns, const Output& output);
+
 /// Between the rows that scale_rows() writes, in floats.
 inline constexpr i64 kScaledPitch = kDeepestPanel + 16;
 

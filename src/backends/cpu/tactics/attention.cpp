@@ -4,6 +4,7 @@
 #include "backends/cpu/executor/executor.h"
 #include "backends/cpu/simd/row_product.h"
 #include "backends/cpu/simd/rows.h"
+#include "backends/cpu/tactics/epilogue.h"
 #include "backends/cpu/tactics/panels.h"
 #include "backends/cpu/tactics/tactic.h"
 #include "ir/builder.h"
@@ -46,7 +47,8 @@ struct AttentionTask {
   Panels key_panels, value_panels;  ///< [d, n] and [n, e]
   simd::Scoring scoring;
   std::optional<BoundProgram> bias;
-  bool bias_varies;  ///< from one query to the next
+  bool bias_varies;   ///< from one query to the next
+  Array destination;  ///< if the epilogue only stores
   BoundProgram epilogue;
 
   void operator()(const Call& call) const {
@@ -89,12 +91,21 @@ struct AttentionTask {
         biased.bias = reinterpret_cast<const f32*>(bias_reader->read(distinct, {0, length}, biases.data()));
       }
       simd::softmax(scores.floats(), scores.floats(), pitch, rows.size(), length, biased);
-      values.multiply({scores.floats(), pitch}, rows.size(), start_of(v, key_head),
-                      {results.floats(), width});
-      writer.run(rows, {0, width}, results.data(), width);
+      simd::Output output{results.floats(), width};
+      if (destination.buffer >= 0)
+        output = {start_of(destination, head) + block.begin * destination.strides[2], destination.strides[2]};
+      values.multiply({scores.floats(), pitch}, rows.size(), start_of(v, key_head), output);
+      if (destination.buffer < 0) writer.run(rows, {0, width}, results.data(), width);
     }
   }
 };
+
+/// Where the product can put its results itself, which is far quicker for short rows than the executor is.
+std::optional<Strided> destination_of(const Program& epilogue) {
+  if (!only_stores(epilogue) || epilogue.code.back().dtype != DType::F32) return std::nullopt;
+  const std::optional<Strided> array = epilogue.strided(epilogue.code.back());
+  return array && array->strides.back() == 1 ? array : std::nullopt;
+}
 
 class AttentionKernel : public HostKernel {
  public:
@@ -106,6 +117,7 @@ class AttentionKernel : public HostKernel {
         v_shape_(region.operands[2].shape),
         scoring_{.scale = static_cast<f32>(region.anchor->attrs.real("scale")),
                  .zero_masked_rows = region.anchor->attrs.flag("zero_masked_rows")},
+        destination_(destination_of(region.epilogue)),
         epilogue_(region.epilogue, {{0, 1, 2}, {3}}, typical) {
     if (region.operands.size() < 4) return;
     const Program& bias = region.operands[3];
@@ -128,6 +140,7 @@ class AttentionKernel : public HostKernel {
                          .scoring = scoring_,
                          .bias = bias_ ? std::optional(BoundProgram(*bias_, sizes)) : std::nullopt,
                          .bias_varies = bias_varies_,
+                         .destination = destination_ ? Array(*destination_, sizes) : Array(),
                          .epilogue = {epilogue_, sizes}};
   }
 
@@ -137,6 +150,7 @@ class AttentionKernel : public HostKernel {
   simd::Scoring scoring_;
   std::optional<CompiledProgram> bias_;
   bool bias_varies_ = false;
+  std::optional<Strided> destination_;
   CompiledProgram epilogue_;
 };
 

@@ -25,10 +25,19 @@ OperandNeed need(const Node& node, int operand) {
   return pixels;
 }
 
+/// Whether it has one group and constant filters, and reads an array whose channels are neighbours.
+bool is_plain_conv(const Region& region) {
+  return region.anchor->attrs.integer("groups") == 1 && weights_of(region, 1) && !computes_input(region) &&
+         array_of(region, 0).strides[1] == 1;
+}
+
 Choice choose(const Region& region, const Bindings& typical) {
   if (is_depthwise(*region.anchor)) return depthwise_conv();
-  return !computes_input(region) && winograd_pays(region, typical) ? winograd_conv()
-                                                                   : direct_conv(region, typical);
+  if (is_plain_conv(region)) {
+    if (winograd_pays(region, typical)) return winograd_conv();
+    if (taps_pay(region, typical)) return conv_by_taps();
+  }
+  return direct_conv(region, typical);
 }
 
 }  // namespace

@@ -15,8 +15,14 @@ Choice direct_conv(const Region& region, const Bindings& typical);
 /// Takes one filter for each channel.
 Choice depthwise_conv();
 
+// These two take only one group, constant filters, and an array whose channels are neighbours.
+
 Choice winograd_conv();
 /// Whether it applies, and is expected to beat direct_conv().
 bool winograd_pays(const Region& region, const Bindings& typical);
+
+Choice conv_by_taps();
+/// Likewise.
+bool taps_pay(const Region& region, const Bindings& typical);
 
 }  // namespace kiln::cpu

@@ -256,10 +256,7 @@ bool winograd_pays(const Region& region, const Bindings& typical) {
   const auto fits = [](const SlidingAxis& axis) {
     return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1;
   };
-  if (sliding.axes.size() != 2 || !std::ranges::all_of(sliding.axes, fits) || !weights_of(region, 1) ||
-      region.anchor->attrs.integer("groups") != 1 || array_of(region, 0).strides[1] != 1) {
-    return false;
-  }
+  if (sliding.axes.size() != 2 || !std::ranges::all_of(sliding.axes, fits)) return false;
   // Measured costs, in cycles: of transforming a vector of squares, and of reading a weight from memory.
   constexpr double kTransformCycles = 150;
   constexpr double kWeightCycles = 0.5;

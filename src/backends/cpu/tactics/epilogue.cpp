@@ -65,6 +65,10 @@ class StagePeeler : EpilogueWalk {
   }
 };
 
+bool only_stores(const Program& epilogue) {
+  return epilogue.code.size() == 2 && epilogue.code[0].kind == Kind::Anchor;
+}
+
 Epilogue::Epilogue(const Program& program, const MatrixAxes& axes, const Bindings& typical)
     : rows_(1), columns_(program.shape[axes.columns[0]]) {
   for (const i64 axis : axes.rows) rows_ *= program.shape[axis];
@@ -72,8 +76,7 @@ Epilogue::Epilogue(const Program& program, const MatrixAxes& axes, const Binding
   const Program rest = peeler.peel(*this);
   if (std::ranges::count(rest.code, Kind::Store, &Instruction::kind) == 1)
     destination_ = peeler.matrix_of(rest.code.back());
-  const bool only_stores = destination_ && rest.code.size() == 2 && rest.code[0].kind == Kind::Anchor;
-  if (!only_stores) rest_.emplace(rest, axes, typical);
+  if (!destination_ || !only_stores(rest)) rest_.emplace(rest, axes, typical);
 }
 
 BoundEpilogue::BoundEpilogue(const Epilogue& epilogue, const Bindings& sizes)

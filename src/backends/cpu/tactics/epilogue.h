@@ -9,6 +9,9 @@
 
 namespace kiln::cpu {
 
+/// Whether its two instructions are the anchor and a store of that.
+bool only_stores(const Program& epilogue);
+
 class Epilogue {
  public:
   /// `axes` has one axis of columns.

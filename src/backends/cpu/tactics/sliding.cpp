@@ -7,6 +7,13 @@
 
 namespace kiln::cpu {
 
+Range SlidingAxis::inside(Range among, i64 tap) const {
+  const auto first_to_reach = [&](i64 place) {
+    return std::clamp(ceil_div(std::max<i64>(place - source(0, tap), 0), stride), among.begin, among.end);
+  };
+  return {first_to_reach(0), first_to_reach(size)};
+}
+
 i64 Sliding::pixels() const {
   i64 count = batch;
   for (const SlidingAxis& axis : axes) count *= axis.positions;

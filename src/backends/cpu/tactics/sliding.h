@@ -17,6 +17,8 @@ struct SlidingAxis {
   /// Where in the input a tap falls; outside 0..size-1 is padding.
   i64 source(i64 position, i64 tap) const { return position * stride + tap * dilation - before; }
   bool is_inside(i64 place) const { return place >= 0 && place < size; }
+  /// Those of some positions at which a tap is inside.
+  Range inside(Range among, i64 tap) const;
 };
 
 /// Results are numbered row-major over the batch and the spatial axes. A line of them runs along the last
