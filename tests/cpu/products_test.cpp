@@ -149,6 +149,22 @@ TEST(CpuProducts, FiltersThatMostlyMeetPadding) {
         kProduct}});
 }
 
+TEST(CpuProducts, DepthwiseFiltersThatSlideInRegisters) {
+  const std::vector<Sizes> images{
+      {{"h", 3}, {"w", 3}}, {{"h", 4}, {"w", 6}}, {{"h", 5}, {"w", 9}}, {{"h", 3}, {"w", 700}}};
+  for (const int channels : {3, 16, 29, 128}) {
+    for (const std::string_view padding :
+         {"before=[0, 0], after=[0, 0]", "before=[1, 1], after=[1, 1]", "before=[0, 4], after=[2, 5]"}) {
+      const std::string text = fmt::format(
+          "input %x: f32[2, {0}, h, w] input %w: f32[{0}, 1, 3, 3] input %wb: f32[1, {0}, 1, 1]"
+          " output max(add(conv(tanh(%x), %w, groups={0}, dtype=f32, strides=[1, 1], dilations=[1, 1], {1}),"
+          " %wb), 0)",
+          channels, padding);
+      expect_agreement({{text, "conv depthwise", images}});
+    }
+  }
+}
+
 TEST(CpuProducts, PointwiseThenDepthwise) {
   const std::pair<std::string_view, std::string> rows[] = {
       {"max(%y, 0)", "conv chain"},

@@ -13,6 +13,8 @@ namespace {
 constexpr int kPixels = 8;
 /// There is too little arithmetic to hide a write that misses the cache, so results are fetched ahead.
 constexpr i64 kFloatsAhead = 1024;
+/// slide_filter() passes over a line once for each vector of channels, so wide pixels defeat the prefetcher.
+constexpr i64 kMostSlidingVectors = 8;
 
 /// One vector of channels of up to kPixels results. Where the number of taps and the stride are constants
 /// (not 0), each input is loaded once for all the results that see it.
@@ -82,6 +84,62 @@ void combine_run(const TapRun run, const Output output) {
   }
 }
 
+/// One vector of channels of a whole run, for a 3x3 filter of stride 1. The filter stays in registers, and
+/// each column of inputs is loaded once and added to the three sums that are under way.
+template <class Lanes>
+HWY_INLINE void slide_filter(const TapRun& run, const Output& output, i64 channel, Lanes lanes) {
+  constexpr int kSide = 3;
+  Floats weights[kSide][kSide];
+  Floats sums[kSide];  // by the last tap that each has had
+  const f32* inputs[kSide];
+#pragma GCC unroll 3
+  for (int line = 0; line < kSide; ++line) {
+    sums[line] = splat(0);
+    inputs[line] = run.lines[line].input + channel;
+#pragma GCC unroll 3
+    for (int tap = 0; tap < kSide; ++tap)
+      weights[line][tap] = lanes.load(run.lines[line].weights + tap * run.weights_pitch + channel);
+  }
+
+  i64 place = run.first;
+  const auto advance = [&]() HWY_ATTR KILN_ALWAYS_INLINE {
+    sums[2] = sums[1];
+    sums[1] = sums[0];
+    sums[0] = splat(0);
+    if (HWY_LIKELY(static_cast<u64>(place) < static_cast<u64>(run.size))) {
+#pragma GCC unroll 3
+      for (int line = 0; line < kSide; ++line) {
+        const Floats x = lanes.load(inputs[line] + place * run.input_pitch);
+#pragma GCC unroll 3
+        for (int tap = 0; tap < kSide; ++tap) sums[tap] = hn::MulAdd(x, weights[line][tap], sums[tap]);
+      }
+    }
+    ++place;
+    return sums[2];
+  };
+  advance();
+  advance();
+
+  constexpr int kTogether = 4;
+  i64 pixel = 0;
+  for (; pixel + kTogether <= run.pixels; pixel += kTogether) {
+    Floats results[kTogether][1];
+#pragma GCC unroll 4
+    for (auto& result : results) result[0] = advance();
+    write_sums(results, output, pixel, channel, kTogether, lanes);
+  }
+  for (; pixel < run.pixels; ++pixel) {
+    Floats result[1][1] = {{advance()}};
+    write_sums(result, output, pixel, channel, 1, lanes);
+  }
+}
+
+void slide_run(const TapRun run, const Output output) {
+  for_each_vector(run.channels, [&](i64 channel, auto lanes) HWY_ATTR KILN_ALWAYS_INLINE {
+    slide_filter(run, output, channel, lanes);
+  });
+}
+
 }  // namespace
 
 void combine_taps(const TapRun& run, const Output& output) {
@@ -92,6 +150,8 @@ void combine_taps(const TapRun& run, const Output& output) {
   if (run.combiner == Max && is(2, 2)) return combine_run<Max, 2, 2>(run, output);
   if (run.combiner == Max && is(3, 2)) return combine_run<Max, 3, 2>(run, output);
   if (run.combiner == Max) return combine_run<Max>(run, output);
+  if (is(3, 1) && run.lines.size() == 3 && run.channels <= kMostSlidingVectors * kLanes)
+    return slide_run(run, output);
   if (is(3, 1)) return combine_run<WeightedSum, 3, 1>(run, output);
   if (is(3, 2)) return combine_run<WeightedSum, 3, 2>(run, output);
   if (is(5, 1)) return combine_run<WeightedSum, 5, 1>(run, output);

@@ -27,6 +27,9 @@ constexpr i64 kLineAlignment = 16;
 struct Layer : ChainLayer {
   Shape input, result;
   i64 input_channels;
+  /// The product reads padding as it does any pixel; the other layers skip it.
+  bool reads_padding;
+  i64 piece_pixels;
   Panels panels;
   Tensor weights;
   std::vector<f32> biases;
@@ -35,7 +38,9 @@ struct Layer : ChainLayer {
       : ChainLayer(std::move(form)),
         input(input_shape),
         result(result_shape(input)),
-        input_channels(input[1].value()) {
+        input_channels(input[1].value()),
+        reads_padding(kind == Kind::Dense && !is_pointwise()),
+        piece_pixels(round_up(ceil_div(kPieceFloats, channels), kPixelsTogether)) {
     if (bias >= 0) {
       biases.resize(channels);
       simd::copy(biases.data(), {0, 1}, weights_of(region, bias),
@@ -55,10 +60,6 @@ struct Layer : ChainLayer {
     panels.pack_taps(weights.elements<f32>().data(), tap_offsets(shape, strides), source,
                      {strides[1], strides[0]});
   }
-
-  /// The product reads padding as it does any pixel; the other layers skip it.
-  bool reads_padding() const { return kind == Kind::Dense && !is_pointwise(); }
-  i64 piece_pixels() const { return round_up(ceil_div(kPieceFloats, channels), kPixelsTogether); }
 };
 
 /// A layer at certain sizes.
@@ -99,7 +100,7 @@ struct StripPlan {
       const i64 pitch = round_up(reach.size() * stage.layer->input_channels, kLineAlignment) + kLineAlignment;
       const i64 lines = stage.ring_lines();
       rings[i] = {columns, reach.begin, pitch, floats, floats + lines * pitch, integers, integers + lines};
-      floats += (lines + (stage.layer->reads_padding() ? 1 : 0)) * pitch;
+      floats += (lines + (stage.layer->reads_padding ? 1 : 0)) * pitch;
       integers += lines + std::max<i64>(stage.layer->panels.depth(),
                                         stage.down.taps * sizeof(simd::TapLine) / sizeof(i64));
     }
@@ -119,7 +120,7 @@ class StripWorker {
     for (std::size_t i = 0; i < stages.size(); ++i) {
       const Ring& ring = plan.rings[i];
       std::fill_n(integers() + ring.numbers, stages[i].ring_lines(), -1);
-      if (stages[i].layer->reads_padding())
+      if (stages[i].layer->reads_padding)
         std::fill(floats_.floats() + ring.lines, floats_.floats() + ring.zeros + ring.pitch, 0);
     }
   }
@@ -127,10 +128,10 @@ class StripWorker {
   void write_lines(Range lines, TileWriter& writer) {
     const Stage& last = stages_.back();
     const Range channels{0, last.layer->channels};
-    const Scratch tile(last.layer->piece_pixels() * channels.size() * sizeof(f32));
+    const Scratch tile(last.layer->piece_pixels * channels.size() * sizeof(f32));
     for (i64 line = lines.begin; line < lines.end; ++line) {
       const View view = look_at(stages_.size() - 1, line);
-      for_each_piece(plan_.results, last.layer->piece_pixels(), [&](Range piece) {
+      for_each_piece(plan_.results, last.layer->piece_pixels, [&](Range piece) {
         const Range rows = piece + line * last.across.positions;
         const simd::Output output = writer.output(rows, channels, tile.floats());
         compute(last, view, piece, output);
@@ -157,7 +158,7 @@ class StripWorker {
     const i64 image = line / stage.down.positions;
     const i64 top = stage.down.source(line - image * stage.down.positions, 0);
     View view{.pixel_pitch = stage.has_ring ? channels : input_.strides[3], .end_column = ring.columns.end};
-    if (layer.kind == Kind::Dense && !layer.reads_padding()) {
+    if (layer.kind == Kind::Dense && !layer.reads_padding) {
       view.patches = {.data = input_line(index, image, top), .streams = !stage.has_ring};
       return view;
     }
@@ -214,7 +215,7 @@ class StripWorker {
                              .low = static_cast<f32>(layer.low),
                              .high = static_cast<f32>(layer.high)};
     // Pieces are only so that a second pass finds them in the first cache.
-    for_each_piece(columns, layer.silu ? layer.piece_pixels() : columns.size(), [&](Range piece) {
+    for_each_piece(columns, layer.silu ? layer.piece_pixels : columns.size(), [&](Range piece) {
       const simd::Output output = whole.from(piece.begin, 0);
       compute(stages_[index], view, piece, output);
       if (layer.silu)
@@ -271,7 +272,7 @@ class ChainTask {
                            layer.window.before[i].evaluate(sizes)};
       };
       const bool reads_in_place =
-          stages_.empty() && !layer.reads_padding() && (input_.strides[1] == 1 || from[1] == 1);
+          stages_.empty() && !layer.reads_padding && (input_.strides[1] == 1 || from[1] == 1);
       stages_.push_back({&layer, axis(0), axis(1), !reads_in_place});
       const i64 terms = layer.kind == Kind::Dense ? layer.panels.size()
                                                   : 2 * layer.taps[0] * layer.taps[1] * layer.channels;
