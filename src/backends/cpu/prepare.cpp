@@ -4,6 +4,7 @@
 
 #include "backends/cpu/rewrites.h"
 #include "backends/cpu/tactics/byte_products.h"
+#include "backends/cpu/tactics/interpolate.h"
 #include "backends/cpu/tactics/line_chain.h"
 #include "backends/cpu/tactics/onednn.h"
 #include "backends/cpu/tactics/pairing.h"
@@ -96,6 +97,7 @@ Graph prepare(const Graph& graph, const PrepareOptions& options) {
   run_if_any(has_codes, prepare_byte_products);
   run_if_any(suits_onednn, once(mark_for_onednn));
   run_if_any(normalizes_groups, once(sum_groups_by_channel));
+  run_if_any(interpolates_image, use_interpolation_kernels);
   run_if_any(lacks_a_tactic, [](const Graph& each) { return passes::expand(each, lacks_a_tactic); });
   if (!options.emulate_narrow) run_if_any(has_narrow_values, widen_halves);
   run_if_any(has_narrow_values, once(widen_narrow_operands));

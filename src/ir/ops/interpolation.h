@@ -24,6 +24,10 @@ std::vector<Tap> taps_around(Builder& b, std::string_view mode, Value position, 
 /// A whole float as an index into an axis of that size, whatever its value.
 Value clamped_index(Builder& b, Value whole, const Dim& size);
 
+/// The taps of one axis of a resize, each with size 1 along the other axes. None if the axis is unchanged, or
+/// if antialiasing widens its filter.
+std::vector<Tap> resize_taps(Builder& b, const Node& resize, int axis);
+
 /// The sum over every choice of one tap from each axis of x, in the type of the weights.
 Value weighted_sum(Builder& b, Value x, const std::vector<std::vector<Tap>>& axes);
 

@@ -244,6 +244,11 @@ std::vector<Value> define_resize(Builder& b, const Node& node) {
 
 }  // namespace
 
+std::vector<Tap> resize_taps(Builder& b, const Node& resize, int axis) {
+  const ResizedAxis resized(b, resize, axis);
+  return resized.is_unchanged() || resized.is_widened() ? std::vector<Tap>() : resized.taps();
+}
+
 const OpDef kResize{"resize", OpClass::Named, infer_resize, define_resize};
 const OpRegistration kResizing{&kResize};
 

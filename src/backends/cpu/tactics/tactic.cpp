@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/tactics/interpolate.h"
 #include "backends/cpu/tactics/line_chain.h"
 #include "backends/cpu/tactics/map.h"
 #include "backends/cpu/tactics/onednn.h"
@@ -29,6 +30,7 @@ const Tactic* tactic_for(const Node& node) {
       {&ops::kRecurrent, &kRecurrentTactic},
       {&ops::kPartialArgsort, &kArgsortTactic},
       {&kLineChain, &kLineChainTactic},
+      {&kInterpolate, &kInterpolateTactic},
       {&kSeparate, &kMapTactic},
       {&kWiden, &kWidenTactic},
   };
