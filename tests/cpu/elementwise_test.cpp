@@ -73,7 +73,8 @@ TEST(CpuElementwise, FunctionsAreAccurateThroughout) {
                {"tanh", -1e-3, 1e-3, 0}, {"erf", -5, 5, 0},        {"erf", -1e-3, 1e-3, 0},
                {"sigmoid", -80, 80, 0},  {"softplus", -80, 80, 0}, {"gelu", -8, 8, 1e-6},
                {"sin", -5e4, 5e4, 2e-7}, {"cos", -5e4, 5e4, 2e-7}, {"silu", -120, 120, 1e-8},
-               {"silu", -5, 5, 0}};
+               {"silu", -5, 5, 0},       {"asin", -1.1, 1.1, 0},   {"acos", -1.1, 1.1, 0},
+               {"atan", -50, 50, 0},     {"atan", -1e-3, 1e-3, 0}};
   constexpr i64 kCount = 20001;
   for (const auto& [name, low, high, absolute] : cases) {
     std::vector<double> values;

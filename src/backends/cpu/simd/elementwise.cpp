@@ -64,6 +64,10 @@ HWY_INLINE Floats apply(Floats x) {
     return within_or(x, -kLargestAngle, kLargestAngle, hn::Sin(kFloats, x), math::sin);
   if constexpr (kOp == Cos)
     return within_or(x, -kLargestAngle, kLargestAngle, hn::Cos(kFloats, x), math::cos);
+  if constexpr (kOp == Asin) return within_or(x, -1, 1, hn::Asin(kFloats, x), math::asin);
+  if constexpr (kOp == Acos) return within_or(x, -1, 1, hn::Acos(kFloats, x), math::acos);
+  if constexpr (kOp == Atan)
+    return within_or(x, -Limits::max(), Limits::max(), hn::Atan(kFloats, x), math::atan);
 }
 
 template <ScalarOp kOp, class Vector>
@@ -229,6 +233,9 @@ MapLoop float_loop(ScalarOp op) {
     case Log: return unary<Log>;
     case Sin: return unary<Sin>;
     case Cos: return unary<Cos>;
+    case Asin: return unary<Asin>;
+    case Acos: return unary<Acos>;
+    case Atan: return unary<Atan>;
     case Tanh: return unary<Tanh>;
     case Erf: return unary<Erf>;
     case Sigmoid: return unary<Sigmoid>;
