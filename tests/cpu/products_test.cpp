@@ -88,7 +88,8 @@ TEST(CpuProducts, FiltersOverImages) {
       {7, "%w: f32[70, 7, 1, 1]", "conv(%x, %w, groups=1, dtype=f32, {})", kUnpadded, "conv direct"},
       {6, "%w: f32[9, 2, 2, 3]", "conv(%x, %w, groups=3, dtype=f32, {})", kUneven, "conv direct"},
       {6, "%f: f32[9, 2, 3, 3]", "conv(%x, %f, groups=3, dtype=f32, {})", kSame, "conv direct"},
-      {2, "%w: f32[4, 1, 3, 3]", "conv(%x, %w, groups=2, dtype=f32, {})", kUneven, "conv direct"},
+      {2, "%w: f32[4, 1, 3, 3]", "conv(%x, %w, groups=2, dtype=f32, {})", kUneven, "conv depthwise"},
+      {2, "%w: f32[10, 1, 3, 3]", "conv(%x, %w, groups=2, dtype=f32, {})", kUneven, "conv direct"},
       {60, "%w: f32[3, 60, 3, 3]", "conv(%x, %w, groups=1, dtype=f32, {})", kUneven, "conv direct"},
       {35, "%w: f32[67, 35, 3, 3]", "max(conv(%x, %w, groups=1, dtype=f32, {}), 0)", kSame, "conv winograd"},
       {32, "%w: f32[32, 32, 3, 3]",
@@ -107,6 +108,8 @@ TEST(CpuProducts, FiltersOverImages) {
       {6, "%w: f32[6, 5, 4, 4]", "conv_transpose(%x, %w, groups=2, dtype=f32, {})",
        "strides=[2, 2], dilations=[1, 1], before=[1, 1], after=[1, 0]", "conv direct"},
       {19, "%w: f32[1]", "pool(%x, kind=max, taps=[3, 3], {})", kSame, "pool"},
+      {19, "%w: f32[1]", "pool(%x, kind=max, taps=[5, 5], {})",
+       "strides=[1, 1], dilations=[1, 1], before=[2, 2], after=[2, 2]", "pool"},
       {19, "%w: f32[1]", "pool(%x, kind=mean, taps=[2, 3], {})", kUneven, "pool"},
       {2, "%w: f32[1]", "pool(%x, kind=max, taps=[3, 3], {})", kSame, "reduce"},
   };
@@ -163,6 +166,21 @@ TEST(CpuProducts, DepthwiseFiltersThatSlideInRegisters) {
       expect_agreement({{text, "conv depthwise", images}});
     }
   }
+}
+
+TEST(CpuProducts, SeveralFiltersForEachChannel) {
+  const auto layer = [](std::string_view op, std::string_view filter, std::string_view strides) {
+    return fmt::format(
+        "input %x: f32[n, 19, h, w] input %w: f32[{}] output tanh({}(tanh(%x), %w, groups=19, dtype=f32,"
+        " strides=[{}], dilations=[1, 1], before=[1, 1], after=[1, 1]))",
+        filter, op, strides);
+  };
+  expect_agreement({
+      {layer("conv", "57, 1, 3, 3", "1, 2"), "conv depthwise", kImages},
+      {layer("conv", "152, 1, 3, 3", "1, 1"), "conv direct", kImages},
+      {layer("conv_transpose", "19, 1, 4, 4", "2, 2"), "conv depthwise", kImages},
+      {layer("conv_transpose", "19, 2, 7, 3", "4, 3"), "conv depthwise", kImages},
+  });
 }
 
 TEST(CpuProducts, PointwiseThenDepthwise) {

@@ -99,6 +99,7 @@ Graph prepare(const Graph& graph, const PrepareOptions& options) {
   run_if_any(normalizes_groups, once(sum_groups_by_channel));
   run_if_any(interpolates_image, use_interpolation_kernels);
   run_if_any(lacks_a_tactic, [](const Graph& each) { return passes::expand(each, lacks_a_tactic); });
+  run_if_any(multiplies_channels, once(filter_copied_channels));
   if (!options.emulate_narrow) run_if_any(has_narrow_values, widen_halves);
   run_if_any(has_narrow_values, once(widen_narrow_operands));
   run_if_any(may_fold, passes::fold_weights);

@@ -23,6 +23,38 @@ bool is_gathered(Value value) {
   return is_gathered(value, budget);
 }
 
+/// Of a convolution whose groups are single channels; 0 for any other node.
+i64 filters_per_channel(const Node& node) {
+  if (!node.is(ops::kConv) || !computes_in_f32(node)) return 0;
+  const i64 groups = node.attrs.integer("groups");
+  const Value filter = node.inputs[1];
+  return groups > 1 && filter.dim(1) == 1 && filter.dim(0).is_static() ? filter.dim(0).value() / groups : 0;
+}
+
+/// The convolution with several filters for each channel, if `node` interleaves the results of one.
+const Node* interleaved_conv(const Node& node) {
+  const Node* reshape = node.is(ops::kTranspose) ? node.inputs[0].made_by(ops::kReshape) : nullptr;
+  const Node* conv = reshape ? reshape->inputs[0].node : nullptr;
+  return conv && filters_per_channel(*conv) > 1 ? conv : nullptr;
+}
+
+/// The copies follow one another whole, so channels are neighbours again once phases are interleaved.
+Value as_depthwise(Builder& b, const Node& conv) {
+  const i64 channels = conv.attrs.integer("groups");
+  const i64 copies = filters_per_channel(conv);
+  const auto regrouped = [&](Value value, int axis, const Shape& parts) {
+    Extents order = axis_range(0, value.rank() + 1);
+    std::swap(order[axis], order[axis + 1]);
+    return b.flatten(b.transpose(b.unflatten(value, axis, parts), order), axis, axis + 2);
+  };
+  Shape shape = conv.inputs[0].shape();
+  shape.insert(shape.begin() + 1, copies);
+  const Value x = b.flatten(b.broadcast_to(b.unflatten(conv.inputs[0], 1, {1, channels}), shape), 1, 3);
+  const Value filter = regrouped(conv.inputs[1], 0, {channels, copies});
+  const Value sums = b.emit(ops::kConv, {x, filter}, conv.attrs.with({"groups", channels * copies})).result();
+  return regrouped(sums, 1, {copies, channels});
+}
+
 }  // namespace
 
 bool normalizes_groups(const Node& node) {
@@ -49,6 +81,20 @@ passes::Replacement sum_groups_by_channel(passes::Rewriter& rw, const Node& node
   if (node.attrs.flag("center")) x = rw.sub(x, group_mean(x));
   const Value scale = rw.rsqrt(rw.add(group_mean(rw.mul(x, x)), node.attrs.real("epsilon")));
   return rw.reshape(rw.cast(rw.mul(x, scale), grouped.dtype()), grouped.shape());
+}
+
+bool multiplies_channels(const Node& node) {
+  // With more, the product fills its vectors, and putting the channels back in order would cost more.
+  constexpr i64 kMostFilters = 4;
+  const i64 filters = filters_per_channel(node);
+  return (filters > 1 && filters <= kMostFilters) || interleaved_conv(node);
+}
+
+passes::Replacement filter_copied_channels(passes::Rewriter& rw, const Node& node) {
+  if (!multiplies_channels(node)) return {};
+  if (node.is(ops::kConv)) return as_depthwise(rw, node);
+  return rw.transpose(rw.reshape(as_depthwise(rw, *interleaved_conv(node)), node.inputs[0].shape()),
+                      node.attrs.integers("perm"));
 }
 
 bool joins_gathered_parts(const Node& node) {

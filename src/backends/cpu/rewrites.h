@@ -1,4 +1,4 @@
-// Rewrites that suit a graph to the block executor. Each has a quick test of whether it applies to a node.
+// Rewrites that suit a graph to the CPU's kernels. Each has a quick test of whether it applies to a node.
 #pragma once
 
 #include "passes/rewriter.h"
@@ -9,6 +9,12 @@ namespace kiln::cpu {
 bool normalizes_groups(const Node& node);
 /// Sums over each channel first. Where channels are last, a group is only a few floats of each pixel.
 passes::Replacement sum_groups_by_channel(passes::Rewriter& rw, const Node& node);
+
+/// A convolution with a few filters for each single channel, or the transpose that interleaves the results of
+/// any number. A depthwise transposed convolution is defined as the latter.
+bool multiplies_channels(const Node& node);
+/// Makes it depthwise, over copies of the channels. A product for each group would leave its vectors empty.
+passes::Replacement filter_copied_channels(passes::Rewriter& rw, const Node& node);
 
 /// A large concat, of which some part is made by gathering.
 bool joins_gathered_parts(const Node& node);
