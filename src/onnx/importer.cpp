@@ -2,6 +2,7 @@
 #include <google/protobuf/io/coded_stream.h>
 
 #include <unordered_set>
+#include <utility>
 
 #include "base/error.h"
 #include "network/importer_module.h"
@@ -97,7 +98,10 @@ class Importer {
 
  private:
   void add_opsets(const google::protobuf::RepeatedPtrField<onnx::OperatorSetIdProto>& opsets) {
-    for (const auto& opset : opsets) opsets_[domain_of(opset.domain())] = static_cast<int>(opset.version());
+    for (const auto& opset : opsets) {
+      require(std::in_range<int>(opset.version()), "there is no opset {}", opset.version());
+      opsets_[domain_of(opset.domain())] = static_cast<int>(opset.version());
+    }
   }
 
   Layer convert(onnx::NodeProto& node) const {

@@ -173,6 +173,12 @@ OVERFLOWING = {
     ),
     "blocks": ("float[1,4,1,1] x", f"y = DepthToSpace <blocksize={2**32}> (x)", "limit is 16384"),
     "batch axes": ("float[2,2] x, int64[2,1] i", f"y = GatherND <batch_dims={2**32}> (x, i)", "batch_dims"),
+    "length of an index": (f"float[2,2] x, int64[2,{2**32 + 1}] i", "y = GatherND(x, i)", "do not fit data"),
+    "length of a scattered index": (
+        f"float[2,2] x, int64[2,{2**31}] i, float[2] u",
+        "y = ScatterND(x, i, u)",
+        "do not fit data",
+    ),
     "axis of a scan": (
         "float[2] x",
         f"y = Scan <num_scan_inputs=1, scan_output_axes=[{2**32}], {STEP}> (x)",
@@ -190,6 +196,13 @@ OVERFLOWING = {
 def test_a_huge_attribute_does_not_wrap_around(inputs, body, message):
     with pytest.raises(kiln.Error, match=message):
         build(parse(inputs, body))
+
+
+def test_a_huge_opset_does_not_wrap_around():
+    model = of_rank(1)
+    model.opset_import[0].version += 2**32
+    with pytest.raises(kiln.Error, match="there is no opset"):
+        build(model)
 
 
 def test_a_file_beyond_two_gigabytes_is_refused(cli):

@@ -43,17 +43,18 @@ Results gather_elements(Builder& b, const Call& c) {
 std::vector<Value> spread_tuples(Builder& b, const Call& c, int batch_axes) {
   const Value data = c[0];
   const Value tuples = c[1];
-  const int length = static_cast<int>(c.frame().static_size(tuples.dim(-1), "the length of an index"));
+  const i64 length = c.frame().static_size(tuples.dim(-1), "the length of an index");
   const int outer_rank = tuples.rank() - 1;
-  require(batch_axes >= 0 && batch_axes <= outer_rank && batch_axes + length <= data.rank(),
+  require(batch_axes >= 0 && batch_axes <= outer_rank && length <= data.rank() - batch_axes,
           "indices {} do not fit data {}", tuples.shape(), data.shape());
+  const int indexed_end = batch_axes + static_cast<int>(length);
   Shape lined_up = part_of(tuples.shape(), 0, outer_rank);
-  const Shape shape = joined(lined_up, part_of(data.shape(), batch_axes + length, data.rank()));
+  const Shape shape = joined(lined_up, part_of(data.shape(), indexed_end, data.rank()));
   lined_up.resize(shape.size(), 1);
 
   std::vector<Value> indices;
   for (int axis = 0; axis < data.rank(); ++axis) {
-    if (axis < batch_axes || axis >= batch_axes + length) {
+    if (axis < batch_axes || axis >= indexed_end) {
       indices.push_back(b.iota(shape, axis < batch_axes ? axis : axis - data.rank()));
     } else {
       const Value index = from_either_end(c, pick(b, tuples, -1, axis - batch_axes), data.dim(axis));
