@@ -32,9 +32,9 @@ const std::vector<Case> kLimits{
      {{{"n", 1}}, {{"n", 75}}},
      kHalfTolerance},
     // Whether an operand is broadcast is known only while running.
-    {"input %a: f16[p, 20, 24] input %b: f16[q, 24, 40] output matmul(broadcast(%a, shape=[broadcast(p, q), "
-     "20, "
-     "24]), broadcast(%b, shape=[broadcast(p, q), 24, 40]), dtype=f16)",
+    {"input %a: f16[p, 20, 24] input %b: f16[q, 24, 40] output matmul("
+     "broadcast(%a, shape=[broadcast(p, q), 20, 24]), "
+     "broadcast(%b, shape=[broadcast(p, q), 24, 40]), dtype=f16)",
      "wgmma",
      {{{"p", 1}, {"q", 3}}, {{"p", 3}, {"q", 1}}, {{"p", 2}, {"q", 2}}},
      kHalfTolerance},
