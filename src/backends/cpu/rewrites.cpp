@@ -4,6 +4,7 @@
 
 #include "backends/cpu/tactics/map.h"
 #include "base/dispatch.h"
+#include "ir/move_axis.h"
 
 namespace kiln::cpu {
 namespace {
@@ -43,9 +44,7 @@ Value as_depthwise(Builder& b, const Node& conv) {
   const i64 channels = conv.attrs.integer("groups");
   const i64 copies = filters_per_channel(conv);
   const auto regrouped = [&](Value value, int axis, const Shape& parts) {
-    Extents order = axis_range(0, value.rank() + 1);
-    std::swap(order[axis], order[axis + 1]);
-    return b.flatten(b.transpose(b.unflatten(value, axis, parts), order), axis, axis + 2);
+    return b.flatten(move_axis(b, b.unflatten(value, axis, parts), axis, axis + 1), axis, axis + 2);
   };
   Shape shape = conv.inputs[0].shape();
   shape.insert(shape.begin() + 1, copies);

@@ -46,14 +46,6 @@ Value without_axes(Builder& b, Value x, const Extents& axes) {
   return b.reshape(b.assume_shape(x, assumed), kept);
 }
 
-Value move_axis(Builder& b, Value x, int from, int to) {
-  from = resolve_axis(from, x.rank());
-  Extents perm = axis_range(0, x.rank());
-  perm.erase(perm.begin() + from);
-  perm.insert(perm.begin() + resolve_axis(to, x.rank()), from);
-  return b.transpose(x, perm);
-}
-
 Value pick(Builder& b, Value x, i64 axis, const Dim& position) {
   return b.squeeze(b.slice_axis(x, axis, position, 1), axis);
 }

@@ -5,6 +5,7 @@
 
 #include "base/dispatch.h"
 #include "ir/layer_ops.h"
+#include "ir/move_axis.h"
 #include "network/operators/table.h"
 
 namespace kiln::network {
@@ -33,7 +34,6 @@ Shape joined(Shape front, const Shape& back);
 /// Each in 0..rank-1, in the order given. Throws Error if one is repeated.
 Extents resolve_axes(Extents axes, int rank);
 Value without_axes(Builder& b, Value x, const Extents& axes);
-Value move_axis(Builder& b, Value x, int from, int to);
 /// The elements at one position of an axis, without that axis.
 Value pick(Builder& b, Value x, i64 axis, const Dim& position);
 /// `x` cut along an axis into parts of those sizes.
