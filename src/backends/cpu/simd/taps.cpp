@@ -148,7 +148,6 @@ void combine_taps(const TapRun& run, const Output& output) {
     return run.taps == taps && run.stride == stride && run.dilation == 1;
   };
   if (run.combiner == Max && is(2, 2)) return combine_run<Max, 2, 2>(run, output);
-  if (run.combiner == Max && is(3, 1)) return combine_run<Max, 3, 1>(run, output);
   if (run.combiner == Max && is(3, 2)) return combine_run<Max, 3, 2>(run, output);
   if (run.combiner == Max && is(5, 1)) return combine_run<Max, 5, 1>(run, output);
   if (run.combiner == Max) return combine_run<Max>(run, output);
