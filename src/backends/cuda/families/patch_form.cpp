@@ -13,11 +13,13 @@ bool adds_halves(const TiledConv& conv, const Target& target) {
 
 }  // namespace
 
-// For sums and taps, for pieces on their way where there is no cp.async, and for all else.
+// For sums and taps, for the patch's addresses, for pieces on their way where there is no cp.async, and for
+// all else.
 i64 PatchForm::registers(const Target& target) const {
+  const i64 addresses = 2 * ceil_div(2 * patch_width() * patch_height(), threads());
   const i64 in_flight = target.has_async_copy() ? 0 : 5 * ceil_div(stage_bytes(), 16 * threads());
   return warp_rows * warp_channels() / (adds_halves(conv, target) ? 4 : 2) +
-         conv.tap_rows * warp_channels() / 4 + in_flight + 64;
+         conv.tap_rows * warp_channels() / 4 + addresses + in_flight + 58;
 }
 
 double PatchForm::warp_time() const {

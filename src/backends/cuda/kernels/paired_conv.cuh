@@ -19,8 +19,9 @@ KILN_INLINE void prepare_stages(u32 stages, const u8* filters) {
   KILN_UNROLL
   for (int slab = 0; slab < Second::kSlabs; ++slab) {
     const u32 stage = stages + slab * Second::kStageBytes;
-    FilterSlab<Second> filter;
-    filter.start(stage, filters, 0, slab);
+    FilterSlab<Second> filter{filters, slab};
+    KILN_UNROLL
+    for (int round = 0; round < filter.kRounds; ++round) filter.start(stage, round);
     // The channels that fill up the last slab are never written again.
     for (int byte = threadIdx.x * kPieceBytes; byte < 2 * Second::kPlaneBytes;
          byte += Second::kThreads * kPieceBytes)
@@ -71,7 +72,8 @@ __global__ void __launch_bounds__(First::kThreads, First::kBlocksPerSm)
 
     WarpTile<Second> second;
 #pragma unroll 1
-    for (int slab = 0; slab < Second::kSlabs; ++slab) second.multiply(stages + slab * Second::kStageBytes);
+    for (int slab = 0; slab < Second::kSlabs; ++slab)
+      second.multiply(stages + slab * Second::kStageBytes, [](int) {});
     second.template finish<Epilogue>(epilogue, tiles, tile);
   };
   run_patches<First, PatchesOf<First, Input...>>(input, first_filters, tiles, fault, second_half);

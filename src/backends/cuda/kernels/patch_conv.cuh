@@ -32,29 +32,41 @@ struct ArrayPatches {
   static constexpr int kPixelBytes = C::kInputChannels * sizeof(Element);
   static constexpr int kRounds = ceil_div(2 * kPixels, C::kThreads);
 
+  /// Where this thread's pieces of a tile's first slab lie; null for padding.
+  struct Place {
+    const u8* pieces[kRounds];
+  };
+
   const Args& args;
   const ConvTiles& tiles;
-  ConvTile tile;
+  const Place& place;
   int slab;
   PieceCopy copies[kRounds];
 
   static KILN_INLINE u32 pixel_of(int round) { return round * C::kThreads / 2 + threadIdx.x / 2; }
+  static KILN_INLINE int half() { return threadIdx.x % 2; }
   static KILN_INLINE bool has_piece(int round) { return round + 1 < kRounds || pixel_of(round) < kPixels; }
 
-  KILN_INLINE void start(u32 stage) {
-    const int half = threadIdx.x % 2;
-    const int byte = slab * C::kSlabBytes + half * kPieceBytes;
-    const int bytes =
-        kPixelBytes % C::kSlabBytes == 0 ? kPieceBytes : greatest(least(kPixelBytes - byte, kPieceBytes), 0);
-    const Element* image = args.pixels + tile.image * args.image_stride + byte / sizeof(Element);
+  static KILN_INLINE Place place_of(const Args& args, const ConvTiles& tiles, const ConvTile& tile) {
+    const Element* image = args.pixels + tile.image * args.image_stride;
+    Place place;
     KILN_UNROLL
     for (int round = 0; round < kRounds; ++round) {
       const int y = tile.y - tiles.top + pixel_of(round) / C::kPatchWidth;
       const int x = tile.x - tiles.left + pixel_of(round) % C::kPatchWidth;
-      const bool inside = u32(y) < u32(tiles.input_height) && u32(x) < u32(tiles.input_width) && bytes > 0;
-      const Element* from = inside ? image + (y * args.row_stride + i64{x} * args.pixel_stride) : args.pixels;
-      if (has_piece(round))
-        copies[round].start(patch_place<C>(stage, pixel_of(round), half), from, inside ? bytes : 0);
+      const Element* pixel = image + (y * args.row_stride + i64{x} * args.pixel_stride);
+      const bool inside = u32(y) < u32(tiles.input_height) && u32(x) < u32(tiles.input_width);
+      place.pieces[round] = inside ? reinterpret_cast<const u8*>(pixel) + half() * kPieceBytes : nullptr;
+    }
+    return place;
+  }
+
+  KILN_INLINE void start(u32 stage, int round) {
+    const int left = kPixelBytes - slab * C::kSlabBytes - half() * kPieceBytes;
+    const int bytes = kPixelBytes % C::kSlabBytes == 0 ? kPieceBytes : greatest(least(left, kPieceBytes), 0);
+    if (has_piece(round)) {
+      copies[round].start(patch_place<C>(stage, pixel_of(round), half()),
+                          place.pieces[round] + slab * C::kSlabBytes, place.pieces[round] ? bytes : 0);
     }
   }
   KILN_INLINE void land(u32, const FaultWord&) const {
@@ -69,8 +81,11 @@ struct ArrayPatches {
 template <class C, class Input>
 struct ProgramPatches : PatchReader<C, Input, C::kThreads> {
   using Args = typename Input::Args;
+  using Place = ConvTile;
+  static constexpr int kRounds = 1;
 
-  KILN_INLINE void start(u32) { this->fetch(); }
+  static KILN_INLINE Place place_of(const Args&, const ConvTiles&, const ConvTile& tile) { return tile; }
+  KILN_INLINE void start(u32, int) { this->fetch(); }
   KILN_INLINE void land(u32 stage, const FaultWord& fault) {
     this->deliver(fault, [&](int pixel, int half, const auto& piece) {
       store_shared(patch_place<C>(stage, pixel, half), piece);
@@ -81,6 +96,8 @@ struct ProgramPatches : PatchReader<C, Input, C::kThreads> {
 template <class C>
 struct FilterSlab {
   static constexpr int kRounds = ceil_div(C::kFilterBytes, C::kThreads* kPieceBytes);
+  const u8* filters;
+  int number;  ///< among the slabs of all channel blocks
   PieceCopy copies[kRounds];
 
   static KILN_INLINE int byte_of(int round) { return (round * C::kThreads + threadIdx.x) * kPieceBytes; }
@@ -88,13 +105,9 @@ struct FilterSlab {
     return round + 1 < kRounds || byte_of(round) < C::kFilterBytes;
   }
 
-  KILN_INLINE void start(u32 stage, const u8* filters, int channel_block, int slab) {
-    const u8* from = filters + i64{channel_block * C::kSlabs + slab} * C::kFilterBytes;
-    KILN_UNROLL
-    for (int round = 0; round < kRounds; ++round) {
-      if (has_piece(round))
-        copies[round].start(stage + 2 * C::kPlaneBytes + byte_of(round), from + byte_of(round));
-    }
+  KILN_INLINE void start(u32 stage, int round) {
+    const u8* from = filters + i64{number} * C::kFilterBytes + byte_of(round);
+    if (has_piece(round)) copies[round].start(stage + 2 * C::kPlaneBytes + byte_of(round), from);
   }
   KILN_INLINE void land() const {
     KILN_UNROLL
@@ -111,13 +124,17 @@ struct WarpTile {
   static constexpr int kFragments = C::kWarpChannels / 8;
   using Types = Mixed<Element, typename C::Filter>;
   using Sums = WarpSums<Types, C::kWarpChannels, C::kHalfSums>;
+  static constexpr int kPatchRows = C::kWarpRows + (C::kTapRows - 1) * C::kRowDilation;
+  static constexpr int kSteps = C::kTapColumns * kPatchRows;
 
   int lane = threadIdx.x % kWarpSize;
   int channel_group = threadIdx.x / kWarpSize % C::kChannelGroups;
   int first_row = threadIdx.x / kWarpSize / C::kChannelGroups * C::kWarpRows;
   Sums sums[C::kWarpRows];
 
-  KILN_INLINE void multiply(u32 stage) {
+  /// Calls between(step) before each of kSteps parts of the work.
+  template <class Between>
+  KILN_INLINE void multiply(u32 stage, Between between) {
     const u32 pixels = patch_place<C>(stage, first_row * C::kPatchWidth + lane % 16, lane / 16);
     const u32 filters = stage + 2 * C::kPlaneBytes + (channel_group * kFragments * kWarpSize + lane) * 8;
 #pragma unroll(C::kTapColumns <= 3 ? C::kTapColumns : 1)
@@ -130,7 +147,8 @@ struct WarpTile {
         taps[i / kFragments][i % kFragments] = load_shared<uint2>(filters + fragment * kWarpSize * 8);
       }
       KILN_UNROLL
-      for (int row = 0; row < C::kWarpRows + (C::kTapRows - 1) * C::kRowDilation; ++row) {
+      for (int row = 0; row < kPatchRows; ++row) {
+        between(column * kPatchRows + row);
         if (row % C::kRowDilation >= C::kWarpRows) continue;  // no tap reaches it
         u32 inputs[4];
         load_matrices(inputs, pixels + (row * C::kPatchWidth + column * C::kColumnDilation) * 16);
@@ -197,33 +215,49 @@ KILN_INLINE void run_patches(const typename Patches::Args& input, const u8* filt
                              const FaultWord& fault, Finish finish) {
   u32 stage = dynamic_shared_address();
   u32 other_stage = stage + C::kStageBytes;
-  // Loads one slab of a tile, if there is such a tile, while `work` is done.
-  const auto load_during = [&](u32 into, int tile, int slab, auto work) {
-    Patches patches{input, tiles, tiles.locate<C>(tile), slab};
-    FilterSlab<C> filter;
-    if (tile < tiles.count) {
-      patches.start(into);
-      filter.start(into, filters, patches.tile.channel_block, slab);
-    }
+  typename Patches::Place place;
+  int first_filter_slab;
+  const auto go_to = [&](int number) {
+    const ConvTile tile = tiles.locate<C>(number);
+    place = Patches::place_of(input, tiles, tile);
+    first_filter_slab = tile.channel_block * C::kSlabs;
+  };
+  // Loads a slab during the first steps of `work`. In a burst, the copies would hold up its reads of shared
+  // memory, and the tensor cores with them.
+  const auto load_during = [&](u32 into, bool wanted, int slab, auto work) {
+    constexpr int kRounds = Patches::kRounds + FilterSlab<C>::kRounds;
+    Patches patches{input, tiles, place, slab};
+    FilterSlab<C> filter{filters, first_filter_slab + slab};
+    work([&](int step) {
+      KILN_UNROLL
+      for (int round = 0; round < kRounds; ++round) {
+        if (!wanted || step != round * WarpTile<C>::kSteps * 2 / 3 / kRounds) continue;
+        round < Patches::kRounds ? patches.start(into, round) : filter.start(into, round - Patches::kRounds);
+      }
+    });
     commit_pieces();
-    work();
-    if (tile < tiles.count) {
+    if (wanted) {
       patches.land(into, fault);
       filter.land();
     }
   };
 
+  go_to(blockIdx.x);
   take_turn();
-  load_during(stage, blockIdx.x, 0, [] {});
+  load_during(stage, true, 0, [](auto between) {
+    KILN_UNROLL
+    for (int step = 0; step < WarpTile<C>::kSteps; ++step) between(step);
+  });
   for (int tile = blockIdx.x; tile < tiles.count; tile += gridDim.x) {
     WarpTile<C> warp;
 #pragma unroll 1
     for (int slab = 0; slab < C::kSlabs; ++slab) {
+      const bool last = slab + 1 == C::kSlabs;
+      if (last) go_to(tile + gridDim.x);
       wait_for_pieces<0>();
       __syncthreads();
-      const bool last = slab + 1 == C::kSlabs;
-      load_during(other_stage, last ? tile + gridDim.x : tile, last ? 0 : slab + 1,
-                  [&] { warp.multiply(stage); });
+      load_during(other_stage, !last || tile + gridDim.x < tiles.count, last ? 0 : slab + 1,
+                  [&](auto between) { warp.multiply(stage, between); });
       const u32 used = stage;
       stage = other_stage;
       other_stage = used;
