@@ -38,7 +38,8 @@ extern const OpDef kDequantize;
 /// operands are, in order: an LSTM's cell[b, h]; with {peepholes}, those [3, h]; with {linear_before_reset},
 /// the bias[h] that a GRU's reset gate scales; with {lengths}, those i64[b]. {f}, {g} and {h} name
 /// activations, with {f_alpha}, {f_beta} and so on if not the defaults; {clip} and {input_forget} are
-/// optional. The results are every state [t, b, h], the last state, and an LSTM's last cell.
+/// optional, and {tf32} is as in products. The results are every state [t, b, h], the last state, and an
+/// LSTM's last cell.
 extern const OpDef kRecurrent;
 
 }  // namespace kiln::ops

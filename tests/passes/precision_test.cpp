@@ -79,6 +79,11 @@ TEST(Precision, TellsLayersFromDelicateProducts) {
         dilations=[1, 1], before=[0, 0], after=[0, 0], groups=1, dtype=f32) from("it") )",
                        filter);
   };
+  const auto rnn = [](std::string_view steps_and_sequences) {
+    return fmt::format(R"(input %x: f32[{}, 512] input %w: f32[512, 512] input %h: f32[{}, 512]
+        %all, %last = recurrent(%x, %w, %h, cell=rnn, f=tanh, reverse=0) from("it") )",
+                       steps_and_sequences, steps_and_sequences.substr(3));
+  };
   const std::string sample = R"(output grid_sample(%x, transpose(%y, perm=[0, 2, 3, 1]), mode=linear,
         padding=zeros, coordinates=edges))";
   const std::string layers = R"(symbol k input %x: f32[n, 64] input %w: f32[64, 64]
@@ -104,6 +109,13 @@ TEST(Precision, TellsLayersFromDelicateProducts) {
        "f32", "f32"},
       {layers + "bind(cast(less(%total, 0), dtype=i64), defines=[k]) output iota(shape=[k], axis=0)", "tf32",
        "f16"},
+      {rnn("9, 64") + "output %all", "tf32", "tf32"},
+      {rnn("9, 2") + "output %all", "f32", "f32"},
+      {rnn("1, 64") + "output %all", "f32", "f32"},
+      {"symbol k " + rnn("9, 64") +
+           "bind(cast(reduce(%last, axes=[0, 1], combine=add), dtype=i64), defines=[k]) output "
+           "iota(shape=[k], axis=0)",
+       "f32", "f32"},
       {R"(input %x: f32[8, 64] input %w: f32[64, 64] output matmul(%x, %w, dtype=f32) from("it"))", "f32",
        "f16"},
       {R"(input %x: f32[n, 64] input %w: f32[64, 64] output matmul(%x, %w, dtype=f32) from("it"))", "tf32",

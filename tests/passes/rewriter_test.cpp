@@ -55,6 +55,19 @@ TEST(Rewriter, SimplifiesALongChain) {
   EXPECT_EQ(expressions_of(passes::simplify(graph)), "neg(%x)");
 }
 
+TEST(Expand, KeepsTf32InTheStepsOfARecurrentLayer) {
+  const Graph graph = parse_graph(R"(
+      input %x: f32[5, 2, 4] input %w: f32[4, 4] input %h: f32[2, 4]
+      %all, %last = recurrent(%x, %w, %h, cell=rnn, f=tanh, reverse=0, tf32=1) output %all)");
+  const Graph expanded = passes::expand(graph, [](const Node& node) { return !node.is(ops::kMatmul); });
+  int flagged = 0;
+  passes::for_each_graph(expanded, [&](const Graph& each) {
+    for (const auto& node : each.nodes())
+      flagged += node->is(ops::kMatmul) && node->attrs.flag("tf32") ? 1 : 0;
+  });
+  EXPECT_EQ(flagged, 1);
+}
+
 TEST(Expand, KeepsNarrowingAndTf32) {
   const Graph graph = parse_graph(R"(
       input %q: f32[1, 2, 3, 4] input %h: f16[3]

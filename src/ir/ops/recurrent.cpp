@@ -45,7 +45,9 @@ struct Step {
     return b.slice_axis(gates, -1, weights.dim(0) * first, weights.dim(0) * count);
   }
   Value times(Value state, Value matrix) const {
-    return b.matmul(b.cast(state, matrix.dtype()), matrix, state.dtype());
+    Attrs product{{"dtype", state.dtype()}};
+    if (attrs.flag("tf32")) product.set({"tf32", true});
+    return b.emit(kMatmul, {b.cast(state, matrix.dtype()), matrix}, product).result();
   }
   Value clipped(Value x) const {
     return attrs.has("clip") ? b.clamp(x, -attrs.real("clip"), attrs.real("clip")) : x;

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "base/dispatch.h"
+#include "ir/layer_ops.h"
 #include "passes/match.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
@@ -46,14 +47,23 @@ DType narrowest(const PrecisionOptions& options) {
   return dtype;
 }
 
+double most(const Dim& size) { return static_cast<double>(size.bounds().high); }
+
 bool is_large(const Node& product) {
-  const auto most = [](const Dim& size) { return static_cast<double>(size.bounds().high); };
   double flops = 2 * static_cast<double>(product_depth(product));
   // Each input of a transposed convolution, not each result, meets every tap.
   const Value counted = product.is(ops::kConvTranspose) ? product.inputs[0] : product.result();
   for (int axis = 0; axis < counted.rank(); ++axis)
     flops *= most((axis == 1 ? product.result() : counted).dim(axis));
   return product_depth(product) > kMostShallowDepth && flops >= kLeastTf32Flops;
+}
+
+/// A single step feeds its state back through the caller, for any number of runs.
+bool has_large_steps(const Node& recurrent) {
+  const Value projected = recurrent.inputs[0];
+  const Dim& hidden = recurrent.inputs[1].dim(1);
+  return projected.dim(0) != 1 && most(hidden) > kMostShallowDepth &&
+         2 * most(projected.dim(1)) * most(projected.dim(2)) * most(hidden) >= kLeastTf32Flops;
 }
 
 class Retyper {
@@ -141,6 +151,10 @@ class Retyper {
       if (const auto* nested = std::get_if<GraphPtr>(&attr)) {
         attrs.set({name, GraphPtr(std::make_shared<Graph>(rebuild(**nested, DType::F32)))});
       }
+    }
+    if (node.is(ops::kRecurrent) && node.types[0].dtype == DType::F32 && options_.tf32 &&
+        has_large_steps(node) && !needs_.is_fragile(node) && !override_of(node)) {
+      attrs.set({"tf32", true});
     }
     const Node& copy = b.emit(*node.op, std::move(operands), std::move(attrs));
     for (const Value result : node.results()) moved_[result] = copy.result(result.index);

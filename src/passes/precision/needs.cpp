@@ -46,7 +46,7 @@ Value speech_latent(const Graph& graph) {
 /// ranks.
 bool is_arithmetic(const Node& node, int operand) {
   if (node.is(ops::kGather)) return operand == 0;
-  return can_retype(node) && node.inputs[operand].dtype() != DType::Bool;
+  return (can_retype(node) || node.is(ops::kRecurrent)) && node.inputs[operand].dtype() != DType::Bool;
 }
 
 /// A sum that holds an input of the graph may hold a mask of -3.4e38.
@@ -91,8 +91,12 @@ Needs::Needs(const Graph& graph, bool wide_outputs) {
 }
 
 bool Needs::is_delicate(const Node& product) const {
-  return converts_colours(product) || takes_spectrum(product) || fragile_.contains(product.result()) ||
+  return converts_colours(product) || takes_spectrum(product) || is_fragile(product) ||
          (is_exact(product.result()) && product_depth(product) <= kMostShallowDepth);
+}
+
+bool Needs::is_fragile(const Node& node) const {
+  return std::ranges::any_of(node.results(), [&](Value result) { return fragile_.contains(result); });
 }
 
 bool Needs::needs_exact(const Node& node, int operand) const {
@@ -127,7 +131,7 @@ void Needs::visit(const Graph& graph) {
       continue;
     }
     for (int operand = 0; const Value input : node.inputs) {
-      const bool fragile = fragile_.contains(node.result()) && is_arithmetic(node, operand);
+      const bool fragile = is_fragile(node) && is_arithmetic(node, operand);
       if (fragile) fragile_.insert(input);
       if (is_float(input.dtype()) && (fragile || needs_exact(node, operand))) exact_.insert(input);
       if (is_product(node) || !is_tail(node)) before_product_.insert(input.node);

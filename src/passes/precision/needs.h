@@ -30,6 +30,8 @@ class Needs {
   /// A product that bears no rounding of its operands: one of coordinates, angles, colours or a spectrum, or
   /// one that decides a size or feeds a vocoder.
   bool is_delicate(const Node& product) const;
+  /// Whether it leads to a size or a vocoder.
+  bool is_fragile(const Node& node) const;
   /// No product follows the node, so narrowing it would only lose precision.
   bool is_tail(const Node& node) const { return !before_product_.contains(&node); }
 
