@@ -22,6 +22,26 @@ const std::vector<Case> kLayers{
 };
 KILN_CUDA_TABLE(CudaRecurrent, kLayers)
 
+Case in_grid(const RecurrentText& layer, i64 sequences, Tolerance tolerance = {1e-5, 1e-5}) {
+  Case grid{layer.graph(), "recurrent-grid", kRuns, tolerance};
+  grid.sizes.push_back({{"t", 3}, {"b", 11}});
+  grid.sizes.push_back({{"t", 5}, {"b", sequences}});
+  return grid;
+}
+
+/// The last number of sequences decides how many a kernel takes at a time.
+const std::vector<Case> kLargeLayers{
+    in_grid({"lstm", 1024}, 1),
+    in_grid({.cell = "linear gru", .hidden = 770, .reverse = true, .lengths = true}, 3),
+    in_grid({.cell = "gru", .hidden = 501, .constant_weights = false}, 9),
+    in_grid({.cell = "rnn", .hidden = 1800, .dtype = "f16"}, 2, kHalfTolerance),
+};
+KILN_CUDA_TABLE(CudaRecurrentGrid, kLargeLayers)
+
+TEST(CudaRecurrentGrid, RunsWithWeightsInMemory) {
+  expect_agreement({kLargeLayers[0], kLargeLayers[1]}, {{"multiprocessors", "30"}});
+}
+
 TEST(CudaRecurrent, RunsInClusters) { expect_agreement({row({"lstm", 256}), row({"linear gru", 404})}); }
 
 }  // namespace

@@ -117,6 +117,9 @@ struct KernelCall {
   int threads = 0;
   Dim shared_bytes = 0;  ///< dynamic
   std::array<int, 3> cluster{1, 1, 1};
+  /// The driver runs all blocks at once, so they may wait for one another. There is at most one for each SM,
+  /// and no cluster.
+  bool cooperative = false;
 };
 
 /// Work that a library puts on a stream, which may be capturing. Contexts on many threads may call it at

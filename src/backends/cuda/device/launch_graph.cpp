@@ -50,7 +50,7 @@ LaunchGraph::LaunchGraph(std::vector<BoundLaunch> launches, const std::vector<st
     }
     std::vector<CUgraphNode>& nodes = nodes_.emplace_back();
     for (const BoundCall& call : *launches_[launch]) {
-      const Node node{nodes.emplace_back(call.add_to(graph)), settings.dependent && !call.library};
+      const Node node{nodes.emplace_back(call.add_to(graph)), settings.dependent && call.overlaps()};
       for (const Node& earlier : before) add_edge(graph, earlier, node);
       before = {node};
     }

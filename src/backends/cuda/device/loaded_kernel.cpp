@@ -40,7 +40,10 @@ CUDA_KERNEL_NODE_PARAMS node_settings(const BoundCall& call, void** arguments) {
   return {call.function, x, y, z, call.threads, 1, 1, call.shared_bytes, arguments};
 }
 
-std::optional<CUlaunchAttribute> cluster_attribute(const BoundCall& call) {
+/// Which blocks must run together.
+std::optional<CUlaunchAttribute> grouping(const BoundCall& call) {
+  if (call.cooperative)
+    return CUlaunchAttribute{.id = CU_LAUNCH_ATTRIBUTE_COOPERATIVE, .value = {.cooperative = 1}};
   const auto [x, y, z] = call.cluster;
   if (x * y * z == 1) return std::nullopt;
   CUlaunchAttribute attribute{CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION};
@@ -74,12 +77,12 @@ void BoundCall::enqueue(CUstream stream, bool dependent) const {
   if (library) return library->enqueue(addresses, sizes, stream);
   std::array<CUlaunchAttribute, 2> attributes{};
   CUlaunchConfig config{grid[0], grid[1], grid[2], threads, 1, 1, shared_bytes, stream, attributes.data(), 0};
-  if (dependent) {
+  if (dependent && overlaps()) {
     CUlaunchAttribute& attribute = attributes[config.numAttrs++];
     attribute.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attribute.value.programmaticStreamSerializationAllowed = 1;
   }
-  if (const auto clusters = cluster_attribute(*this)) attributes[config.numAttrs++] = *clusters;
+  if (const auto groups = grouping(*this)) attributes[config.numAttrs++] = *groups;
   KILN_CUDA(cuLaunchKernelEx, &config, function, argument_pointers(*this).data(), nullptr);
 }
 
@@ -92,8 +95,8 @@ CUgraphNode BoundCall::add_to(CUgraph graph) const {
   std::vector<void*> pointers = argument_pointers(*this);
   const CUDA_KERNEL_NODE_PARAMS settings = node_settings(*this, pointers.data());
   KILN_CUDA(cuGraphAddKernelNode, &node, graph, nullptr, 0, &settings);
-  if (const auto clusters = cluster_attribute(*this))
-    KILN_CUDA(cuGraphKernelNodeSetAttribute, node, clusters->id, &clusters->value);
+  if (const auto groups = grouping(*this))
+    KILN_CUDA(cuGraphKernelNodeSetAttribute, node, groups->id, &groups->value);
   return node;
 }
 
@@ -166,7 +169,8 @@ std::vector<BoundCall> LoadedKernel::bind(const Launch& launch, const Bindings& 
     const auto& call = std::get<KernelCall>(proposal_->calls[position]);
     BoundCall bound{.function = functions_[position]->handle,
                     .threads = static_cast<unsigned>(call.threads),
-                    .shared_bytes = static_cast<unsigned>(call.shared_bytes.evaluate(sizes))};
+                    .shared_bytes = static_cast<unsigned>(call.shared_bytes.evaluate(sizes)),
+                    .cooperative = call.cooperative};
     for (int axis = 0; axis < 3; ++axis) {
       const i64 blocks = std::max<i64>(call.grid[axis].evaluate(sizes), 0);
       ensure(blocks <= kMaxGrid[axis], "{} needs {} blocks along axis {}", proposal_->name, blocks, axis);

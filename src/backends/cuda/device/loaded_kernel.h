@@ -12,6 +12,7 @@ struct BoundCall {
   CUfunction function = nullptr;
   std::array<unsigned, 3> grid{}, cluster{};
   unsigned threads = 0, shared_bytes = 0;
+  bool cooperative = false;
   std::vector<std::byte> arguments;
   std::vector<int> argument_offsets;
   // Of a library's work.
@@ -21,6 +22,8 @@ struct BoundCall {
 
   bool operator==(const BoundCall&) const = default;
 
+  /// Whether it is a kernel that may run beside the one before it and the one after it.
+  bool overlaps() const { return !library && !cooperative; }
   /// A kernel launched as `dependent` may start before the one ahead of it has finished.
   void enqueue(CUstream stream, bool dependent) const;
   /// As a node without edges.

@@ -72,11 +72,11 @@ constexpr T greatest(T a, T b) {
   return a > b ? a : b;
 }
 
-/// The sum over kLanes neighbouring lanes, in each of them.
-template <int kLanes>
+/// The sum over every kStep-th of kLanes neighbouring lanes, in each of them.
+template <int kLanes, int kStep = 1>
 KILN_INLINE float sum_over_lanes(float value) {
   KILN_UNROLL
-  for (int distance = kLanes / 2; distance > 0; distance /= 2)
+  for (int distance = kLanes / 2; distance >= kStep; distance /= 2)
     value += __shfl_xor_sync(kAllLanes, value, distance);
   return value;
 }
