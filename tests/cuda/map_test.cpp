@@ -115,10 +115,10 @@ const std::vector<Case> kViews{
     {"input %x: f32[2, 9, 200] output resize(%x, shape=[2, 13, 80], numerators=[1, 3, 80], "
      "denominators=[1, 2, 200], mode=cubic, cubic_a=-0.75, coordinates=asymmetric)",
      "block map"},
-    {"input %x: f32[2, 3, m, n] output resize(%x, shape=[2, 3, 2*m, 3*n], numerators=[1, 1, 2, 3], "
-     "denominators=[1, 1, 1, 1], mode=linear, coordinates=align_corners)",
+    {"input %x: f32[2, 3, m, n] output resize(%x, shape=[2, 3, div(2*m, 3), 3*n], numerators=[1, 1, 2, 3], "
+     "denominators=[1, 1, 3, 1], mode=linear, coordinates=align_corners)",
      "pixel map",
-     {{{"m", 1}, {"n", 1}}, {{"m", 6}, {"n", 8}}}},
+     {{{"m", 2}, {"n", 1}}, {{"m", 6}, {"n", 8}}}},
     {"input %x: f32[2, 5, 6, 7] input %g: f32[2, m, n, 2] output grid_sample(%x, mul(%g, 1.2), mode=linear, "
      "padding=zeros, coordinates=edges)",
      "pixel map",

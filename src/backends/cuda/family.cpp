@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "compiler/node_costs.h"
 #include "ir/builder.h"
 
 namespace kiln::cuda {
@@ -27,6 +28,12 @@ Extents channels_last(const Node& node) {
   order.front() = 0;
   order.back() = 1;
   return order;
+}
+
+bool reads_only_sources(Value value, int budget) {
+  return budget > 0 && !is_anchor(*value.node) && std::ranges::all_of(value.node->inputs, [&](Value input) {
+           return reads_only_sources(input, budget - 1);
+         });
 }
 
 FamilyRegistration::FamilyRegistration(Family family) { families().emplace(family.op, std::move(family)); }

@@ -55,6 +55,10 @@ struct Family {
 /// The axis order of a result [n, c, space...] that has the channels of each pixel side by side.
 Extents channels_last(const Node& node);
 
+/// Whether only a few views and elementwise ops lie between a value and the graph's inputs. The caller's
+/// pictures are planar.
+bool reads_only_sources(Value value, int budget = 8);
+
 inline bool only_first(int operand) { return operand == 0; }
 
 /// A static one of these adds a family to the table.

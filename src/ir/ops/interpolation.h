@@ -28,6 +28,11 @@ Value clamped_index(Builder& b, Value whole, const Dim& size);
 /// if antialiasing widens its filter.
 std::vector<Tap> resize_taps(Builder& b, const Node& resize, int axis);
 
+/// For a linear or cubic axis whose filter is not widened, as taps_around() gives them.
+std::vector<Tap> unclamped_resize_taps(Builder& b, const Node& resize, int axis);
+/// Whether the definition works out that axis's indices in integers.
+bool resizes_by_phase(const Node& resize, int axis);
+
 /// The sum over every choice of one tap from each axis of x, in the type of the weights.
 Value weighted_sum(Builder& b, Value x, const std::vector<std::vector<Tap>>& axes);
 

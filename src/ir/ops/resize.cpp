@@ -27,6 +27,34 @@ std::vector<Type> infer_resize(const Node& node) {
   return {{x.dtype(), dims_attr(node, "shape", x.rank())}};
 }
 
+/// Every `results` elements come from `sources` elements.
+struct Ratio {
+  i64 results, sources;
+};
+
+std::optional<Ratio> simple_ratio(const Node& node, int axis) {
+  const Dim& numerator = node.attrs.dims("numerators")[axis];
+  const Dim& denominator = node.attrs.dims("denominators")[axis];
+  constexpr i64 kLongestPeriod = 16;
+  const std::string& coordinates = node.attrs.text("coordinates");
+  const bool periodic =
+      coordinates == "half_pixel" || coordinates == "asymmetric" ||
+      (coordinates == "pytorch_half_pixel" && proves_less_equal(2, node.types[0].shape[axis]));
+  if (!periodic || !node.attrs.flag("by_phase") || node.attrs.flag("exclude_outside")) return std::nullopt;
+  if (is_static({numerator, denominator})) {
+    const i64 common = std::max<i64>(std::gcd(numerator.value(), denominator.value()), 1);
+    const Ratio ratio{numerator.value() / common, denominator.value() / common};
+    const bool simple = std::min(ratio.results, ratio.sources) > 0 &&
+                        std::max(ratio.results, ratio.sources) <= kLongestPeriod;
+    return simple ? std::optional(ratio) : std::nullopt;
+  }
+  for (i64 factor = 1; factor <= kLongestPeriod; ++factor) {
+    if (numerator == denominator * factor) return Ratio{factor, 1};
+    if (denominator == numerator * factor) return Ratio{1, factor};
+  }
+  return std::nullopt;
+}
+
 /// How one axis is resized. Its values have the rank of x, and size 1 along the other axes.
 class ResizedAxis {
  public:
@@ -51,7 +79,7 @@ class ResizedAxis {
   }
 
   bool shares_loads() const {
-    const std::optional<Ratio> ratio = simple_ratio();
+    const std::optional<Ratio> ratio = simple_ratio(node_, axis_);
     return ratio && ratio->results > ratio->sources;
   }
 
@@ -62,14 +90,19 @@ class ResizedAxis {
 
   std::vector<Tap> taps() const {
     if (mode_ == "nearest") return {{clamped_index(b_, nearest(positions()), source_)}};
-    if (const std::optional<Ratio> ratio = simple_ratio()) return taps_by_phase(*ratio);
+    if (const std::optional<Ratio> ratio = simple_ratio(node_, axis_)) return taps_by_phase(*ratio);
+    std::vector<Tap> taps = unclamped_taps();
+    for (Tap& tap : taps) tap = {clamped_index(b_, tap.index, source_), in_sum_type(tap.weight)};
+    return taps;
+  }
+
+  std::vector<Tap> unclamped_taps() const {
     std::vector<Tap> taps = taps_around(b_, mode_, positions(), cubic_a_);
     if (node_.attrs.flag("exclude_outside")) {
       Value total = b_.scalar(0, DType::F32);
       for (Tap& tap : taps) total = b_.add(total, tap.weight = without_outside(tap));
       for (Tap& tap : taps) tap.weight = b_.div(tap.weight, total);
     }
-    for (Tap& tap : taps) tap = {clamped_index(b_, tap.index, source_), in_sum_type(tap.weight)};
     return taps;
   }
 
@@ -91,32 +124,6 @@ class ResizedAxis {
   }
 
  private:
-  /// Every `results` elements come from `sources` elements.
-  struct Ratio {
-    i64 results, sources;
-  };
-
-  std::optional<Ratio> simple_ratio() const {
-    constexpr i64 kLongestPeriod = 16;
-    const std::string& coordinates = node_.attrs.text("coordinates");
-    const bool periodic = coordinates == "half_pixel" || coordinates == "asymmetric" ||
-                          (coordinates == "pytorch_half_pixel" && proves_less_equal(2, size_));
-    if (!periodic || !node_.attrs.flag("by_phase") || node_.attrs.flag("exclude_outside"))
-      return std::nullopt;
-    if (is_static({numerator_, denominator_})) {
-      const i64 common = std::max<i64>(std::gcd(numerator_.value(), denominator_.value()), 1);
-      const Ratio ratio{numerator_.value() / common, denominator_.value() / common};
-      const bool simple = std::min(ratio.results, ratio.sources) > 0 &&
-                          std::max(ratio.results, ratio.sources) <= kLongestPeriod;
-      return simple ? std::optional(ratio) : std::nullopt;
-    }
-    for (i64 factor = 1; factor <= kLongestPeriod; ++factor) {
-      if (numerator_ == denominator_ * factor) return Ratio{factor, 1};
-      if (denominator_ == numerator_ * factor) return Ratio{1, factor};
-    }
-    return std::nullopt;
-  }
-
   /// The weights repeat, and the indices are arithmetic on the result's. So a kernel sees which of a thread's
   /// elements read the same source.
   std::vector<Tap> taps_by_phase(const Ratio& ratio) const {
@@ -248,6 +255,12 @@ std::vector<Tap> resize_taps(Builder& b, const Node& resize, int axis) {
   const ResizedAxis resized(b, resize, axis);
   return resized.is_unchanged() || resized.is_widened() ? std::vector<Tap>() : resized.taps();
 }
+
+std::vector<Tap> unclamped_resize_taps(Builder& b, const Node& resize, int axis) {
+  return ResizedAxis(b, resize, axis).unclamped_taps();
+}
+
+bool resizes_by_phase(const Node& resize, int axis) { return simple_ratio(resize, axis).has_value(); }
 
 const OpDef kResize{"resize", OpClass::Named, infer_resize, define_resize};
 const OpRegistration kResizing{&kResize};

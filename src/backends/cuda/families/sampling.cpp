@@ -1,5 +1,5 @@
-// Grid sampling and resizing run as maps. Their families only choose the form of the definition: no family
-// takes a node that has its flag, so that one is expanded.
+// Grid sampling and resizing run as maps. Their families only choose the form of the definition: a node that
+// has its flag is expanded, unless blend_rows.cpp takes it.
 #include "backends/cuda/family.h"
 #include "ir/layer_ops.h"
 

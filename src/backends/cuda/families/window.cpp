@@ -9,7 +9,6 @@
 #include "base/dispatch.h"
 #include "compiler/index_map.h"
 #include "compiler/layout.h"
-#include "compiler/node_costs.h"
 #include "ir/builder.h"
 
 namespace kiln::cuda {
@@ -53,13 +52,6 @@ bool takes_conv(const Node& node, const Target& /*target*/) {
 bool reads_each_about_once(const Node& node) {
   constexpr i64 kMostReads = 3;
   return product(taps_of(node)).value() <= kMostReads * product(to_shape(Window::of(node).strides)).value();
-}
-
-/// The caller's pictures are planar.
-bool reads_only_sources(Value value, int budget = 8) {
-  return budget > 0 && !is_anchor(*value.node) && std::ranges::all_of(value.node->inputs, [&](Value input) {
-           return reads_only_sources(input, budget - 1);
-         });
 }
 
 OperandNeed need(const Node& node, int operand, const Target& /*target*/) {
