@@ -29,11 +29,12 @@ Case in_grid(const RecurrentText& layer, i64 sequences, Tolerance tolerance = {1
   return grid;
 }
 
-/// The last number of sequences decides how many a kernel takes at a time.
+/// The last number of sequences decides how many teams there are, and how many each takes at a time.
 const std::vector<Case> kLargeLayers{
     in_grid({"lstm", 1024}, 1),
     in_grid({.cell = "linear gru", .hidden = 770, .reverse = true, .lengths = true}, 3),
     in_grid({.cell = "gru", .hidden = 501, .constant_weights = false}, 9),
+    in_grid({"lstm", 300}, 70),
     in_grid({.cell = "rnn", .hidden = 1800, .dtype = "f16"}, 2, kHalfTolerance),
 };
 KILN_CUDA_TABLE(CudaRecurrentGrid, kLargeLayers)

@@ -1,7 +1,6 @@
 // Recurrent layers whose weights are few enough for a block, a cluster or the whole grid to go through in
 // every step. Others run as a loop, in which the host launches each step.
 #include <algorithm>
-#include <bit>
 
 #include "backends/cuda/families/call_builder.h"
 #include "backends/cuda/families/programs.h"
@@ -23,37 +22,21 @@ constexpr double kLoopStepSeconds = 16e-6;
 constexpr i64 kMostTogether = 8;
 constexpr i64 kStaticSharedBytes = 48 << 10;
 
-/// How the work on a few sequences is shared out.
+/// How a team of blocks shares the work on a few sequences.
 struct Spread {
   RecurrentLayer layer;
-  bool whole_grid;
-  i64 blocks, lanes = 1, threads, sequences = 1;
+  bool in_grid = false;  ///< the team is a part of a cooperative grid, and not a cluster
+  i64 blocks = 1, lanes = 1, threads = 0;
+  i64 teams = 1;      ///< that run at once
+  i64 sequences = 1;  ///< that each takes at a time
 
-  Spread(const RecurrentLayer& recurrent, i64 most_blocks, bool is_grid)
-      : layer(recurrent), whole_grid(is_grid) {
-    const i64 units = ceil_div(layer.hidden, most_blocks);
-    while (lanes < kMostLanes && 2 * lanes * units <= kMostThreads &&
+  void deal_units(i64 most_threads) {
+    // Whole vectors of units keep each sequence's state aligned.
+    const i64 units = round_up(ceil_div(layer.hidden, blocks), i64{in_grid ? 4 : 1});
+    while (lanes < kMostLanes && 2 * lanes * units <= most_threads &&
            2 * lanes * kFewestColumns <= layer.hidden)
       lanes *= 2;
-    // Whole vectors of units keep each sequence's state aligned.
-    threads = round_up(round_up(units, whole_grid ? 4 : 1) * lanes, kMostLanes);
-    blocks = whole_grid ? ceil_div(layer.hidden * lanes, threads) : most_blocks;
-  }
-
-  /// On the fewest blocks whose registers hold the weights, or else on the most.
-  static Spread in_cluster(const RecurrentLayer& layer, const Target& target) {
-    for (int blocks = 1;; blocks *= 2) {
-      const Spread spread(layer, blocks, false);
-      if (spread.in_registers() || blocks == kMostClusterBlocks || !target.has_clusters()) return spread;
-    }
-  }
-
-  static Spread in_grid(const RecurrentLayer& layer, const Target& target, i64 sequences) {
-    Spread spread(layer, target.sm_count, true);
-    const i64 most = std::min({kMostTogether, spread.lanes, kStaticSharedBytes / (spread.slots() * 4)});
-    spread.sequences =
-        power_of_two_for(sequences, 1, static_cast<int>(std::bit_floor<u64>(std::max<i64>(most, 1))));
-    return spread;
+    threads = round_up(units * lanes, kMostLanes);
   }
 
   /// The units, and the spare places in the last blocks.
@@ -68,26 +51,61 @@ struct Spread {
     return threads <= kMostThreads &&
            layer.gates() * layer.hidden * layer.hidden * element <= blocks * kMostBytesInBlock;
   }
-  double step_seconds(i64 all_sequences, const Target& target) const {
-    const i64 teams = whole_grid ? 1 : std::max<i64>(target.sm_count / blocks, 1);
-    const double exchange = whole_grid ? 1.2e-6 : 0.5e-6;
-    const auto products =
-        static_cast<double>(weights_of_thread() * threads * (sequences + (in_registers() ? 0 : 4)));
-    return static_cast<double>(ceil_div(std::max<i64>(all_sequences, 1), teams * sequences)) *
-           (exchange + 1e-11 * products);
+  /// Reading a weight from the L2 cache takes as long as four products with it.
+  double step_seconds(i64 all_sequences) const {
+    constexpr double kProductSeconds = 1e-11;
+    const double exchange = in_grid ? 1.2e-6 : blocks > 1 ? 0.8e-6 : 0.5e-6;
+    const i64 products = weights_of_thread() * std::max<i64>(threads, kMostThreads / 2) *
+                         (sequences + (in_registers() ? 0 : 4));
+    return static_cast<double>(ceil_div(all_sequences, teams * sequences)) *
+           (exchange + kProductSeconds * static_cast<double>(products));
   }
 };
 
-bool takes(const Node& node, const Target& target) {
+/// The fewest blocks whose registers hold the weights, or else the most.
+Spread in_cluster(const RecurrentLayer& layer, const Target& target) {
+  for (i64 blocks = 1;; blocks *= 2) {
+    Spread spread{.layer = layer, .blocks = blocks, .teams = std::max<i64>(target.sm_count / blocks, 1)};
+    spread.deal_units(kMostThreads);
+    if (spread.in_registers() || blocks == kMostClusterBlocks || !target.has_clusters()) return spread;
+  }
+}
+
+Spread in_grid(const RecurrentLayer& layer, const Target& target, i64 teams, i64 most_threads,
+               i64 all_sequences) {
+  Spread spread{.layer = layer, .in_grid = true, .blocks = target.sm_count / teams, .teams = teams};
+  spread.deal_units(most_threads);
+  spread.blocks = ceil_div(layer.hidden * spread.lanes, spread.threads);
+  const i64 most = std::min({kMostTogether, spread.lanes, kStaticSharedBytes / (spread.slots() * 4)});
+  while (2 * spread.sequences <= most && teams * spread.sequences < all_sequences) spread.sequences *= 2;
+  return spread;
+}
+
+/// A cluster if one will do, and then the best grid if there is any.
+std::vector<Spread> spreads_for(const Node& node, const Target& target, i64 sequences) {
   const std::optional<RecurrentLayer> layer = RecurrentLayer::of(node);
-  if (!layer) return false;
-  const Bounds sequences = node.inputs[RecurrentLayer::kState].dim(0).bounds();
-  const i64 expected = sequences.high < kMaxExtent ? (sequences.low + sequences.high) / 2 : sequences.low;
+  if (!layer) return {};
+  std::vector<Spread> spreads;
+  if (const Spread cluster = in_cluster(*layer, target); cluster.fits(node)) spreads.push_back(cluster);
+  std::optional<Spread> best;
+  for (i64 teams = 1; teams <= std::min<i64>(sequences, target.sm_count); teams *= 2) {
+    for (const i64 most_threads : {kMostThreads, kMostThreads / 2}) {
+      const Spread grid = in_grid(*layer, target, teams, most_threads, sequences);
+      if (grid.fits(node) && (!best || grid.step_seconds(sequences) < best->step_seconds(sequences)))
+        best = grid;
+    }
+  }
+  if (best) spreads.push_back(*best);
+  return spreads;
+}
+
+bool takes(const Node& node, const Target& target) {
+  const auto [low, high] = node.inputs[RecurrentLayer::kState].dim(0).bounds();
+  const i64 expected = std::max<i64>(high < kMaxExtent ? (low + high) / 2 : low, 1);
   const auto beats_loop = [&](const Spread& spread) {
-    return spread.fits(node) && spread.step_seconds(expected, target) <= kLoopStepSeconds;
+    return spread.step_seconds(expected) <= kLoopStepSeconds;
   };
-  return beats_loop(Spread::in_cluster(*layer, target)) ||
-         beats_loop(Spread::in_grid(*layer, target, expected));
+  return std::ranges::any_of(spreads_for(node, target, expected), beats_loop);
 }
 
 OperandNeed need(const Node& node, int operand, const Target& /*target*/) {
@@ -97,7 +115,7 @@ OperandNeed need(const Node& node, int operand, const Target& /*target*/) {
 }
 
 void add_board(Proposal& proposal, const Spread& spread) {
-  const i64 words = 2 * spread.sequences * spread.slots();
+  const i64 words = 2 * spread.teams * spread.sequences * spread.slots();
   proposal.workspace_bytes = 8 * words;
   proposal.calls.emplace_back(KernelCall{.header = "recurrent_exchange.cuh",
                                          .function = "clear_board",
@@ -118,13 +136,14 @@ std::vector<Proposal> propose(const Problem& problem, const Spread& spread, bool
   if (layer.cell == RecurrentLayer::Cell::LinearGru) extra = repeated(extra, 1);
   const Program lengths = layer.has_lengths ? repeated(region.operands.back(), 0) : state;
 
-  const double seconds = spread.step_seconds(problem.typical_value(state.shape[0]), problem.target) *
+  const double seconds = spread.step_seconds(problem.typical_value(state.shape[0])) *
                          static_cast<double>(problem.typical_value(projected.shape[0]));
 
   return propose_variants(problem, plain, [&](CallBuilder& builder) {
-    builder.proposal = {spread.whole_grid ? fmt::format("recurrent-grid-{}", spread.sequences) : "recurrent",
-                        problem.estimate(1) + seconds};
-    if (spread.whole_grid) add_board(builder.proposal, spread);
+    builder.proposal = {
+        spread.in_grid ? fmt::format("recurrent-grid-{}x{}", spread.teams, spread.sequences) : "recurrent",
+        problem.estimate(1) + seconds};
+    if (spread.in_grid) add_board(builder.proposal, spread);
     const auto scalar = [&](const Program& program) { return builder.print(program, -1, 1); };
     const int width = layer.hidden % 4 == 0 ? 4 : layer.hidden % 2 == 0 ? 2 : 1;
     KernelCall& call = builder.add_call(
@@ -139,7 +158,7 @@ std::vector<Proposal> propose(const Problem& problem, const Spread& spread, bool
          {"kLanes", spread.lanes},
          {"kSlots", spread.slots()},
          {"kSequences", spread.sequences},
-         {"kWholeGrid", spread.whole_grid},
+         {"kInGrid", spread.in_grid},
          {"kInRegisters", spread.in_registers()}},
         {scalar(projected), builder.print(region.operands[RecurrentLayer::kWeights], 1, width), scalar(state),
          scalar(extra), scalar(lengths), scalar(result_writer(region, 0)), scalar(result_writer(region, 1)),
@@ -148,21 +167,19 @@ std::vector<Proposal> propose(const Problem& problem, const Spread& spread, bool
                           {builder.index(projected.shape[0]), builder.index(state.shape[0]),
                            arg::pointer(Address::workspace())});
     call.threads = static_cast<int>(spread.threads);
-    call.cooperative = spread.whole_grid;
-    call.grid[0] = spread.whole_grid ? Dim(spread.blocks) : state.shape[0] * spread.blocks;
-    if (!spread.whole_grid) call.cluster[0] = static_cast<int>(spread.blocks);
+    call.cooperative = spread.in_grid;
+    call.grid[0] = spread.in_grid ? Dim(spread.teams * spread.blocks) : state.shape[0] * spread.blocks;
+    if (!spread.in_grid) call.cluster[0] = static_cast<int>(spread.blocks);
   });
 }
 
 std::vector<Proposal> recurrent(const Problem& problem) {
   const Node& node = problem.anchor();
-  const RecurrentLayer layer = *RecurrentLayer::of(node);
-  const Spread cluster = Spread::in_cluster(layer, problem.target);
-  const Spread grid = Spread::in_grid(layer, problem.target,
-                                      problem.typical_value(node.inputs[RecurrentLayer::kState].dim(0)));
-  if (!cluster.fits(node)) return propose(problem, grid, true);
-  std::vector<Proposal> proposals = propose(problem, cluster, true);
-  if (!cluster.in_registers() && grid.fits(node)) append(proposals, propose(problem, grid, false));
+  const i64 sequences = std::max<i64>(problem.typical_value(node.inputs[RecurrentLayer::kState].dim(0)), 1);
+  const std::vector<Spread> spreads = spreads_for(node, problem.target, sequences);
+  std::vector<Proposal> proposals = propose(problem, spreads.at(0), true);
+  if (spreads.size() > 1 && spreads[1].step_seconds(sequences) < spreads[0].step_seconds(sequences))
+    append(proposals, propose(problem, spreads[1], false));
   return proposals;
 }
 

@@ -1,6 +1,7 @@
-// All the steps of a recurrent layer. A team of S::kBlocks blocks, which is a cluster or the whole grid,
-// takes S::kSequences sequences at a time. Each hidden unit has S::kLanes neighbouring threads. They share
-// the rows of its gates' weights, and each keeps the unit's state in one of the sequences.
+// All the steps of a recurrent layer. A team of S::kBlocks blocks, which is a cluster or a part of a
+// cooperative grid, takes S::kSequences sequences at a time. Each hidden unit has S::kLanes neighbouring
+// threads. They share the rows of its gates' weights, and each keeps the unit's state in one of the
+// sequences.
 #pragma once
 
 #include "backends/cuda/kernels/program.cuh"
@@ -100,7 +101,7 @@ __global__ void __launch_bounds__(S::kThreads, 1)
               const typename Extra::Args extra, const typename Lengths::Args lengths,
               const typename Rows::Args rows, const typename LastState::Args last_state,
               const typename LastCell::Args last_cell, const Index steps, const Index sequences, u64* board) {
-  using Exchange = Choose<S::kWholeGrid, GridExchange<S>, ClusterExchange<S>>;
+  using Exchange = Choose<S::kInGrid, GridExchange<S>, ClusterExchange<S>>;
   __shared__ typename Exchange::Memory memory;
   const int slot = (blockIdx.x % S::kBlocks * S::kThreads + threadIdx.x) / S::kLanes;
   const int lane = threadIdx.x % S::kLanes;

@@ -54,8 +54,8 @@ class ClusterExchange {
   u32 round_ = 0;
 };
 
-/// For a cooperative grid. The buffers are a board in global memory, which starts as zeros. Each of its words
-/// holds a value and the number of its round, so reading one takes no barrier or fence.
+/// For the teams of a cooperative grid. The buffers are a board in global memory, which starts as zeros. Each
+/// of its words holds a value and the number of its round, so reading one takes no barrier or fence.
 template <class S>
 class GridExchange {
  public:
@@ -64,7 +64,8 @@ class GridExchange {
     alignas(16) f32 values[kValues];
   };
 
-  KILN_INLINE GridExchange(Memory& memory, u64* board) : memory_(memory), board_(board) {}
+  KILN_INLINE GridExchange(Memory& memory, u64* board)
+      : memory_(memory), board_(board + blockIdx.x / S::kBlocks * 2 * kValues) {}
 
   KILN_INLINE const f32* share(int unit, f32 value) {
     u64* words = board_ + ++round_ % 2 * kValues;
