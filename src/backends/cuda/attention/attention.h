@@ -61,5 +61,7 @@ std::optional<Value> pad_heads(passes::Rewriter& rw, const Node& attention, cons
 /// For many queries, on Hopper.
 std::vector<Proposal> wgmma_attention(const Problem& problem);
 std::vector<Proposal> mma_attention(const Problem& problem);
+/// Gives the parts of a bias that come from a table a kernel of their own.
+std::optional<Value> store_table_bias(passes::Rewriter& rw, const Node& node, const Target& target);
 
 }  // namespace kiln::cuda

@@ -61,7 +61,7 @@ std::vector<Proposal> plain_attention(const Problem& problem) {
 
 const FamilyRegistration kAttention({.op = &ops::kAttention,
                                      .takes = takes,
-                                     .rules = {pad_heads},
+                                     .rules = {pad_heads, store_table_bias},
                                      .need = need,
                                      .result_order = result_order,
                                      .tactics = {plain_attention, wgmma_attention, mma_attention}});
