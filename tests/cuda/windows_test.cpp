@@ -59,6 +59,12 @@ const std::vector<Case> kWindows{
      "depthwise",
      {{}},
      kSum},
+    // Many groups of four go to the tensor cores.
+    {"input %x: f16[2, 64, 9, 7] input %w: f16[64, 4, 3, 3] output conv(%x, %w, groups=16, dtype=f16, "
+     "strides=[1, 1], dilations=[1, 1], before=[1, 1], after=[1, 1])",
+     "wgmma",
+     {{}},
+     kHalfTolerance},
     {"input %x: f32[1, 8, 6, 3] input %w: f32[16, 4, 3, 3] output conv(%x, %w, groups=2, dtype=f32, " +
          window(1, 1, 1) + ")",
      "depthwise",

@@ -6,6 +6,7 @@
 #include "backends/cuda/families/depthwise_mma.h"
 #include "backends/cuda/families/programs.h"
 #include "backends/cuda/libraries/library_tactic.h"
+#include "backends/cuda/products/product.h"
 #include "base/dispatch.h"
 #include "compiler/index_map.h"
 #include "compiler/layout.h"
@@ -39,12 +40,19 @@ bool takes_pool(const Node& node, const Target& /*target*/) {
   return has_small_window(node) && !(global && product(taps_of(node)).value() > 16);
 }
 
-bool takes_conv(const Node& node, const Target& /*target*/) {
+/// As in ResNeXt. Multiplied eight at a time, such groups waste most of the products and are still faster.
+bool has_groups_for_tensor_cores(const Node& conv, const Target& target) {
+  return conv.inputs[1].dim(1) == kMostGroupChannels && conv.attrs.integer("groups") % 8 == 0 &&
+         conv.result().dim(1) == conv.inputs[0].dim(1) && is_half(conv.inputs[0].dtype()) &&
+         runs_on_tensor_cores(conv, target);
+}
+
+bool takes_conv(const Node& node, const Target& target) {
   const Dim& group_channels = node.inputs[1].dim(1);
   const DType operands = node.inputs[0].dtype();
   return has_small_window(node) && is_float(operands) &&
          compute_type(operands) == compute_type(node.types[0].dtype) && group_channels.is_static() &&
-         group_channels.value() <= kMostGroupChannels &&
+         group_channels.value() <= kMostGroupChannels && !has_groups_for_tensor_cores(node, target) &&
          (node.attrs.integer("groups") > 1 || node.result().dim(1) == 1);
 }
 
