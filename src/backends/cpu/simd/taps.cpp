@@ -68,6 +68,35 @@ HWY_INLINE void combine_block(const TapRun& run, const Output& output, i64 pixel
   write_sums(totals, output, pixel, channel, kAtBorder ? run.pixels - pixel : kPixels, lanes);
 }
 
+/// The same for a maximum whose windows overlap: first down each column, then across.
+template <int kTaps, int kStride, bool kAtBorder, class Lanes>
+HWY_INLINE void max_block(const TapRun& run, const Output& output, i64 pixel, i64 channel, Lanes lanes) {
+  constexpr int kPlaces = (kPixels - 1) * kStride + kTaps;
+  const i64 first = run.first + pixel * kStride;
+  Floats columns[kPlaces];
+#pragma GCC unroll 32
+  for (Floats& column : columns) column = splat(-kInfinity);
+  for (const TapLine& line : run.lines) {
+    const f32* input = line.input + first * run.input_pitch + channel;
+#pragma GCC unroll 32
+    for (int place = 0; place < kPlaces; ++place, input += run.input_pitch) {
+      if (!kAtBorder || static_cast<u64>(first + place) < static_cast<u64>(run.size))
+        columns[place] = maximum(lanes.load(input), columns[place]);
+    }
+  }
+  Floats totals[kPixels][1];
+#pragma GCC unroll 8
+  for (int p = 0; p < kPixels; ++p) {
+    // In pairs, which the compiler shares between neighbouring windows.
+    const Floats* window = columns + p * kStride;
+    totals[p][0] = window[kTaps - 1];
+#pragma GCC unroll 4
+    for (int tap = 0; tap + 1 < kTaps; tap += 2)
+      totals[p][0] = maximum(maximum(window[tap], window[tap + 1]), totals[p][0]);
+  }
+  write_sums(totals, output, pixel, channel, kAtBorder ? run.pixels - pixel : kPixels, lanes);
+}
+
 template <TapCombiner kCombiner, int kTaps = 0, int kStride = 0>
 void combine_run(const TapRun run, const Output output) {
   const i64 reach = (kPixels - 1) * run.stride + (run.taps - 1) * run.dilation + 1;
@@ -75,7 +104,10 @@ void combine_run(const TapRun run, const Output output) {
     const i64 first = run.first + pixel * run.stride;
     const bool interior = first >= 0 && first + reach <= run.size && pixel + kPixels <= run.pixels;
     for_each_vector(run.channels, [&](i64 channel, auto lanes) HWY_ATTR KILN_ALWAYS_INLINE {
-      if (interior) {
+      if constexpr (kCombiner == TapCombiner::Max && kTaps > kStride) {
+        interior ? max_block<kTaps, kStride, false>(run, output, pixel, channel, lanes)
+                 : max_block<kTaps, kStride, true>(run, output, pixel, channel, lanes);
+      } else if (interior) {
         combine_block<kCombiner, kTaps, kStride, false>(run, output, pixel, channel, lanes);
       } else {
         combine_block<kCombiner, kTaps, kStride, true>(run, output, pixel, channel, lanes);
@@ -148,6 +180,7 @@ void combine_taps(const TapRun& run, const Output& output) {
     return run.taps == taps && run.stride == stride && run.dilation == 1;
   };
   if (run.combiner == Max && is(2, 2)) return combine_run<Max, 2, 2>(run, output);
+  if (run.combiner == Max && is(3, 1)) return combine_run<Max, 3, 1>(run, output);
   if (run.combiner == Max && is(3, 2)) return combine_run<Max, 3, 2>(run, output);
   if (run.combiner == Max && is(5, 1)) return combine_run<Max, 5, 1>(run, output);
   if (run.combiner == Max) return combine_run<Max>(run, output);
