@@ -123,9 +123,10 @@ def relative_error(got: list[np.ndarray], want: list[np.ndarray]) -> float:
         (a.ravel().astype(np.float32, copy=False), b.ravel().astype(np.float32, copy=False))
         for a, b in zip(got, want, strict=True)
     ]
-    return math.hypot(*(np.linalg.norm(a - b) for a, b in pairs)) / math.hypot(
-        *(np.linalg.norm(b) for _, b in pairs)
-    )
+    size = math.hypot(*(np.linalg.norm(b) for _, b in pairs))
+    if size == 0:
+        raise SystemExit("the peer's results are all zero, so they cannot check kiln's")
+    return math.hypot(*(np.linalg.norm(a - b) for a, b in pairs)) / size
 
 
 def print_profile(engine: kiln.Engine, inputs: Inputs) -> None:
