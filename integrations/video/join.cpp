@@ -11,6 +11,8 @@ namespace fs = std::filesystem;
 
 // The most frames by which any codec decodes ahead of showing.
 constexpr int kMostReordering = 16;
+// In seconds. Making up for each smaller step back would move the sound away from the picture.
+constexpr AVRational kLeastRestart{1, 2};
 
 // What stays true of the picture at another size.
 constexpr AVPacketSideDataType kKeptSideData[] = {
@@ -20,6 +22,7 @@ constexpr AVPacketSideDataType kKeptSideData[] = {
 // Some sources carry these only in the bitstream.
 constexpr std::pair<AVFrameSideDataType, AVPacketSideDataType> kFrameSideData[] = {
     {AV_FRAME_DATA_DISPLAYMATRIX, AV_PKT_DATA_DISPLAYMATRIX},
+    {AV_FRAME_DATA_ICC_PROFILE, AV_PKT_DATA_ICC_PROFILE},
     {AV_FRAME_DATA_MASTERING_DISPLAY_METADATA, AV_PKT_DATA_MASTERING_DISPLAY_METADATA},
     {AV_FRAME_DATA_CONTENT_LIGHT_LEVEL, AV_PKT_DATA_CONTENT_LIGHT_LEVEL}};
 
@@ -53,6 +56,11 @@ void set_cropping(AVCodecParameters& to, const AVCodecParameters& original) {
 bool can_hold(const AVOutputFormat& container, const AVCodecParameters& stream) {
   if (stream.codec_type == AVMEDIA_TYPE_ATTACHMENT) return container.name == std::string_view("matroska");
   return avformat_query_codec(&container, stream.codec_id, FF_COMPLIANCE_NORMAL) != 0;
+}
+
+bool has_profile(const AVCodecParameters& coded) {
+  return av_packet_side_data_get(coded.coded_side_data, coded.nb_coded_side_data, AV_PKT_DATA_ICC_PROFILE) !=
+         nullptr;
 }
 
 std::span<const std::uint8_t> headers_of(const AVCodecParameters& coded) {
@@ -122,6 +130,9 @@ void Joiner::rehearse(const fs::path& sample) {
     const Input result = open_input(file_url(path));
     if (result->nb_streams == 0 || result->streams[0]->codecpar->codec_id != coded.codec_id)
       throw Error("it cannot be read back");
+    if (has_profile(*video_->codecpar) && !has_profile(*result->streams[0]->codecpar))
+      tools::tell(LogLevel::Warning,
+                  "the source's ICC profile is dropped: .mp4 with AV1, H.264 or HEVC keeps it");
   } catch (const Error& error) {
     throw Error(fmt::format("{} cannot hold {} video beside the source's other streams ({})", name_,
                             avcodec_get_name(coded.codec_id), error.cause()),
@@ -152,6 +163,11 @@ fs::path Joiner::open(const fs::path& folder, const AVCodecParameters& coded) {
   for (const int index : kept_) add_copy(*original_->streams[index]);
   if (original_) add_chapters();
   check(avio_open(&output->pb, output->url, AVIO_FLAG_WRITE), failure());
+  // MP4 and MOV hold either a profile or the tags for colour, which these codecs have in their bitstreams
+  // too.
+  if (coded.codec_id == AV_CODEC_ID_AV1 || coded.codec_id == AV_CODEC_ID_H264 ||
+      coded.codec_id == AV_CODEC_ID_HEVC)
+    av_opt_set(output, "movflags", "+prefer_icc", AV_OPT_SEARCH_CHILDREN);
   check(avformat_write_header(output, nullptr), failure());
   return path;
 }
@@ -187,7 +203,8 @@ void Joiner::add_video(const AVCodecParameters& coded) {
 }
 
 void Joiner::add_copy(const AVStream& original) {
-  AVStream* copy = copies_[original.index] = allocated(avformat_new_stream(output_.get(), nullptr));
+  AVStream* copy = allocated(avformat_new_stream(output_.get(), nullptr));
+  copies_[original.index] = {copy};
   check(avcodec_parameters_copy(copy->codecpar, original.codecpar), "cannot describe a stream");
   copy->codecpar->codec_tag = 0;
   copy->time_base = original.time_base;
@@ -249,9 +266,27 @@ void Joiner::copy_until(std::int64_t time) {
     check(status, "cannot read the source's other streams");
     if (!copies_.contains(packet->stream_index)) continue;
     const AVRational time_base = original_->streams[packet->stream_index]->time_base;
-    if (packet->dts != AV_NOPTS_VALUE) copied_until_ = av_rescale_q(packet->dts, time_base, time_base_);
-    write(*packet, time_base, *copies_.at(packet->stream_index));
+    Copy& copy = copies_.at(packet->stream_index);
+    if (packet->dts != AV_NOPTS_VALUE) {
+      continue_times(*packet, copy);
+      copied_until_ = av_rescale_q(packet->dts, time_base, time_base_);
+    }
+    write(*packet, time_base, *copy.stream);
   }
+}
+
+void Joiner::continue_times(AVPacket& packet, Copy& copy) {
+  const AVStream& original = *original_->streams[packet.stream_index];
+  // Subtitles leave gaps, so their own times do not tell where a part ended.
+  if (original.codecpar->codec_type == AVMEDIA_TYPE_SUBTITLE) {
+    copy.shift = av_rescale_q(latest_shift_, time_base_, original.time_base);
+  } else if (packet.dts + copy.shift + av_rescale_q(1, kLeastRestart, original.time_base) < copy.end) {
+    copy.shift = copy.end - packet.dts;
+    latest_shift_ = av_rescale_q(copy.shift, original.time_base, time_base_);
+  }
+  packet.dts += copy.shift;
+  if (packet.pts != AV_NOPTS_VALUE) packet.pts += copy.shift;
+  copy.end = packet.dts + packet.duration;
 }
 
 void Joiner::write(AVPacket& packet, AVRational time_base, const AVStream& stream) {

@@ -26,6 +26,13 @@ class Joiner {
   std::filesystem::path join(const Journal& journal);
 
  private:
+  /// One of the source's other streams. Times are in its time base.
+  struct Copy {
+    AVStream* stream = nullptr;
+    std::int64_t shift = 0;  ///< added to its times, once they have started again
+    std::int64_t end = INT64_MIN;
+  };
+
   /// Starts a file in the folder, for video that is coded like this.
   std::filesystem::path open(const std::filesystem::path& folder, const AVCodecParameters& coded);
   void close();
@@ -36,6 +43,8 @@ class Joiner {
   void append_segment(const Journal& journal, std::int64_t segment);
   /// Copies the other streams' packets until one is later than that time of the video.
   void copy_until(std::int64_t time);
+  /// Where files were joined end to end, times start again. They carry on instead, as the video's do.
+  void continue_times(AVPacket& packet, Copy& copy);
   void write(AVPacket& packet, AVRational time_base, const AVStream& stream);
 
   Format format_;
@@ -48,7 +57,8 @@ class Joiner {
 
   std::shared_ptr<AVFormatContext> output_;
   AVStream* video_ = nullptr;
-  std::map<int, AVStream*> copies_;
+  std::map<int, Copy> copies_;
+  std::int64_t latest_shift_ = 0;  ///< in the video's time base
   std::deque<std::int64_t> decode_times_;
   std::int64_t copied_until_ = INT64_MIN;
 };

@@ -191,9 +191,12 @@ void Source::require_complete() const {
     return;
   }
   const double stated = static_cast<double>(input_->duration) / AV_TIME_BASE;
-  if (input_->duration_estimation_method == AVFMT_DURATION_FROM_STREAM &&
-      seconds_read_ + kLengthTolerance < stated)
-    report_damage(fmt::format("it ends after {:.1f} of {:.1f} seconds", seconds_read_, stated));
+  // An index of the frames gives a true length. Other containers may state the time of their end instead.
+  const bool counts_from_start = stream_->nb_frames > 0 && input_->start_time > 0;
+  const double read =
+      seconds_read_ - (counts_from_start ? static_cast<double>(input_->start_time) / AV_TIME_BASE : 0);
+  if (input_->duration_estimation_method == AVFMT_DURATION_FROM_STREAM && read + kLengthTolerance < stated)
+    report_damage(fmt::format("it ends after {:.1f} of {:.1f} seconds", read, stated));
 }
 
 }  // namespace kiln::video

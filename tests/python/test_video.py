@@ -554,3 +554,54 @@ def test_a_rotation_in_the_bitstream_is_kept(video):
 def test_a_file_with_only_decoding_times_is_whole(video):
     tool("ffmpeg", "-f lavfi -i testsrc=s=64x48:r=5 -frames 15 -pix_fmt yuv420p -c:v libopenh264 in.avi")
     assert json.loads(video("in.avi -m same.onnx -o out.y4m --json").stdout)["frames"] == 15
+
+
+def test_files_joined_end_to_end_keep_their_sound(video):
+    tool("ffmpeg", "-f lavfi -i testsrc=s=64x48:d=2 -f lavfi -i sine=d=2 -c:v mpeg2video -c:a mp2 part.ts")
+    Path("in.ts").write_bytes(Path("part.ts").read_bytes() * 3)
+    video("in.ts -m same.onnx -o out.mkv --codec ffv1")
+    for kind, step in (("v", 1 / 25), ("a", 1152 / 44100)):
+        packets = probe("out.mkv", f"-select_streams {kind} -show_packets")["packets"]
+        times = [float(packet["pts_time"]) for packet in packets]
+        np.testing.assert_allclose(np.diff(times), step, atol=2e-3)
+        assert times[-1] - times[0] == pytest.approx(6, abs=0.05)
+
+
+LATE_START = "-f lavfi -i testsrc=s=64x48:r=5:d=10 -pix_fmt yuv420p -c:v libopenh264 -output_ts_offset 100"
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "in.mp4",
+        "-movflags frag_keyframe+empty_moov in.mp4",
+        "-g 5 -movflags frag_keyframe in.mp4",
+        "in.mov",
+        "in.mkv",
+        "in.flv",
+        "in.nut",
+        "in.ts",
+        "in.avi",
+    ],
+)
+def test_a_file_that_starts_late_is_whole(video, output):
+    tool("ffmpeg", f"{LATE_START} {output}")
+    assert json.loads(video(f"{output.split()[-1]} -m same.onnx -o out.y4m --json").stdout)["frames"] == 50
+
+
+def test_a_file_that_starts_late_may_be_cut_short(video):
+    tool("ffmpeg", f"{LATE_START} -movflags faststart whole.mp4")
+    cut = int(probe("whole.mp4", "-show_packets")["packets"][20]["pos"])
+    Path("in.mp4").write_bytes(Path("whole.mp4").read_bytes()[:cut])
+    assert "ends after 4.0 of 10.0 seconds" in video("in.mp4 -m same.onnx -o out.y4m", status=1).stderr
+
+
+def test_the_colour_profile_of_pictures_is_kept(video):
+    cms = pytest.importorskip("PIL.ImageCms")
+    profile = cms.ImageCmsProfile(cms.createProfile("sRGB")).tobytes()
+    Path("in").mkdir()
+    pytest.importorskip("PIL.Image").new("RGB", (64, 48), "teal").save("in/0.png", icc_profile=profile)
+    assert "ICC" not in video("in -m same.onnx -o out.mp4").stderr
+    assert profile in Path("out.mp4").read_bytes()
+    assert probe("out.mp4")["streams"][0]["color_space"] == "bt709"
+    assert "ICC profile is dropped" in video("in -m same.onnx -o out.mkv").stderr
