@@ -55,14 +55,13 @@ const std::vector<Case> kAttention{
      " output attention(%q, %k, %k, broadcast(%mask, shape=[3, 1, 64, 64]), scale=0.5)",
      "attention-wgmma", kOnce, kHalfTolerance},
     // Relative positions from a table, beside a mask. The table's part gets a map.
-    {"input %q: f16[2, 3, n, 16] input %w: f32[3, 9] input %mask: f32[2, 1, 1, n]"
-     " %apart = sub(iota(shape=[1, 3, n, n], axis=2), iota(shape=[1, 3, n, n], axis=3))"
-     " %table = gather(%w, iota(shape=[1, 3, n, n], axis=1), min(abs(%apart), 8))"
-     " output attention(%q, %q, %q, add(broadcast(%table, shape=[2, 3, n, n]), broadcast(%mask, shape=[2, 3, "
-     "n, n])), scale=0.5)",
-     "map",
-     {{{"n", 1}}, {{"n", 70}}},
-     kHalfTolerance},
+    {"input %q: f16[2, 3, 70, 16] input %w: f32[3, 9] input %mask: f32[2, 1, 1, 70]"
+     " %apart = sub(iota(shape=[1, 3, 70, 70], axis=2), iota(shape=[1, 3, 70, 70], axis=3))"
+     " %table = gather(%w, iota(shape=[1, 3, 70, 70], axis=1), min(abs(%apart), 8))"
+     " output attention(%q, %q, %q, add(broadcast(%table, shape=[2, 3, 70, 70]), broadcast(%mask, shape=[2, "
+     "3, "
+     "70, 70])), scale=0.5)",
+     "map", kOnce, kHalfTolerance},
     // Heads of 10, for which the projection gets further columns.
     {"input %x: f16[40, 16] input %w: f16[16, 60] input %wb: f16[60] %y = mul(add(matmul(%x, %w, dtype=f16), "
      "%wb), 0.25)"

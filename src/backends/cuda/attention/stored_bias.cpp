@@ -12,6 +12,8 @@ namespace kiln::cuda {
 namespace {
 
 constexpr int kLongestWay = 6;
+/// Attention's memory must not grow with the square of any length.
+constexpr i64 kMostStoredElements = 64 << 20;
 
 const OpDef kStoredBias{"stored_bias", OpClass::Named,
                         [](const Node& node) { return std::vector{node.inputs[0].type()}; }};
@@ -31,7 +33,8 @@ Value with_tables_stored(Builder& b, Value bias, int budget = kLongestWay) {
   const Value base = passes::unbroadcast(bias);
   // A bias for each key alone is read once for many queries.
   if (base.dim(-2) == 1 || base.dim(-1) == 1 || budget == 0) return bias;
-  if (is_from_table(base)) return passes::stretch(b, b.emit(kStoredBias, {base}).result(), bias.shape());
+  if (base.size().bounds().high <= kMostStoredElements && is_from_table(base))
+    return passes::stretch(b, b.emit(kStoredBias, {base}).result(), bias.shape());
   if (base.node->op->op_class != OpClass::Elementwise) return bias;
   std::vector<Value> inputs = base.node->inputs;
   for (Value& input : inputs) input = with_tables_stored(b, input, budget - 1);
