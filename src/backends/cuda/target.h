@@ -24,6 +24,7 @@ struct Target {
   bool half_sums = false;
   /// Whether these libraries compete, if they are installed.
   bool uses_cudnn = false, uses_cublas = false;
+  bool has_cooperative_launch = true;
 
   /// A typical card for a name such as "sm_89". Throws an Error that lists the names.
   static Target named(std::string_view name);

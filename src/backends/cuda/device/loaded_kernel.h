@@ -22,7 +22,7 @@ struct BoundCall {
 
   bool operator==(const BoundCall&) const = default;
 
-  /// Whether it is a kernel that may run beside the one before it and the one after it.
+  /// Whether it is a kernel that may start early. In a graph, only such a kernel lets the next do so.
   bool overlaps() const { return !library && !cooperative; }
   /// A kernel launched as `dependent` may start before the one ahead of it has finished.
   void enqueue(CUstream stream, bool dependent) const;

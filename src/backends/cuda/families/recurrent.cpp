@@ -87,6 +87,7 @@ std::vector<Spread> spreads_for(const Node& node, const Target& target, i64 sequ
   if (!layer) return {};
   std::vector<Spread> spreads;
   if (const Spread cluster = in_cluster(*layer, target); cluster.fits(node)) spreads.push_back(cluster);
+  if (!target.has_cooperative_launch) return spreads;
   std::optional<Spread> best;
   for (i64 teams = 1; teams <= std::min<i64>(sequences, target.sm_count); teams *= 2) {
     for (const i64 most_threads : {kMostThreads, kMostThreads / 2}) {

@@ -12,6 +12,8 @@ KILN_INLINE bool is_elected_lane() {
   return elected;
 }
 
+inline constexpr char kWithinBlock[] = ".acquire.cta", kWithinCluster[] = ".acquire.cluster";
+
 /// An mbarrier in shared memory. A phase ends when all its arrivals, and the bytes they announced, are in.
 struct Barrier {
   u32 address;
@@ -26,13 +28,15 @@ struct Barrier {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address), "r"(bytes)
                  : "memory");
   }
-  /// Waits for the end of the phase of that parity. On a new barrier, parity 1 has already ended.
+  /// Waits for the end of the phase of that parity. On a new barrier, parity 1 has already ended. What other
+  /// blocks have sent is seen only with the cluster's scope.
+  template <const char* kScope = kWithinBlock>
   KILN_INLINE void wait(u32 parity) const {
     asm volatile(
         "{ .reg .pred ended;\n"
-        "again: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1;\n"
+        "again: mbarrier.try_wait.parity%2.shared::cta.b64 ended, [%0], %1;\n"
         "@!ended bra again; }" ::"r"(address),
-        "r"(parity)
+        "r"(parity), "C"(kScope)
         : "memory");
   }
 };

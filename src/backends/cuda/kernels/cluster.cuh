@@ -18,6 +18,7 @@ KILN_INLINE u32 in_block(int rank, u32 address) {
   return address;
 }
 
+/// It publishes nothing: it only tells that a buffer has been read.
 KILN_INLINE void arrive_in_block(int rank, Barrier barrier) {
   asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(in_block(rank, barrier.address))
                : "memory");

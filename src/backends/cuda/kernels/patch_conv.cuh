@@ -65,8 +65,10 @@ struct ArrayPatches {
     const int left = kPixelBytes - slab * C::kSlabBytes - half() * kPieceBytes;
     const int bytes = kPixelBytes % C::kSlabBytes == 0 ? kPieceBytes : greatest(least(left, kPieceBytes), 0);
     if (has_piece(round)) {
-      copies[round].start(patch_place<C>(stage, pixel_of(round), half()),
-                          place.pieces[round] + slab * C::kSlabBytes, place.pieces[round] ? bytes : 0);
+      const bool reads = place.pieces[round] != nullptr && bytes > 0;
+      const void* from =
+          reads ? place.pieces[round] + slab * C::kSlabBytes : static_cast<const void*>(args.pixels);
+      copies[round].start(patch_place<C>(stage, pixel_of(round), half()), from, reads ? bytes : 0);
     }
   }
   KILN_INLINE void land(u32, const FaultWord&) const {

@@ -168,7 +168,7 @@ class SplitResults {
       }
     }
     NamedBarrier{kOwnParcelsStored, T::kWarps * kWarpSize}.sync();
-    received.wait(0);
+    received.wait<kWithinCluster>(0);
     KILN_UNROLL
     for (int i = 0; i < kPerWarp; ++i) {
       const u32 parcel = own_parcel(i);

@@ -161,7 +161,7 @@ __global__ void __launch_bounds__(T::kWarpsDeep* T::kSplit* kWarpSize, T::kBlock
   }
   if constexpr (T::kSplit > 1) {
     if (part == 0 && threadIdx.x == 0) received.arrive_expecting(sizeof(inbox));
-    if (part == 0) received.wait(0);
+    if (part == 0) received.wait<kWithinCluster>(0);
     KILN_UNROLL
     for (int i = 0; i < 2; ++i) {
       if (part == 0) {

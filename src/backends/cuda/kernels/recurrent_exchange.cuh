@@ -36,7 +36,7 @@ class ClusterExchange {
       KILN_UNROLL
       for (int rank = threadIdx.x % S::kLanes; rank < S::kBlocks; rank += S::kLanes)
         send_to_block(rank, u32(__cvta_generic_to_shared(values + unit)), value, barrier(side));
-      barrier(side).wait(round_ / 2 % 2);
+      barrier(side).template wait<kWithinCluster>(round_ / 2 % 2);
     } else {
       if (threadIdx.x % S::kLanes == 0) values[unit] = value;
       __syncthreads();

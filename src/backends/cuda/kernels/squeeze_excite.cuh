@@ -168,7 +168,7 @@ __global__ void __launch_bounds__(S::kThreads, S::kBlocksPerSm)
   }
   if (threadIdx.x == 0) received.arrive_expecting(sizeof(inbox));
   if (threadIdx.x < S::kHidden) {
-    received.wait(0);
+    received.wait<kWithinCluster>(0);
     float sum[1] = {};
     KILN_UNROLL
     for (int from = 0; from < S::kBlocks; ++from) sum[0] += inbox[from][own_hidden];
