@@ -66,9 +66,11 @@ endif
 older-pythons: all .env/pythons/3.10/bin/python .env/pythons/3.11/bin/python
 	ninja -C $(BUILD) -j $(JOBS) older_python_modules
 
-# Only CMake needs the environment activated, to find the compiler.
+# Only CMake needs the environment activated, to find the compiler. Activation resolves a link, but ccache's entries
+# fit only if the headers are found through it.
+CONFIGURE = "$(CONDA)" run -p "$(ENV)" cmake -D CMAKE_PREFIX_PATH="$(CURDIR)/.env" --preset
 $(BUILD)/build.ninja: | $(ENV_STAMP)
-	"$(CONDA)" run -p "$(ENV)" cmake --preset default
+	$(CONFIGURE) default
 
 tensorrt: all
 	$(if $(ENV_IS_LINK),$(error .env is another checkout's: add python/standin to PYTHONPATH instead))
@@ -92,10 +94,10 @@ test-models: all $(KILN_TORCH_PYTHON)
 
 SANITIZED_SUITES ?= ir network compiler runtime builder api
 sanitize: | $(ENV_STAMP)
-	"$(CONDA)" run -p "$(ENV)" cmake --preset sanitize
+	$(CONFIGURE) sanitize
 	ninja -C build/sanitize -j $(JOBS) kiln_onnx kiln_cpu kiln_cuda $(SANITIZED_SUITES:%=%_tests)
 	for suite in $(SANITIZED_SUITES); do build/sanitize/bin/$${suite}_tests --gtest_brief=1 || exit; done
-	"$(CONDA)" run -p "$(ENV)" cmake --preset threads
+	$(CONFIGURE) threads
 	ninja -C build/threads -j $(JOBS) kiln_cpu kiln_cuda runtime_tests
 	OMP_NUM_THREADS=1 build/threads/bin/runtime_tests --gtest_brief=1 --gtest_filter='*Threads*'
 
