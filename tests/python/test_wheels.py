@@ -31,6 +31,17 @@ CONV_AND_PRODUCT = """both (float[1, 64, 256, 256] x, float[512, 512] a)
     b = MatMul(a, a)
 }"""
 
+# What a build returns must be a buffer, which a class in Python can declare only from 3.12 on.
+BUILD_AND_SAVE = """
+import tensorrt as trt
+builder = trt.Builder(trt.Logger())
+network = builder.create_network()
+trt.OnnxParser(network, trt.Logger()).parse_from_file("m.onnx")
+plan = builder.build_serialized_network(network, builder.create_builder_config())
+engine = trt.Runtime(trt.Logger()).deserialize_cuda_engine(plan)
+print(engine.get_tensor_name(1), open("built.plan", "wb").write(plan) == plan.nbytes)
+"""
+
 # Each imports a package and makes it work, on several threads where it can.
 USES = {
     "kiln": """
@@ -150,6 +161,7 @@ def check_the_stand_ins(venv):
     assert "PASSED" in venv.run("trtexec", "--onnx=m.onnx", "--saveEngine=m.plan", "--skipInference")
     load = "trt.Runtime(trt.Logger()).deserialize_cuda_engine(open('m.plan', 'rb').read())"
     assert venv.run("python", "-c", f"import tensorrt as trt; print({load}.get_tensor_name(1))") == "y\n"
+    assert venv.run("python", "-c", BUILD_AND_SAVE) == "y True\n"
 
 
 def test_this_python(venv):

@@ -167,17 +167,16 @@ class Weights:
         return self.size
 
 
-class IHostMemory(Scoped):
-    """Bytes behind the buffer protocol."""
+class IHostMemory(Scoped, bytearray):
+    """Bytes behind the buffer protocol, which before Python 3.12 a class can only inherit."""
 
     dtype = DataType.INT8
 
-    def __init__(self, data: Any) -> None:
-        self._view = memoryview(data)
-
     @property
     def nbytes(self) -> int:
-        return self._view.nbytes
+        return len(self)
 
-    def __buffer__(self, flags: int) -> memoryview:
-        return self._view[:]
+    def __repr__(self) -> str:
+        return f"<IHostMemory of {self.nbytes} bytes>"
+
+    __str__ = __repr__
