@@ -255,3 +255,8 @@ def test_a_failed_write_keeps_the_old_file(cli, files):
     before = folder_contents()
     assert "cannot write m.kiln" in cli("build m.onnx", status=1, preexec_fn=limit_file_size).stderr
     assert folder_contents() == before
+
+
+def test_a_missing_python_is_a_failure_and_no_mistake_of_usage(cli):
+    result = cli("serve m.onnx", status=1, env=os.environ | {"KILN_PYTHON": "/nowhere/python"})
+    assert "/nowhere/python does not start" in result.stderr

@@ -34,6 +34,10 @@ class CommandLine {
       const std::string_view command = argc > 1 ? argv[1] : "";
       if (command == "video") run_video_program({argv + 2, argv + argc});
       if (command == "serve") run_python_module("kiln.serve", {argv + 2, argv + argc});
+    } catch (const Error& error) {
+      return report(error, EXIT_FAILURE);
+    }
+    try {
       options_.search.arguments.assign(argv + 1, argv + argc);
       app_.parse(argc, argv);
       if (argc == 1) throw CLI::CallForHelp();
