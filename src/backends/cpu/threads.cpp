@@ -12,6 +12,14 @@ namespace {
 
 /// Handing work to a spinning thread and waiting for it costs a few thousand cycles.
 constexpr double kCyclesPerThread = 12'000;
+/// Once threads have shared a kernel, its results lie in their caches. One thread alone would have to fetch
+/// them and the others fetch them back, so then far less work is worth sharing.
+constexpr double kCyclesPerThreadWithData = 2'000;
+thread_local bool run_has_shared_work = false;
+
+int threads_without_data(double cycles) {
+  return static_cast<int>(std::clamp<double>(cycles / kCyclesPerThread, 1, thread_count()));
+}
 
 using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
@@ -49,14 +57,17 @@ thread_local PoolLedger ledger;
 
 }  // namespace
 
-ThreadLimit::ThreadLimit(int threads) : outer_(omp_get_max_threads()) { omp_set_num_threads(threads); }
+ThreadLimit::ThreadLimit(int threads) : outer_(omp_get_max_threads()) {
+  omp_set_num_threads(threads);
+  run_has_shared_work = false;
+}
 ThreadLimit::~ThreadLimit() { omp_set_num_threads(outer_); }
 
 int thread_count() { return omp_get_max_threads(); }
 
 int threads_for(double cycles) {
-  if (cycles < 2 * kCyclesPerThread) return 1;
-  return static_cast<int>(std::min<double>(cycles / kCyclesPerThread, thread_count()));
+  const int all = thread_count();
+  return cycles >= all * kCyclesPerThreadWithData ? all : threads_without_data(cycles);
 }
 
 Range share(i64 count, i64 parts, i64 part) {
@@ -66,9 +77,12 @@ Range share(i64 count, i64 parts, i64 part) {
   return {begin, begin + least + (part < longer ? 1 : 0)};
 }
 
-void run_on_threads(i64 count, int threads, void (*call)(const void*, Range), const void* body) {
+void run_on_threads(i64 count, double cycles, void (*call)(const void*, Range), const void* body) {
   if (count == 0) return;
-  if (count == 1 || threads == 1) return call(body, {0, count});
+  const int threads = threads_for(cycles);
+  if (count == 1 || threads == 1 || (!run_has_shared_work && threads_without_data(cycles) == 1))
+    return call(body, {0, count});
+  run_has_shared_work = true;
   const i64 parts = std::min<i64>(count, threads);
   const Clock::time_point start = Clock::now();
   if (ledger.is_resting(start)) {

@@ -5,7 +5,7 @@
 
 namespace kiln::cpu {
 
-/// While it lives, work started from this thread uses `threads` threads.
+/// While it lives, work started from this thread uses `threads` threads, and counts as one run.
 class ThreadLimit {
  public:
   explicit ThreadLimit(int threads);
@@ -19,7 +19,7 @@ class ThreadLimit {
 
 /// The limit in force. Without a ThreadLimit, it follows OMP_NUM_THREADS.
 int thread_count();
-/// How many threads are worth waking for work that would take one about `cycles`.
+/// The most threads that are worth waking for work that would take one about `cycles`.
 int threads_for(double cycles);
 
 struct Range {
@@ -38,13 +38,13 @@ void for_each_piece(Range range, i64 size, const Visit& visit) {
 /// One of `parts` ranges that cover 0..count-1 and differ in size by at most 1.
 Range share(i64 count, i64 parts, i64 part);
 
-void run_on_threads(i64 count, int threads, void (*call)(const void* body, Range), const void* body);
+void run_on_threads(i64 count, double cycles, void (*call)(const void* body, Range), const void* body);
 
 /// Calls body(range) for ranges that cover 0..count-1, one for each thread that is worth waking.
 template <class Body>
 void parallel_for(i64 count, double cycles, const Body& body) {
   const auto call = [](const void* erased, Range range) { (*static_cast<const Body*>(erased))(range); };
-  run_on_threads(count, threads_for(cycles), call, &body);
+  run_on_threads(count, cycles, call, &body);
 }
 
 }  // namespace kiln::cpu

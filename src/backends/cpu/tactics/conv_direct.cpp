@@ -1,5 +1,7 @@
 // Convolution as a product of patches and filters, in which the patches are only tables of offsets. An input
 // that needs padding is first copied, with its zeros, to the workspace.
+#include <utility>
+
 #include "backends/cpu/tactics/conv.h"
 #include "backends/cpu/tactics/product.h"
 #include "backends/cpu/tactics/sliding.h"
@@ -74,23 +76,27 @@ class PatchReader {
   PatchReader(const Patches& patches, const f32* input, i64 most_rows)
       : patches_(patches), input_(input), row_offsets_(most_rows * sizeof(i64)) {}
 
-  simd::LeftMatrix read(i64 group, Range pixels) const {
+  simd::LeftMatrix read(i64 group, Range pixels) {
+    auto* const row_offsets = reinterpret_cast<i64*>(row_offsets_.data());
+    if (std::exchange(first_pixel_, pixels.begin) != pixels.begin) list_offsets(row_offsets, pixels);
+    return {input_ + group * patches_.group_stride, 0, row_offsets, patches_.depth_offsets.data()};
+  }
+
+ private:
+  void list_offsets(i64* next, Range pixels) const {
     const Sliding& sliding = patches_.sliding;
     const i64 step = sliding.axes.back().stride * sliding.axes.back().input_stride;
-    auto* const row_offsets = reinterpret_cast<i64*>(row_offsets_.data());
-    i64* next = row_offsets;
     sliding.for_each_line(pixels, [&](i64 line, Range positions) {
       simd::ramp(next, sliding.source_line(line, 0).value() + positions.begin * step, 0, step, 1,
                  positions.size());
       next += positions.size();
     });
-    return {input_ + group * patches_.group_stride, 0, row_offsets, patches_.depth_offsets.data()};
   }
 
- private:
   const Patches& patches_;
   const f32* input_;
   Scratch row_offsets_;
+  i64 first_pixel_ = -1;  ///< of the tile whose offsets are listed
 };
 
 /// Computes the pixels of a pointwise convolution's input a tile at a time.

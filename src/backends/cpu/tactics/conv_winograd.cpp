@@ -37,7 +37,8 @@ bool is_cached(const Panels& filters) { return kPoints * filters.size() <= kCach
 Panels panels_for(const Region& region) {
   const Extents shape = evaluate(region.operands[1].shape);
   const Panels widest(shape[1], shape[0]);
-  return is_cached(widest) ? widest : Panels(shape[1], shape[0], {.least_count = thread_count()});
+  if (is_cached(widest)) return widest;
+  return {shape[1], shape[0], {.least_count = round_up(widest.count(), thread_count())}};
 }
 
 void prefetch_pixels(const f32* first, i64 pitch, i64 channels) {

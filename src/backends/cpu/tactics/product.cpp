@@ -14,6 +14,15 @@ constexpr i64 kCachedOperand = 32 << 10;
 constexpr i64 kCachedTile = 4 << 10;
 /// With so many tiles each, threads finish at about the same time however they divide.
 constexpr i64 kTilesPerThread = 8;
+constexpr i64 kLeastThreadRows = 6;
+
+/// Whether threads do better with `parts` of the rows than with parts of the columns. With their own rows
+/// they each read all the weights. With their own columns they read inputs that others have just written,
+/// which is far slower: weights are fetched ahead, and no other core holds a newer copy.
+bool is_better_by_rows(i64 rows, i64 parts, i64 columns) {
+  constexpr i64 kWeightsPerInput = 32;
+  return rows / parts >= kLeastThreadRows && rows / parts * kWeightsPerInput >= columns;
+}
 
 }  // namespace
 
@@ -67,15 +76,17 @@ TiledProduct::TiledProduct(i64 rows, RightOperand right, const PackedWeights& pa
   streams_ = cached && rows * panels.depth() > kCachedOperand;
 
   const i64 threads = threads_for(cycles_);
+  const bool one_matrix = epilogue_.rows() == rows;
+  const i64 all_columns = panels.columns() * (one_matrix ? right_.batches : 1);
+  rows_outermost_ = packed_ && one_matrix && is_better_by_rows(rows, threads, all_columns);
+  if (rows_outermost_) row_tiles_ = round_up(row_tiles_, threads);
   for (i64 tiles = 0; (tiles = right_.batches * row_tiles_ * column_tiles_) < threads * kTilesPerThread;) {
     const bool even =
         tiles % threads == 0 && (panels.count() % column_tiles_ == 0 || tiles / column_tiles_ % threads == 0);
     if (even) break;
-    // Threads with columns of their own share no weights; with rows of their own, no inputs.
-    const bool more_rows = rows / (row_tiles_ + 1) >= kLeastTileRows / 4;
-    if (column_tiles_ < panels.count() && (!more_rows || rows < panels.columns())) {
+    if (column_tiles_ < panels.count() && !is_better_by_rows(rows, row_tiles_ + 1, all_columns)) {
       ++column_tiles_;
-    } else if (more_rows) {
+    } else if (rows / (row_tiles_ + 1) >= kLeastThreadRows) {
       ++row_tiles_;
     } else {
       break;

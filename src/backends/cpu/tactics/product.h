@@ -56,6 +56,8 @@ class TiledProduct {
   BoundEpilogue epilogue_;
   double cycles_;
   bool streams_ = false;
+  /// A tile of rows goes through all the groups of a convolution before the next starts.
+  bool rows_outermost_ = false;
   i64 row_tiles_ = 1, column_tiles_ = 1;
 };
 
@@ -73,8 +75,9 @@ void TiledProduct::run(const Call& call, const Source& source, const f32* left_d
     simd::LeftMatrix left;
     for (i64 tile = tiles.begin; tile < tiles.end; ++tile) {
       const i64 column_tile = tile % column_tiles_;
-      const i64 row_tile = tile / column_tiles_ % row_tiles_;
-      const i64 batch = tile / column_tiles_ / row_tiles_;
+      const i64 outer = tile / column_tiles_;
+      const i64 row_tile = rows_outermost_ ? outer / right_.batches : outer % row_tiles_;
+      const i64 batch = rows_outermost_ ? outer % right_.batches : outer / row_tiles_;
       const Range rows = share(rows_, row_tiles_, row_tile);
       const Range range = share(panels.count(), column_tiles_, column_tile);
       if (tile == tiles.begin || column_tile == 0) left = reader.read(batch, rows);
