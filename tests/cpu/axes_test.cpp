@@ -80,6 +80,38 @@ TEST(CpuAxes, GroupNorms) {
   });
 }
 
+TEST(CpuAxes, NormsAfterConvolutions) {
+  const std::vector<Sizes> signals{{{"n", 0}, {"w", 2}}, {{"n", 1}, {"w", 1}}, {{"n", 2}, {"w", 300}}};
+  for (const std::string_view norm : {
+           "normalize(%y, axes=[2], epsilon=1e-2, center=1)",
+           "reshape(mul(normalize(reshape(%y, shape=[n, 3, 20*w]), axes=[2], epsilon=1e-2, center=1), %wg), "
+           "shape=[n, 60, w])",
+       }) {
+    const std::string text = fmt::format(
+        "input %x: f32[n, 5, w] input %w: f32[60, 5, 1] input %wg: f32[1, 3, 1] "
+        "%y = conv(%x, %w, groups=1, dtype=f32, strides=[1], dilations=[1], before=[0], after=[0]) output {}",
+        norm);
+    expect_agreement({{text, "reduce", signals, {1e-5, 1e-5}}});
+  }
+}
+
+TEST(CpuAxes, LogSoftmax) {
+  const std::vector<Sizes> rows{{{"m", 0}, {"n", 9}}, {{"m", 3}, {"n", 1}}, {{"m", 19}, {"n", 700}}};
+  const auto text = [](std::string_view x, int largest_along, int sum_along) {
+    return fmt::format(
+        "input %a: f32[m, n] %x = {} %s = sub(%x, reduce(%x, axes=[{}], combine=max)) "
+        "output sub(%s, log(reduce(exp(%s), axes=[{}], combine=add)))",
+        x, largest_along, sum_along);
+  };
+  expect_agreement({
+      {text("mul(%a, 90)", 1, 1), "log softmax", rows, {1e-5, 1e-5}},
+      {text("neg(%a)", 0, 0), "log softmax", rows, {1e-5, 1e-5}},
+      {text("log(max(%a, 0))", 1, 1), "log softmax", rows, {1e-5, 1e-5}},
+      {text("log(%a)", 1, 1), "log softmax", rows, {1e-5, 1e-5}},
+      {text("neg(%a)", 0, 1), "reduce", rows, {1e-5, 1e-5}},
+  });
+}
+
 TEST(CpuAxes, Selections) {
   const std::vector<Sizes> rows{{{"m", 0}, {"n", 9}}, {{"m", 1}, {"n", 9}}, {{"m", 19}, {"n", 700}}};
   expect_agreement({

@@ -104,6 +104,21 @@ TEST(CpuElementwise, EveryCastAndBitcast) {
   }
 }
 
+TEST(CpuElementwise, StridedAndInterleavingCopies) {
+  std::vector<Sizes> lengths;
+  for (const i64 n : {1, 3, 4, 7, 8, 9, 16, 17, 31, 32, 33, 63, 130, 29}) lengths.push_back({{"n", n}});
+  for (const std::string_view dtype : {"u8", "f16", "f32", "i64"}) {
+    for (const std::string_view copy : {
+             "[5, n] output slice(%x, starts=[0, 0], steps=[2, 2], shape=[3, div(n+1, 2)])",
+             "[3, 50, 2, n] output transpose(%x, perm=[1, 0, 3, 2])",
+             "[50, 3, n] output transpose(%x, perm=[0, 2, 1])",
+             "[50, n, 4] output transpose(%x, perm=[0, 2, 1])",
+         }) {
+      expect_agreement({{fmt::format("input %x: {}{}", dtype, copy), "map", lengths, kExact}});
+    }
+  }
+}
+
 TEST(CpuElementwise, ViewsAndIndexing) {
   const std::vector<Sizes> lengths{{{"n", 0}}, {{"n", 1}}, {{"n", 17}}, {{"n", 1025}}};
   const std::vector<Sizes> planes{

@@ -125,6 +125,62 @@ TEST(CpuProducts, FiltersOverImages) {
   }
 }
 
+TEST(CpuProducts, FiltersOverPlanes) {
+  // Lines with no whole vector inside them, with a few, with blocks of them, and longer than a tile.
+  const std::vector<Sizes> pictures{{{"n", 0}, {"h", 5}, {"w", 5}},
+                                    {{"n", 1}, {"h", 1}, {"w", 1}},
+                                    {{"n", 2}, {"h", 9}, {"w", 45}},
+                                    {{"n", 1}, {"h", 2}, {"w", 4200}},
+                                    {{"n", 2}, {"h", 40}, {"w", 167}}};
+  for (const std::string_view window : {
+           "strides=[1, 1], dilations=[1, 1], before=[1, 1], after=[1, 1]",
+           "strides=[3, 2], dilations=[1, 1], before=[2, 3], after=[0, 0]",
+           "strides=[1, 1], dilations=[2, 11], before=[5, 37], after=[0, 20]",
+           "strides=[1, 2], dilations=[1, 9], before=[0, 0], after=[3, 60]",
+       }) {
+    for (const std::string_view layer : {
+             "input %x: f32[n, 1, h, w] input %w: f32[1, 1, 3, 3] output conv(%x, %w, groups=1, dtype=f32, "
+             "{})",
+             "input %x: f32[n, 4, h, w] input %f: f32[4, 4, 2, 3] output tanh(conv(%x, %f, groups=1, "
+             "dtype=f32, {}))",
+             "input %x: f32[n, h, w, 2] input %w: f32[3, 2, 3, 2] "
+             "output conv(transpose(%x, perm=[0, 3, 1, 2]), %w, groups=1, dtype=f32, {})",
+             "input %x: f32[n, 3, h, w] input %w: f32[3, 1, 3, 3] "
+             "output transpose(conv(%x, %w, groups=3, dtype=f32, {}), perm=[0, 2, 3, 1])",
+             "input %x: f32[n, 3, h, w] output pool(log(%x), kind=max, taps=[2, 3], {})",
+             "input %x: f32[n, 2, h, w] output pool(%x, kind=mean, taps=[3, 2], {})",
+         }) {
+      expect_agreement({{fmt::format(fmt::runtime(layer), window), "planes", pictures, kProduct}});
+    }
+  }
+  expect_agreement({
+      {"input %x: f32[2, 1, 900] input %w: f32[2, 1, 63] "
+       "output conv(%x, %w, groups=1, dtype=f32, strides=[1], dilations=[1], before=[62], after=[0])",
+       "planes",
+       {{}},
+       kProduct},
+      {"input %x: f32[2, 2, 4, 5, 70] input %w: f32[2, 2, 3, 2, 3] output conv(%x, %w, groups=1, dtype=f32, "
+       "strides=[2, 1, 1], dilations=[1, 2, 1], before=[1, 1, 1], after=[1, 0, 1])",
+       "planes",
+       {{}},
+       kProduct},
+  });
+}
+
+TEST(CpuProducts, LargePoolsTakeOneAxisAtATime) {
+  for (const std::string_view kind : {"max", "mean"}) {
+    const auto text = [&](std::string_view shape) {
+      return fmt::format(
+          "input %x: f32{} output pool(%x, kind={}, taps=[19, 15], strides=[2, 1], dilations=[1, 2], "
+          "before=[9, 20], after=[10, 8])",
+          shape, kind);
+    };
+    expect_agreement({{text("[n, 19, h, w]"), "", kImages, kProduct}});
+    const Graph graph = parse_graph(text("[2, 19, 13, 18]"));
+    EXPECT_EQ(run_on_cpu(graph, random_inputs(graph, {})).kernels.count("pool"), 2);
+  }
+}
+
 TEST(CpuProducts, FiltersThatMostlyMeetPadding) {
   for (const std::string_view window : {
            "strides=[1, 1], dilations=[6, 7], before=[6, 7], after=[6, 7]",
@@ -155,7 +211,7 @@ TEST(CpuProducts, FiltersThatMostlyMeetPadding) {
 TEST(CpuProducts, DepthwiseFiltersThatSlideInRegisters) {
   const std::vector<Sizes> images{
       {{"h", 3}, {"w", 3}}, {{"h", 4}, {"w", 6}}, {{"h", 5}, {"w", 9}}, {{"h", 3}, {"w", 700}}};
-  for (const int channels : {3, 16, 29, 128}) {
+  for (const int channels : {5, 16, 29, 128}) {
     for (const std::string_view padding :
          {"before=[0, 0], after=[0, 0]", "before=[1, 1], after=[1, 1]", "before=[0, 4], after=[2, 5]"}) {
       const std::string text = fmt::format(

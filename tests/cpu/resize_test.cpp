@@ -13,7 +13,7 @@ const std::vector<Sizes> kImages{{{"n", 0}, {"h", 4}, {"w", 4}},
 std::string resized(int channels, std::string_view how, std::string_view rest,
                     std::string_view type = "f32") {
   return fmt::format(
-      "input %x: {3}[n, 2, h, w] input %w: {3}[{0}, 2, 1, 1] input %wq: {3}[5, {0}, 1, 1]"
+      "input %x: {3}[n, 5, h, w] input %w: {3}[{0}, 5, 1, 1] input %wq: {3}[5, {0}, 1, 1]"
       " %a = conv(%x, %w, groups=1, dtype={3}, strides=[1, 1], dilations=[1, 1], before=[0, 0], after=[0, 0])"
       " %y = resize(%a, {1}) {2}",
       channels, fmt::format(fmt::runtime(how), channels), rest, type);

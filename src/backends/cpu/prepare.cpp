@@ -6,6 +6,7 @@
 #include "backends/cpu/tactics/byte_products.h"
 #include "backends/cpu/tactics/interpolate.h"
 #include "backends/cpu/tactics/line_chain.h"
+#include "backends/cpu/tactics/log_softmax.h"
 #include "backends/cpu/tactics/onednn.h"
 #include "backends/cpu/tactics/pairing.h"
 #include "backends/cpu/widen.h"
@@ -97,12 +98,14 @@ Graph prepare(const Graph& graph, const PrepareOptions& options) {
   run_if_any(has_codes, prepare_byte_products);
   run_if_any(suits_onednn, once(mark_for_onednn));
   run_if_any(normalizes_groups, once(sum_groups_by_channel));
+  run_if_any(pools_overlapping_squares, once(pool_each_axis));
   run_if_any(interpolates_image, use_interpolation_kernels);
   run_if_any(lacks_a_tactic, [](const Graph& each) { return passes::expand(each, lacks_a_tactic); });
   run_if_any(multiplies_channels, once(filter_copied_channels));
   if (!options.emulate_narrow) run_if_any(has_narrow_values, widen_halves);
   run_if_any(has_narrow_values, once(widen_narrow_operands));
   run_if_any(may_fold, passes::fold_weights);
+  run_if_any(ends_log_softmax, once(join_log_softmax));
   run_if_any(joins_gathered_parts, once(separate_gathered_parts));
   std::vector<passes::Rule> last{fuse_chains_of(*current)};
   if (options.in_pairs) last.emplace_back(allow_pairs);

@@ -24,6 +24,21 @@ bool is_gathered(Value value) {
   return is_gathered(value, budget);
 }
 
+/// What a norm's operand was before its channels were grouped, if they were.
+Value ungrouped(const Node& norm) {
+  const Node* reshape = norm.inputs[0].made_by(ops::kReshape);
+  return reshape ? reshape->inputs[0] : norm.inputs[0];
+}
+
+/// Whether it is the result of a convolution that puts channels last, or a function of that in the same
+/// shape.
+bool is_convolved(Value value) {
+  constexpr int kMostSteps = 8;
+  for (int step = 0; step < kMostSteps && value.node->op->op_class == OpClass::Elementwise; ++step)
+    value = value.node->inputs[0];
+  return value.made_by(ops::kConv) && tactic_for(*value.node) != &kPlanesTactic;
+}
+
 /// Of a convolution whose groups are single channels; 0 for any other node.
 i64 filters_per_channel(const Node& node) {
   if (!node.is(ops::kConv) || !computes_in_f32(node)) return 0;
@@ -57,11 +72,10 @@ Value as_depthwise(Builder& b, const Node& conv) {
 }  // namespace
 
 bool normalizes_groups(const Node& node) {
-  const Node* reshape = node.is(ops::kNormalize) ? node.inputs[0].made_by(ops::kReshape) : nullptr;
-  if (!reshape) return false;
-  const Value image = reshape->inputs[0];
+  if (!node.is(ops::kNormalize)) return false;
+  const Value image = ungrouped(node);
   const Value grouped = node.inputs[0];
-  return image.rank() >= 4 && grouped.rank() >= 3 &&
+  return ((image != grouped && image.rank() >= 4) || is_convolved(image)) && grouped.rank() >= 3 &&
          node.attrs.integers("axes") == axis_range(2, grouped.rank()) && grouped.dim(0) == image.dim(0) &&
          is_static({grouped.dim(1), image.dim(1)}) && grouped.dim(1) != 0 &&
          image.dim(1).value() % grouped.dim(1).value() == 0;
@@ -70,15 +84,19 @@ bool normalizes_groups(const Node& node) {
 passes::Replacement sum_groups_by_channel(passes::Rewriter& rw, const Node& node) {
   if (!normalizes_groups(node)) return {};
   const Value grouped = node.inputs[0];
-  Value x = rw.cast(grouped.node->inputs[0], compute_type(grouped.dtype()));
+  Value x = rw.cast(ungrouped(node), compute_type(grouped.dtype()));
   const Shape by_group{x.dim(0), grouped.dim(1), x.dim(1) / grouped.dim(1)};
   const auto group_mean = [&](Value values) {
     const Value by_channel = rw.mean(values, axis_range(2, values.rank()));
     return rw.reshape(rw.broadcast_to(rw.mean(rw.reshape(by_channel, by_group), {2}), by_group),
                       by_channel.shape());
   };
-  if (node.attrs.flag("center")) x = rw.sub(x, group_mean(x));
-  const Value scale = rw.rsqrt(rw.add(group_mean(rw.mul(x, x)), node.attrs.real("epsilon")));
+  // Stored for each channel, since readers that looked up the group would go through the channels in pieces.
+  const auto stored = [&](Value by_channel) {
+    return by_group[2] == 1 ? by_channel : rw.emit(kSeparate, {by_channel}).result();
+  };
+  if (node.attrs.flag("center")) x = rw.sub(x, stored(group_mean(x)));
+  const Value scale = stored(rw.rsqrt(rw.add(group_mean(rw.mul(x, x)), node.attrs.real("epsilon"))));
   return rw.reshape(rw.cast(rw.mul(x, scale), grouped.dtype()), grouped.shape());
 }
 
@@ -94,6 +112,28 @@ passes::Replacement filter_copied_channels(passes::Rewriter& rw, const Node& nod
   if (node.is(ops::kConv)) return as_depthwise(rw, node);
   return rw.transpose(rw.reshape(as_depthwise(rw, *interleaved_conv(node)), node.inputs[0].shape()),
                       node.attrs.integers("perm"));
+}
+
+bool pools_overlapping_squares(const Node& node) {
+  constexpr i64 kLeastOverlap = 6;
+  if (!node.is(ops::kPool) || !computes_in_f32(node) || node.result().rank() != 4) return false;
+  const Shape taps = node.attrs.dims("taps");
+  const Extents strides = Window::of(node).strides;
+  return is_static(taps) && taps[0].value() >= kLeastOverlap * strides[0] &&
+         taps[1].value() >= kLeastOverlap * strides[1];
+}
+
+passes::Replacement pool_each_axis(passes::Rewriter& rw, const Node& node) {
+  if (!pools_overlapping_squares(node)) return {};
+  Value x = rw.cast(node.inputs[0], DType::F32);
+  for (const int other_axis : {1, 0}) {
+    Shape taps = node.attrs.dims("taps");
+    Window window = Window::of(node);
+    taps[other_axis] = window.strides[other_axis] = 1;
+    window.before[other_axis] = window.after[other_axis] = 0;
+    x = rw.pool(x, node.attrs.text("kind"), taps, window);
+  }
+  return rw.cast(x, node.types[0].dtype);
 }
 
 bool joins_gathered_parts(const Node& node) {

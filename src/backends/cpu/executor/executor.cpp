@@ -158,6 +158,7 @@ void Executor::move_to(int loop, i64 position) {
 void Executor::run_loops(int depth) {
   if (depth < loops_ - 2) {
     const int loop = order_[depth];
+    if (depth == loops_ - 3 && copy_stack(loop)) return;
     for (i64 position = begin_[loop]; position < end_[loop]; ++position) {
       move_to(loop, position);
       run_loops(depth + 1);
@@ -191,6 +192,27 @@ void Executor::run_loops(int depth) {
   }
 }
 
+/// Does all the blocks along a loop at once, if the program is a plain copy and one block covers the rest.
+bool Executor::copy_stack(int loop) {
+  const Step& source = steps_[0];
+  const Step& destination = steps_.back();
+  const auto is_plain = [](const Step& access) { return access.is_regular() && access.ranges.empty(); };
+  const i64 lines = end_[across_] - begin_[across_];
+  const i64 length = end_[along_] - begin_[along_];
+  if (steps_.size() != 2 || source.kind != Kind::Load || !is_plain(source) || !is_plain(destination) ||
+      lines * length > program_.block_elements_) {
+    return false;
+  }
+  for (const int each : {loop, across_, along_}) move_to(each, begin_[each]);
+  const Plane from = plane(source.affine);
+  const Plane to = plane(destination.affine);
+  simd::copy_stack(
+      origin(destination, to), {to.across, to.along}, origin(source, from), {from.across, from.along}, lines,
+      length, source.bytes,
+      {end_[loop] - begin_[loop], terms_of(destination.affine)[loop + 1], terms_of(source.affine)[loop + 1]});
+  return true;
+}
+
 void Executor::run_block() {
   const Triggers fired = std::exchange(fired_, 0) | kOnEveryBlock;
   const void** value = values_;
@@ -202,8 +224,12 @@ void Executor::run_block() {
 
 // One block.
 
+inline const i64* Executor::terms_of(int affine) const {
+  return affine < 0 ? tile_affine_.data() : &program_.affines_[affine * (loops_ + 1)];
+}
+
 inline Executor::Plane Executor::plane(int affine) const {
-  const i64* terms = affine < 0 ? tile_affine_.data() : &program_.affines_[affine * (loops_ + 1)];
+  const i64* terms = terms_of(affine);
   i64 first = terms[0];
   for (int loop = 0; loop < loops_; ++loop) first += terms[loop + 1] * position_[loop];
   return {first, terms[across_ + 1], terms[along_ + 1]};

@@ -75,6 +75,7 @@ class Executor {
   void for_each_box(int loop, int end_loop, i64 size, Range range, const Visit& visit);
   std::byte* dense_part(const Step& access, Range rows, Range columns) const;
   void run_loops(int depth);
+  bool copy_stack(int loop);
   void move_to(int loop, i64 position);
   void run_block();
 
@@ -82,6 +83,7 @@ class Executor {
   i64 length_of(const Step& step) const { return step.varies_along ? length_ : 1; }
   template <class T>
   Lines<const T> part_of(int position, const Rectangle& part) const;
+  const i64* terms_of(int affine) const;
   Plane plane(int affine) const;
   Rectangle inside(const Step& step) const;
   std::byte* origin(const Step& access, const Plane& place) const;

@@ -14,6 +14,7 @@ using Kind = Instruction::Kind;
 /// A block with fewer elements spends more time on its steps than on their work.
 constexpr i64 kLeastBlock = 64;
 constexpr i64 kShortestGatheredLine = 8;
+constexpr i64 kShortestInterleavedLine = 8;
 /// Lines up to this long, as a pixel shuffle has, leave most of a vector empty.
 constexpr i64 kMostPhases = 4;
 
@@ -132,10 +133,15 @@ bool LoopNest::split_an_axis(const Dim& expression) {
         if (inner == 1 || inner == extent || inner.bounds().low < 0 || extent / inner * inner != extent) {
           continue;
         }
-        // Repeating each element of a line a few times is only a shuffle.
+        // Repeating each element of a line a few times is only a shuffle. Repeating it more often costs
+        // little too if every line reads the same ones, as a group norm's factors are.
         const bool repeats =
             axis + 1 == strides.size() && whole.affine.strides[axis] == 0 && product.coefficient == 1;
-        if (repeats && atom->kind == Atom::Kind::Div && inner.bounds().high <= 2 * kMostPhases) continue;
+        const bool same_for_all_lines =
+            axis > 0 && whole.rest.size() == 1 && whole.affine.strides == Shape(strides.size(), 0);
+        if (repeats && atom->kind == Atom::Kind::Div &&
+            inner.bounds().high <= (same_for_all_lines ? kLeastBlock : 2 * kMostPhases))
+          continue;
         program_ = with_axis_split(program_, axis, inner);
         if (axis < row_loops_) ++row_loops_;
         return true;
@@ -237,7 +243,13 @@ void LoopNest::choose_order(const Bindings& typical) {
     transposes_ = true;
     break;
   }
+  // A plain copy takes a third loop at once, so a small block that interleaves whole vectors will do.
+  const int across = order_.end()[-2];
+  const bool only_interleaves = transposes_ && program_.code.size() == 2 && extents[along] <= kMostPhases &&
+                                extents[across] >= kShortestInterleavedLine && arrays[0][along] == 1 &&
+                                arrays[0][across] == extents[along];
   for (const i64 wanted : {transposes_ ? kLeastBlock : 4 * kLeastBlock, kLeastBlock}) {
+    if (only_interleaves) break;
     const auto fills_block = [&](int loop) { return extents[loop] * extents[along] >= wanted; };
     const auto filling = std::find_if(order_.rbegin() + 1, order_.rend(), fills_block);
     if (filling == order_.rend()) continue;

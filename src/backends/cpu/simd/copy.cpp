@@ -21,6 +21,22 @@ HWY_INLINE void copy_row(T* to, const T* from, i64 count) {
       count, [=](i64 i, auto lanes) HWY_ATTR { lanes.store(tag, to + i, lanes.load(tag, from + i)); });
 }
 
+/// to[i] = from[2 * i]
+template <class T>
+HWY_INLINE void copy_evens(T* to, const T* from, i64 count) {
+  const hn::ScalableTag<T> tag;
+  constexpr i64 kStep = hn::MaxLanes(tag);
+  i64 i = 0;
+  for (; i + kStep < count; i += kStep)
+    hn::StoreU(hn::ConcatEven(tag, hn::LoadU(tag, from + 2 * i + kStep), hn::LoadU(tag, from + 2 * i)), tag,
+               to + i);
+  // The element after the last may not exist.
+  const i64 left = 2 * (count - i) - 1;
+  const auto high = left > kStep ? hn::LoadN(tag, from + 2 * i + kStep, left - kStep) : hn::Zero(tag);
+  hn::StoreN(hn::ConcatEven(tag, high, hn::LoadN(tag, from + 2 * i, HWY_MIN(left, kStep))), tag, to + i,
+             count - i);
+}
+
 template <class T>
 void copy_elements(T* to, Strides to_strides, const T* from, Strides from_strides, i64 rows, i64 columns) {
   if (columns < 8 && rows > columns) {
@@ -76,14 +92,19 @@ void transpose(u32* to, i64 to_pitch, const u32* from, i64 from_pitch, i64 rows,
   finish(whole_rows, 0, rows - whole_rows, columns);
 }
 
-/// Between dense pixels of a few channels and planes that lie `pitch` apart. Gives the pixels that it has
-/// done.
-template <int kChannels, bool kToPlanes, class T>
-i64 convert_pixels(T* to, const T* from, i64 pitch, i64 pixels) {
-  const hn::ScalableTag<T> tag;
-  constexpr i64 kStep = hn::MaxLanes(tag);
-  i64 p = 0;
-  for (; p + kStep <= pixels; p += kStep) {
+/// Between dense pixels of a few channels and planes that lie `pitch` apart. Says whether they were enough to
+/// fill a vector of 16 bytes; if not, it does nothing.
+template <int kChannels, bool kToPlanes, class T, i64 kStep = hn::MaxLanes(hn::ScalableTag<T>())>
+bool convert_pixels(T* to, const T* from, i64 pitch, i64 pixels) {
+  const hn::FixedTag<T, kStep> tag;
+  if (pixels < kStep) {
+    if constexpr (kStep * sizeof(T) > 16)
+      return convert_pixels<kChannels, kToPlanes, T, kStep / 2>(to, from, pitch, pixels);
+    return false;
+  }
+  for (i64 next = 0; next < pixels; next += kStep) {
+    // The last vector overlaps the one before it.
+    const i64 p = HWY_MIN(next, pixels - kStep);
     hn::Vec<decltype(tag)> x[kChannels];
     if constexpr (kToPlanes) {
       const T* first = from + p * kChannels;
@@ -101,16 +122,16 @@ i64 convert_pixels(T* to, const T* from, i64 pitch, i64 pixels) {
       if constexpr (kChannels == 4) hn::StoreInterleaved4(x[0], x[1], x[2], x[3], tag, first);
     }
   }
-  return p;
+  return true;
 }
 
 template <bool kToPlanes, class T>
-i64 convert_pixels(T* to, const T* from, i64 pitch, i64 pixels, i64 channels) {
+bool convert_pixels(T* to, const T* from, i64 pitch, i64 pixels, i64 channels) {
   switch (channels) {
     case 2: return convert_pixels<2, kToPlanes>(to, from, pitch, pixels);
     case 3: return convert_pixels<3, kToPlanes>(to, from, pitch, pixels);
     case 4: return convert_pixels<4, kToPlanes>(to, from, pitch, pixels);
-    default: return 0;
+    default: return false;
   }
 }
 
@@ -140,17 +161,17 @@ void copy_matrix(T* to, Strides to_strides, const T* from, Strides from_strides,
   }
   if (to_strides.column == 1 && from_strides.row == 1) {
     if constexpr (sizeof(T) == 1 || sizeof(T) == 4) {
-      const i64 columns_done =
-          from_strides.column == rows ? convert_pixels<true>(to, from, to_strides.row, columns, rows) : 0;
-      const i64 rows_done =
-          to_strides.row == columns ? convert_pixels<false>(to, from, from_strides.column, rows, columns) : 0;
-      to += rows_done * to_strides.row + columns_done;
-      from += rows_done + columns_done * from_strides.column;
-      rows -= rows_done;
-      columns -= columns_done;
+      if (from_strides.column == rows && convert_pixels<true>(to, from, to_strides.row, columns, rows))
+        return;
+      if (to_strides.row == columns && convert_pixels<false>(to, from, from_strides.column, rows, columns))
+        return;
     }
     if constexpr (sizeof(T) == 4)
       return transpose<kLanes>(to, to_strides.row, from, from_strides.column, rows, columns);
+  }
+  if (to_strides.column == 1 && from_strides.column == 2 && columns >= 4) {
+    for (i64 r = 0; r < rows; ++r) copy_evens(to + r * to_strides.row, from + r * from_strides.row, columns);
+    return;
   }
   copy_elements(to, to_strides, from, from_strides, rows, columns);
 }
@@ -214,6 +235,16 @@ void copy(void* to, Strides to_strides, const void* from, Strides from_strides, 
   if (rows == 0 || columns == 0) return;
   dispatch_width(bytes, [&]<class T>(T) HWY_ATTR {
     copy_matrix(static_cast<T*>(to), to_strides, static_cast<const T*>(from), from_strides, rows, columns);
+  });
+}
+
+void copy_stack(void* to, Strides to_strides, const void* from, Strides from_strides, i64 rows, i64 columns,
+                int bytes, const Stack& stack) {
+  dispatch_width(bytes, [&]<class T>(T) HWY_ATTR {
+    for (i64 i = 0; i < stack.count; ++i) {
+      copy_matrix(static_cast<T*>(to) + i * stack.to_step, to_strides,
+                  static_cast<const T*>(from) + i * stack.from_step, from_strides, rows, columns);
+    }
   });
 }
 
@@ -294,6 +325,7 @@ HWY_AFTER_NAMESPACE();
 namespace kiln::cpu::simd {
 
 HWY_EXPORT(copy);
+HWY_EXPORT(copy_stack);
 HWY_EXPORT(gather_rows);
 HWY_EXPORT(plan_shuffles);
 HWY_EXPORT(gather_columns);
@@ -303,6 +335,11 @@ HWY_EXPORT(clamp_indices);
 void copy(void* to, Strides to_strides, const void* from, Strides from_strides, i64 rows, i64 columns,
           int bytes) {
   HWY_DYNAMIC_DISPATCH(copy)(to, to_strides, from, from_strides, rows, columns, bytes);
+}
+
+void copy_stack(void* to, Strides to_strides, const void* from, Strides from_strides, i64 rows, i64 columns,
+                int bytes, const Stack& stack) {
+  HWY_DYNAMIC_DISPATCH(copy_stack)(to, to_strides, from, from_strides, rows, columns, bytes, stack);
 }
 
 void ramp(i64* out, i64 first, i64 row_step, i64 column_step, i64 rows, i64 columns) {

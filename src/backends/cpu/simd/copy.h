@@ -13,6 +13,15 @@ struct Strides {
 void copy(void* to, Strides to_strides, const void* from, Strides from_strides, i64 rows, i64 columns,
           int bytes = sizeof(f32));
 
+/// Matrices that lie so many elements apart in the destination and the source.
+struct Stack {
+  i64 count, to_step, from_step;
+};
+
+/// The same for each of a stack. A call for each would take longer than a small one's copy.
+void copy_stack(void* to, Strides to_strides, const void* from, Strides from_strides, i64 rows, i64 columns,
+                int bytes, const Stack& stack);
+
 /// Copies contiguous rows, of which row r starts r * from_pitch + offsets[r] elements after `from`.
 void gather_rows(void* to, i64 to_pitch, const void* from, i64 from_pitch, const i64* offsets, i64 rows,
                  i64 columns, int bytes);

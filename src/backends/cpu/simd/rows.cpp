@@ -155,6 +155,28 @@ void softmax(f32* results, const f32* values, i64 pitch, i64 rows, i64 length, c
   }
 }
 
+void log_softmax(f32* results, const f32* values, i64 rows, i64 length) {
+  for (i64 first = 0; first < rows; first += kRowsTogether, values += kRowsTogether * length) {
+    const i64 count = HWY_MIN(kRowsTogether, rows - first);
+    f32 greatest[kRowsTogether];
+    f32 sums[kRowsTogether];
+    for (i64 r = 0; r < count; ++r) greatest[r] = fold_row<ScalarOp::Max>(values + r * length, length);
+    const auto shifted = [&](i64 r, i64 i, auto lanes) HWY_ATTR KILN_ALWAYS_INLINE {
+      return hn::Sub(lanes.load(values + r * length + i), splat(greatest[r]));
+    };
+    for (i64 r = 0; r < count; ++r) {
+      sums[r] = fold_row<ScalarOp::Add>(
+          length, [&](i64 i, auto lanes) HWY_ATTR { return exp_or_zero(shifted(r, i, lanes)); });
+    }
+    for (i64 r = 0; r < count; ++r) {
+      const Floats logarithm = splat(std::log(sums[r]));
+      for_each_vector(length, [&](i64 i, auto lanes) HWY_ATTR {
+        lanes.store(results + (first + r) * length + i, hn::Sub(shifted(r, i, lanes), logarithm));
+      });
+    }
+  }
+}
+
 void normalize(f32* results, const f32* values, i64 rows, i64 length, f32 epsilon, bool center) {
   const auto size = static_cast<f32>(length);
   for (i64 first = 0; first < rows; first += kRowsTogether, values += kRowsTogether * length) {
@@ -186,6 +208,7 @@ namespace kiln::cpu::simd {
 HWY_EXPORT(fold_loop);
 HWY_EXPORT(add_to_totals);
 HWY_EXPORT(softmax);
+HWY_EXPORT(log_softmax);
 HWY_EXPORT(normalize);
 
 FoldLoop fold_loop(ScalarOp combiner, DType dtype) {
@@ -198,6 +221,10 @@ void add_to_totals(f32* results, const f32* values, f64* totals, i64 count) {
 
 void softmax(f32* results, const f32* values, i64 pitch, i64 rows, i64 length, const Scoring& scoring) {
   HWY_DYNAMIC_DISPATCH(softmax)(results, values, pitch, rows, length, scoring);
+}
+
+void log_softmax(f32* results, const f32* values, i64 rows, i64 length) {
+  HWY_DYNAMIC_DISPATCH(log_softmax)(results, values, rows, length);
 }
 
 void normalize(f32* results, const f32* values, i64 rows, i64 length, f32 epsilon, bool center) {

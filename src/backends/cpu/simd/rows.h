@@ -22,6 +22,9 @@ struct Scoring {
 /// On rows that start `pitch` elements apart.
 void softmax(f32* results, const f32* values, i64 pitch, i64 rows, i64 length, const Scoring& scoring = {});
 
+/// On dense rows.
+void log_softmax(f32* results, const f32* values, i64 rows, i64 length);
+
 /// As the normalize op.
 void normalize(f32* results, const f32* values, i64 rows, i64 length, f32 epsilon, bool center);
 

@@ -124,12 +124,10 @@ class PoolKernel : public HostKernel {
   Epilogue epilogue_;
 };
 
-/// The definition's reduction sums a large window more accurately, and fills its vectors with few channels.
+/// The definition's reduction fills its vectors with few channels.
 bool takes_pool(const Node& node) {
-  constexpr i64 kMostTaps = 256;
   constexpr i64 kLeastChannels = 4;
-  return computes_in_f32(node) && product(node.attrs.dims("taps")).bounds().high <= kMostTaps &&
-         node.result().dim(1).bounds().high >= kLeastChannels;
+  return is_small_pool(node) && node.result().dim(1).bounds().high >= kLeastChannels;
 }
 
 }  // namespace
@@ -144,6 +142,11 @@ void pack_channel_filter(f32* to, const f32* filter, const Extents& shape, const
 bool is_depthwise(const Node& conv) {
   const i64 groups = conv.attrs.integer("groups");
   return groups > 1 && conv.inputs[1].dim(0) == groups && conv.inputs[1].dim(1) == 1;
+}
+
+bool is_small_pool(const Node& pool) {
+  constexpr i64 kMostTaps = 256;
+  return computes_in_f32(pool) && product(pool.attrs.dims("taps")).bounds().high <= kMostTaps;
 }
 
 Choice depthwise_conv() { return choice_of<DepthwiseKernel>("conv depthwise"); }

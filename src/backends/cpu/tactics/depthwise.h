@@ -12,5 +12,8 @@ void pack_channel_filter(f32* to, const f32* filter, const Extents& shape, const
 
 /// One filter for each channel.
 bool is_depthwise(const Node& conv);
+/// Whether it is in f32, with a window that may be summed tap by tap. A reduction is more accurate on large
+/// ones.
+bool is_small_pool(const Node& pool);
 
 }  // namespace kiln::cpu

@@ -5,7 +5,6 @@
 namespace kiln::cpu {
 namespace {
 
-constexpr i64 kShortestRow = 8;
 constexpr i64 kLongestNormalizedRow = 16384;
 
 RowOp softmax_op(const Node& node) {

@@ -5,6 +5,9 @@
 
 namespace kiln::cpu {
 
+/// Reductions do better with rows that leave most of a vector empty.
+inline constexpr i64 kShortestRow = 8;
+
 struct RowOp {
   Extents axes;
   double cycles_per_element;

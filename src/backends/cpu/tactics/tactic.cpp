@@ -4,6 +4,7 @@
 
 #include "backends/cpu/tactics/interpolate.h"
 #include "backends/cpu/tactics/line_chain.h"
+#include "backends/cpu/tactics/log_softmax.h"
 #include "backends/cpu/tactics/map.h"
 #include "backends/cpu/tactics/onednn.h"
 #include "base/dispatch.h"
@@ -22,7 +23,9 @@ const Tactic* tactic_for(const Node& node) {
       {&ops::kSoftmax, &kSoftmaxTactic},
       {&ops::kNormalize, &kNormalizeTactic},
       {&ops::kMatmul, &kMatmulTactic},
+      {&ops::kConv, &kPlanesTactic},
       {&ops::kConv, &kConvTactic},
+      {&ops::kPool, &kPlanesTactic},
       {&ops::kPool, &kPoolTactic},
       {&ops::kPool, &kCodePoolTactic},
       {&ops::kAttention, &kAttentionTactic},
@@ -30,6 +33,7 @@ const Tactic* tactic_for(const Node& node) {
       {&ops::kRecurrent, &kRecurrentTactic},
       {&ops::kPartialArgsort, &kArgsortTactic},
       {&kLineChain, &kLineChainTactic},
+      {&kLogSoftmax, &kLogSoftmaxTactic},
       {&kInterpolate, &kInterpolateTactic},
       {&kSeparate, &kMapTactic},
       {&kWiden, &kWidenTactic},

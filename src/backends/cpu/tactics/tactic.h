@@ -33,7 +33,7 @@ struct Tactic {
 };
 
 extern const Tactic kMapTactic, kWidenTactic, kReduceTactic, kScanTactic, kArgsortTactic, kScatterTactic,
-    kSoftmaxTactic, kNormalizeTactic, kMatmulTactic, kConvTactic, kPoolTactic, kCodePoolTactic,
+    kSoftmaxTactic, kNormalizeTactic, kMatmulTactic, kPlanesTactic, kConvTactic, kPoolTactic, kCodePoolTactic,
     kAttentionTactic, kNmsTactic, kRecurrentTactic;
 
 /// The tactic that takes an anchor, or null.
