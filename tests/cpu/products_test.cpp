@@ -279,6 +279,26 @@ TEST(CpuProducts, ChainsOfLayers) {
   expect_agreement({{std::string(kText), "conv chain", images, {1e-3, 1e-5}}});
 }
 
+TEST(CpuProducts, ChainsWithSlopesAndThinResults) {
+  const std::vector<Sizes> images{{{"n", 1}, {"h", 1}, {"w", 2}}, {{"n", 2}, {"h", 9}, {"w", 150}}};
+  const struct {
+    int filters;
+    std::string_view slopes, other_output;
+    int chains;
+  } rows[] = {{1, "0.1", "", 1}, {2, "%ws", "", 1}, {3, "%ws", "", 1}, {3, "%ws", "output %b", 2}};
+  for (const auto& [filters, slopes, other_output, chains] : rows) {
+    const std::string text = fmt::format(
+        "input %x: f32[n, 3, h, w] input %w1: f32[64, 3, 3, 3] input %wb: f32[1, 64, 1, 1] "
+        "input %ws: f32[1, 64, 1, 1] input %w2: f32[{0}, 64, 3, 3] %b = add(conv(%x, %w1, {3}), %wb) "
+        "output conv(select(less(%b, 0), mul(%b, {1}), %b), %w2, {3}) {2}",
+        filters, slopes, other_output,
+        "groups=1, dtype=f32, strides=[1, 1], dilations=[1, 1], before=[1, 1], after=[1, 1]");
+    expect_agreement({{text, "conv chain", images, {1e-3, 1e-5}}});
+    const Graph graph = parse_with_weights(text);
+    EXPECT_EQ(run_on_cpu(graph, random_inputs(graph, images[0])).kernels.count("conv chain"), chains) << text;
+  }
+}
+
 TEST(CpuProducts, PointwiseWithFusedInput) {
   for (const std::string_view input : {"%x", "mul(%x, sigmoid(%gate))", "max(add(%x, 0.5), 0)"}) {
     const std::string text = fmt::format(
@@ -292,7 +312,7 @@ TEST(CpuProducts, PointwiseWithFusedInput) {
 
 TEST(CpuProducts, FewColumns) {
   for (const int columns : {2, 3, 4, 7, 8, 9, 16}) {
-    for (const int depth : {6, 12, 1028}) {
+    for (const int depth : {6, 12, 128, 1028, 1040}) {
       const std::string text = fmt::format(
           "input %a: f32[m, {0}] input %w: f32[{0}, {1}] input %wb: f32[{1}] output add(matmul(%a, %w, "
           "dtype=f32), %wb)",

@@ -58,6 +58,7 @@ template <int kGroup>
 HWY_INLINE Floats repeat(const f32* from) {
   if constexpr (kGroup == 1) return splat(*from);
   if constexpr (kGroup == 4) return hn::LoadDup128(kFloats, from);
+  if constexpr (kGroup > 4) return hn::LoadU(kFloats, from);
   if constexpr (kGroup == 2) {
     f64 both = 0;
     hwy::CopyBytes<sizeof(both)>(from, &both);
@@ -67,6 +68,16 @@ HWY_INLINE Floats repeat(const f32* from) {
 
 HWY_INLINE Floats add_neighbours(Floats low, Floats high) {
   return hn::Add(hn::ConcatEven(kFloats, high, low), hn::ConcatOdd(kFloats, high, low));
+}
+
+/// The sum of each kGroup neighbours, through all the vectors.
+template <int kGroup, int kVectors>
+HWY_INLINE Floats add_groups(const Floats (&sums)[kVectors]) {
+  Floats totals = add_neighbours(sums[0], sums[kVectors > 1 ? 1 : 0]);
+  if constexpr (kVectors > 2) totals = add_neighbours(totals, add_neighbours(sums[2], sums[2]));
+#pragma GCC unroll 4
+  for (int added = kVectors > 2 ? 4 : 2; added < kGroup; added *= 2) totals = add_neighbours(totals, totals);
+  return totals;
 }
 
 template <int kVectors, int kGroup>
@@ -111,10 +122,7 @@ struct Plain {
     } else {
       Floats totals[kRows][1];
 #pragma GCC unroll 8
-      for (int r = 0; r < kRows; ++r) {
-        const Floats pairs = add_neighbours(sums[r][0], sums[r][kVectors - 1]);
-        totals[r][0] = kGroup == 2 ? pairs : add_neighbours(pairs, pairs);
-      }
+      for (int r = 0; r < kRows; ++r) totals[r][0] = add_groups<kGroup>(sums[r]);
       write_rows(totals, output, first_row, product.columns);
     }
   }
@@ -209,6 +217,8 @@ template <int kVectors>
 using ByTwos = Plain<kVectors, 2>;
 template <int kVectors>
 using ByFours = Plain<kVectors, 4>;
+template <int kVectors>
+using ByVectors = Plain<kVectors, kLanes>;
 
 }  // namespace
 
@@ -220,6 +230,8 @@ void multiply_panel(const PanelProduct& product, const Output& output) {
   if (product.column_sums) return multiply_by_width<InPairs, kMostPairedVectors>(product, output);
   if (product.group == 2) return multiply_by_width<ByTwos, 2>(product, output);
   if (product.group == 4) return multiply_by_width<ByFours, 2>(product, output);
+  if (product.group > 4)
+    return multiply_by_width<ByVectors, HWY_MIN(kMostDotColumns, kMostVectors)>(product, output);
   multiply_by_width<Single, kMostVectors>(product, output);
 }
 

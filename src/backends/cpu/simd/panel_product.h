@@ -13,6 +13,8 @@ i64 vector_lanes();
 i64 widest_panel(bool in_pairs);
 
 inline constexpr i64 kDeepestPanel = 512;
+/// Of a panel that has a vector for each column.
+inline constexpr int kMostDotColumns = 3;
 
 /// A left operand, read where it lies: element [r, k] is data[row_offsets[r] + depth_offsets[k]]. So the
 /// patches of a convolution need not be copied out. Without the tables it is data[r * pitch + k].
@@ -32,9 +34,9 @@ struct PanelProduct {
   i64 rows, depth, columns;
   /// The panel that comes next. It is fetched meanwhile, since weights seldom are in cache.
   const f32* next_panel;
-  /// 2 or 4 for a panel of at most a vector's columns, whose lanes are filled by taking so many rows of the
-  /// matrix at once: element [k, c] is then at [k / group, c * group + k % group]. Those of `left` must be
-  /// neighbours too.
+  /// 2, 4 or all the lanes for a panel of at most a vector's columns, which is filled by taking so many rows
+  /// of the matrix at once: element [k, c] is then at [k / group, c * group + k % group]. Those of `left`
+  /// must be neighbours too.
   int group = 1;
   /// For a product in pairs, whose left operand is from scale_rows(): what the sums of each column are
   /// multiplied by, and the sum of the products of the panel's even rows with the odd ones after them.

@@ -23,6 +23,15 @@ constexpr i64 kNarrowestStrip = 20;
 constexpr i64 kFewestLines = 12;
 constexpr i64 kLineAlignment = 16;
 
+/// A constant with one value for each channel or for all; empty if there is no such operand.
+std::vector<f32> for_each_channel(const Region& region, i64 operand, i64 channels) {
+  if (operand < 0) return {};
+  std::vector<f32> values(channels);
+  const i64 step = region.operands[operand].shape[1] == 1 ? 0 : array_of(region, operand).strides[1].value();
+  simd::copy(values.data(), {0, 1}, weights_of(region, operand), {0, step}, 1, channels);
+  return values;
+}
+
 /// A layer with its weights packed.
 struct Layer : ChainLayer {
   Shape input, result;
@@ -32,7 +41,7 @@ struct Layer : ChainLayer {
   i64 piece_pixels;
   Panels panels;
   Tensor weights;
-  std::vector<f32> biases;
+  std::vector<f32> biases, slope_values;
 
   Layer(const Region& region, ChainLayer form, const Shape& input_shape)
       : ChainLayer(std::move(form)),
@@ -40,12 +49,9 @@ struct Layer : ChainLayer {
         result(result_shape(input)),
         input_channels(input[1].value()),
         reads_padding(kind == Kind::Dense && !is_pointwise()),
-        piece_pixels(round_up(ceil_div(kPieceFloats, channels), kPixelsTogether)) {
-    if (bias >= 0) {
-      biases.resize(channels);
-      simd::copy(biases.data(), {0, 1}, weights_of(region, bias),
-                 {0, array_of(region, bias).strides[1].value()}, 1, channels);
-    }
+        piece_pixels(round_up(ceil_div(kPieceFloats, channels), kPixelsTogether)),
+        biases(for_each_channel(region, bias, channels)),
+        slope_values(for_each_channel(region, slopes, channels)) {
     if (kind == Kind::MaxPool) return;
     const f32* source = weights_of(region, filter);
     const Extents shape = evaluate(region.operands[filter].shape);
@@ -212,6 +218,7 @@ class StripWorker {
     const simd::Output whole{.data = place,
                              .pitch = layer.channels,
                              .bias = layer.biases.empty() ? nullptr : layer.biases.data(),
+                             .slopes = layer.slope_values.empty() ? nullptr : layer.slope_values.data(),
                              .low = static_cast<f32>(layer.low),
                              .high = static_cast<f32>(layer.high)};
     // Pieces are only so that a second pass finds them in the first cache.

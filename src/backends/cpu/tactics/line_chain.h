@@ -17,9 +17,10 @@ struct ChainLayer {
   Kind kind;
   Window window;
   Extents taps;
-  i64 channels;                ///< of the result
-  i64 filter = -1, bias = -1;  ///< positions among the chain's operands, which are constants
-  /// The biased result is clamped, and perhaps multiplied by its sigmoid.
+  i64 channels;  ///< of the result
+  /// Positions among the chain's operands, which are constants. The slopes multiply negative biased results.
+  i64 filter = -1, bias = -1, slopes = -1;
+  /// Then the result is clamped, and perhaps multiplied by its sigmoid.
   double low = -HUGE_VAL, high = HUGE_VAL;
   bool silu = false;
 
@@ -28,7 +29,7 @@ struct ChainLayer {
   Shape result_shape(const Shape& input) const;
 };
 
-/// (x, filters and biases...), with attributes that layers_of() reads.
+/// (x, filters, biases and slopes...), with attributes that layers_of() reads.
 extern const OpDef kLineChain;
 extern const Tactic kLineChainTactic;
 

@@ -19,7 +19,7 @@ constexpr i64 kMostChainWeights = 48 << 10;
 constexpr i64 kShortestLine = 14;
 /// Where results share inputs, threads compute some lines of all earlier layers twice.
 constexpr int kMostOverlappingLayers = 2;
-/// With more, Winograd's method is quicker.
+/// With more on both sides, Winograd's method is quicker.
 constexpr i64 kMostChannelsOfSquareFilter = 4;
 
 std::string name_in_layer(std::size_t layer, std::string_view name) {
@@ -36,6 +36,7 @@ void add_layer(Attrs& attrs, std::size_t position, const ChainLayer& layer) {
                   {"channels", layer.channels},
                   {"filter", layer.filter},
                   {"bias", layer.bias},
+                  {"slopes", layer.slopes},
                   {"low", layer.low},
                   {"high", layer.high},
                   {"silu", layer.silu}};
@@ -55,6 +56,7 @@ std::vector<Value> define_chain(Builder& b, const Node& node) {
                                     : b.conv(x, node.inputs[layer.filter], layer.window,
                                              layer.kind == Kind::Dense ? 1 : layer.channels);
     if (layer.bias >= 0) x = b.add(x, node.inputs[layer.bias]);
+    if (layer.slopes >= 0) x = b.select(b.less(x, 0), b.mul(x, node.inputs[layer.slopes]), x);
     x = b.clamp(x, layer.low, layer.high);
     if (layer.silu) x = b.mul(x, b.sigmoid(x));
   }
@@ -67,7 +69,7 @@ const OpRegistration kOwnOps{&kLineChain};
 struct Link {
   const Node* node;
   ChainLayer layer;
-  Value bias;
+  Value bias, slopes;
   /// Those from its result to the next link's input.
   Origin activation_origin;
 
@@ -76,6 +78,13 @@ struct Link {
 };
 
 bool is_large(Value image) { return image.size().bounds().high >= kLeastImage; }
+
+/// Whether it broadcasts a constant that has one value for each channel, or one for all.
+bool is_by_channel(Value value, const Dim& channels) {
+  const Value stored = passes::unbroadcast(value);
+  return stored.made_by(ops::kConstant) &&
+         (stored.shape() == Shape{1, channels, 1, 1} || stored.shape() == Shape(4, 1));
+}
 
 std::optional<Link> link_of(const Node& node) {
   const bool pools = node.is(ops::kPool) && node.attrs.text("kind") == "max";
@@ -101,7 +110,7 @@ std::optional<Link> link_of(const Node& node) {
   if (is_depthwise(node)) return Link{&node, {Kind::Depthwise, window, taps, shape[0]}};
   const Extents ones{1, 1};
   const bool suits_winograd = taps == Extents{3, 3} && window.strides == ones && window.dilations == ones &&
-                              shape[1] > kMostChannelsOfSquareFilter;
+                              std::min(shape[0], shape[1]) > kMostChannelsOfSquareFilter;
   if (node.attrs.integer("groups") != 1 || suits_winograd) return {};
   return Link{&node, {Kind::Dense, window, taps, shape[0]}};
 }
@@ -149,24 +158,41 @@ class ChainFinder {
       return uses_[gate] == 1 && passes::operand_of(gate, ops::kSigmoid) == value.node->inputs[0];
     };
     const auto is_limit = [](Value limit) { return !std::isnan(passes::splat(limit).value_or(NAN)); };
-    const auto is_bias = [per_channel = Shape{1, value.dim(1), 1, 1}](Value bias) {
-      const Value stored = passes::unbroadcast(bias);
-      return stored.shape() == per_channel && stored.made_by(ops::kConstant);
-    };
+    const auto is_bias = [channels = value.dim(1)](Value bias) { return is_by_channel(bias, channels); };
     const Value gate = peel(ops::kMul, 2, is_gate);
     const Value high = peel(ops::kMin, 1, is_limit);
     const Value low = peel(ops::kMax, 1, is_limit);
+    const Value slopes = peel_slopes(value, origin);
     const Value bias = peel(ops::kAdd, 1, is_bias);
 
     std::optional<Link> link = link_of(*value.node);
     if (!link) return {};
     if (gate) merge_origin(origin, gate.node->origin);
     if (bias) link->bias = passes::unbroadcast(bias);
+    if (slopes) link->slopes = passes::unbroadcast(slopes);
     if (low) link->layer.low = *passes::splat(low);
     if (high) link->layer.high = *passes::splat(high);
     link->layer.silu = static_cast<bool>(gate);
     link->activation_origin = std::move(origin);
     return link;
+  }
+
+  /// Steps back to x if `value` is select(x < 0, x * slopes, x) and nothing else reads those. Gives the
+  /// slopes.
+  Value peel_slopes(Value& value, Origin& origin) {
+    const Node* select = value.made_by(ops::kSelect);
+    const Node* test = select ? select->inputs[0].made_by(ops::kLess) : nullptr;
+    const Node* scaled = select ? select->inputs[1].made_by(ops::kMul) : nullptr;
+    if (!test || !scaled) return {};
+    const Value x = select->inputs[2];
+    if (test->inputs[0] != x || passes::splat(test->inputs[1]) != 0 || scaled->inputs[0] != x ||
+        !is_by_channel(scaled->inputs[1], x.dim(1)) || uses_[x] != 3 || uses_[test->result()] != 1 ||
+        uses_[scaled->result()] != 1) {
+      return {};
+    }
+    for (const Node* node : {test, scaled, select}) merge_origin(origin, node->origin);
+    value = x;
+    return scaled->inputs[1];
   }
 
   /// Cuts where the least is stored.
@@ -221,6 +247,7 @@ Value emit_chain(passes::Rewriter& rw, const std::vector<Link>& links) {
     ChainLayer layer = link.layer;
     if (layer.kind != Kind::MaxPool) layer.filter = pass(link.node->inputs[1]);
     if (link.bias) layer.bias = pass(link.bias);
+    if (link.slopes) layer.slopes = pass(link.slopes);
     add_layer(attrs, i, layer);
     flops += link.node->result().size() * (2 * link.weights() / layer.channels);
     merge_origin(origin, link.node->origin);
@@ -255,6 +282,7 @@ std::vector<ChainLayer> layers_of(const Node& chain) {
                       .channels = attrs.integer(own("channels")),
                       .filter = attrs.integer(own("filter")),
                       .bias = attrs.integer(own("bias")),
+                      .slopes = attrs.integer(own("slopes")),
                       .low = attrs.real(own("low")),
                       .high = attrs.real(own("high")),
                       .silu = attrs.flag(own("silu"))});

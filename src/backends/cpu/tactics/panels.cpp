@@ -19,6 +19,12 @@ Panels::Panels(i64 depth, i64 columns, PanelForm form) : depth_(depth), columns_
   for (const int group : {2, 4}) {
     if (form.run % group == 0 && columns * group <= 2 * lanes) group_ = group;
   }
+  // Dot products, where they are long enough to pay for adding up their lanes.
+  constexpr i64 kLeastDotVectors = 8;
+  if (columns <= simd::kMostDotColumns && columns * lanes <= simd::widest_panel(false) &&
+      form.run % lanes == 0 && depth >= kLeastDotVectors * lanes) {
+    group_ = static_cast<int>(lanes);
+  }
 }
 
 i64 Panels::slice_depth() const {

@@ -53,7 +53,7 @@ class Panels {
                 const PairScales& pairs = {}) const;
 
  private:
-  i64 grouped_width() const { return columns_ * group_ > width_ ? 2 * width_ : width_; }
+  i64 grouped_width() const { return (columns_ * group_ + width_ - 1) / width_ * width_; }
 
   i64 depth_ = 0, columns_ = 0, padded_columns_ = 0, width_ = 1;
   int group_ = 1;  ///< as in simd::PanelProduct
