@@ -83,7 +83,8 @@ class Job {
     if (!times_.empty()) end_segment();
     if (journal_ && schedule.has_ended()) journal_->record(Ending{schedule.task_count(), size});
     outcome_ = {meter.frames(), meter.rate()};
-    tools::tell(LogLevel::Info, fmt::format("{} frames at {:.1f} fps", outcome_.frames, outcome_.fps));
+    tools::tell(LogLevel::Info, fmt::format("{} frame{} at {:.1f} fps", outcome_.frames,
+                                            outcome_.frames == 1 ? "" : "s", outcome_.fps));
   }
 
   // Frames of other segments are decoded too. That is cheap beside the model and, unlike seeking, exact.

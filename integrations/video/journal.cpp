@@ -108,7 +108,8 @@ Journal::Journal(const Options& options)
   }
   if (finished_frames_ == 0) return;
   worth_keeping_ = true;
-  tools::tell(LogLevel::Info, fmt::format("resuming with {} frames finished", finished_frames_));
+  if (!shares)
+    tools::tell(LogLevel::Info, fmt::format("carrying on from {} finished frames", finished_frames_));
 }
 
 Journal::~Journal() {

@@ -365,7 +365,7 @@ def test_a_full_disk_loses_nothing_and_the_job_resumes(video):
     assert "options changed" in video(f"{job} --tile 40", status=1).stderr
     assert "model changed" in video(job.replace("compact", "same"), status=1).stderr
     assert "source changed" in video(job.replace("in.y4m", "whole.y4m"), status=1).stderr
-    assert "resuming with 16 frames finished" in video(job).stderr
+    assert "carrying on from 16 finished frames" in video(job).stderr
     assert Path("out.y4m").read_bytes() == Path("whole.y4m").read_bytes()
     assert not Path("out.y4m.part").exists()
 
