@@ -66,15 +66,16 @@ void slide_run(const PlaneRun run, f32* results) {
   const i64 begin = (std::max<i64>(-run.first, 0) + kStride - 1) / kStride;
   const i64 end = std::min(run.pixels, (run.size - run.first - (run.taps - 1) * run.dilation) / kStride);
   for (i64 pixel = 0; pixel < run.pixels;) {
-    if (pixel >= begin && end - pixel >= kLanes && end >= kVectors * kLanes + begin) {
+    if (pixel < begin || end - pixel < kLanes) {
+      slide_block<kCombiner, kFilters, kStride, 1, true>(run, results, pixel);
+      pixel += kLanes;
+    } else if (end - begin >= kVectors * kLanes) {
       // The last of these blocks overlaps the one before it.
       pixel = std::min(pixel, end - kVectors * kLanes);
       slide_block<kCombiner, kFilters, kStride, kVectors, false>(run, results, pixel);
       pixel += kVectors * kLanes;
     } else {
-      pixel >= begin&& end - pixel >= kLanes
-          ? slide_block<kCombiner, kFilters, kStride, 1, false>(run, results, pixel)
-          : slide_block<kCombiner, kFilters, kStride, 1, true>(run, results, pixel);
+      slide_block<kCombiner, kFilters, kStride, 1, false>(run, results, pixel);
       pixel += kLanes;
     }
   }
