@@ -31,17 +31,17 @@ HWY_INLINE void slide_block(const PlaneRun& run, f32* results, i64 pixel) {
 
   for (const TapLine& line : run.lines) {
     const auto load = [&](i64 place) HWY_ATTR KILN_ALWAYS_INLINE {
-      return kAtBorder ? load_padded(line.input, place, run.size, padding)
+      return kAtBorder ? load_padded(line.input, place, run.window.size, padding)
                        : hn::LoadU(kFloats, line.input + place);
     };
-    for (i64 tap = 0; tap < run.taps; ++tap) {
+    for (i64 tap = 0; tap < run.window.taps; ++tap) {
       Floats weights[kFilters];
 #pragma GCC unroll 4
       for (int f = 0; f < kFilters; ++f)
         weights[f] = kSums ? splat(line.weights[tap * run.tap_pitch + f * run.filter_pitch]) : padding;
 #pragma GCC unroll 4
       for (int v = 0; v < kVectors; ++v) {
-        const i64 place = run.first + (pixel + v * kLanes) * kStride + tap * run.dilation;
+        const i64 place = run.window.first + (pixel + v * kLanes) * kStride + tap * run.window.dilation;
         const Floats x =
             kStride == 1 ? load(place) : hn::ConcatEven(kFloats, load(place + kLanes), load(place));
 #pragma GCC unroll 4
@@ -63,8 +63,10 @@ template <TapCombiner kCombiner, int kFilters, int kStride>
 void slide_run(const PlaneRun run, f32* results) {
   constexpr int kVectors = HWY_REGISTERS >= 32 || kFilters <= 2 ? 4 : 2;
   // The results from `begin` to `end` load whole vectors inside the line.
-  const i64 begin = (std::max<i64>(-run.first, 0) + kStride - 1) / kStride;
-  const i64 end = std::min(run.pixels, (run.size - run.first - (run.taps - 1) * run.dilation) / kStride);
+  const i64 begin = (std::max<i64>(-run.window.first, 0) + kStride - 1) / kStride;
+  const i64 end =
+      std::min(run.pixels,
+               (run.window.size - run.window.first - (run.window.taps - 1) * run.window.dilation) / kStride);
   for (i64 pixel = 0; pixel < run.pixels;) {
     if (pixel < begin || end - pixel < kLanes) {
       slide_block<kCombiner, kFilters, kStride, 1, true>(run, results, pixel);
@@ -94,7 +96,7 @@ void slide_with_stride(const PlaneRun& run, f32* results) {
 }  // namespace
 
 void slide_over_planes(const PlaneRun& run, f32* results) {
-  (run.stride == 1 ? slide_with_stride<1> : slide_with_stride<kMostPlaneStride>)(run, results);
+  (run.window.stride == 1 ? slide_with_stride<1> : slide_with_stride<kMostPlaneStride>)(run, results);
 }
 
 }  // namespace kiln::cpu::simd::HWY_NAMESPACE

@@ -12,9 +12,7 @@ inline constexpr i64 kMostPlaneStride = 2;
 struct PlaneRun {
   TapCombiner combiner;
   std::span<const TapLine> lines;
-  i64 taps, stride, dilation;
-  i64 first;                    ///< the place of the first result's first tap
-  i64 size;                     ///< of a line: places outside it are padding
+  TapWindow window;
   i64 tap_pitch, filter_pitch;  ///< of the weights
   i64 pixels, filters;
 };

@@ -25,7 +25,7 @@ HWY_INLINE void combine_block(const TapRun& run, const Output& output, i64 pixel
   Floats totals[kPixels][1];
 #pragma GCC unroll 8
   for (auto& total : totals) total[0] = padding;
-  const i64 first = run.first + pixel * run.stride;
+  const i64 first = run.window.first + pixel * run.window.stride;
 #pragma GCC unroll 8
   for (int p = 0; p < kPixels; ++p)
     __builtin_prefetch(output.data + (pixel + p) * output.pitch + channel + kFloatsAhead, 0, 2);
@@ -35,8 +35,8 @@ HWY_INLINE void combine_block(const TapRun& run, const Output& output, i64 pixel
       return kSums ? lanes.load(line.weights + tap * run.weights_pitch + channel) : padding;
     };
     const auto load = [&](const f32* address, i64 place) HWY_ATTR KILN_ALWAYS_INLINE {
-      return !kAtBorder || static_cast<u64>(place) < static_cast<u64>(run.size) ? lanes.load(address)
-                                                                                : padding;
+      return !kAtBorder || static_cast<u64>(place) < static_cast<u64>(run.window.size) ? lanes.load(address)
+                                                                                       : padding;
     };
     const auto combine = [&](int p, Floats x, Floats factor) HWY_ATTR KILN_ALWAYS_INLINE {
       totals[p][0] = kSums ? hn::MulAdd(x, factor, totals[p][0]) : maximum(x, totals[p][0]);
@@ -55,11 +55,11 @@ HWY_INLINE void combine_block(const TapRun& run, const Output& output, i64 pixel
         }
       }
     } else {
-      for (i64 tap = 0; tap < run.taps; ++tap) {
+      for (i64 tap = 0; tap < run.window.taps; ++tap) {
         const Floats factor = weight(tap);
 #pragma GCC unroll 8
         for (int p = 0; p < kPixels; ++p) {
-          const i64 place = p * run.stride + tap * run.dilation;
+          const i64 place = p * run.window.stride + tap * run.window.dilation;
           combine(p, load(input + place * run.input_pitch, first + place), factor);
         }
       }
@@ -72,7 +72,7 @@ HWY_INLINE void combine_block(const TapRun& run, const Output& output, i64 pixel
 template <int kTaps, int kStride, bool kAtBorder, class Lanes>
 HWY_INLINE void max_block(const TapRun& run, const Output& output, i64 pixel, i64 channel, Lanes lanes) {
   constexpr int kPlaces = (kPixels - 1) * kStride + kTaps;
-  const i64 first = run.first + pixel * kStride;
+  const i64 first = run.window.first + pixel * kStride;
   Floats columns[kPlaces];
 #pragma GCC unroll 32
   for (Floats& column : columns) column = splat(-kInfinity);
@@ -80,7 +80,7 @@ HWY_INLINE void max_block(const TapRun& run, const Output& output, i64 pixel, i6
     const f32* input = line.input + first * run.input_pitch + channel;
 #pragma GCC unroll 32
     for (int place = 0; place < kPlaces; ++place, input += run.input_pitch) {
-      if (!kAtBorder || static_cast<u64>(first + place) < static_cast<u64>(run.size))
+      if (!kAtBorder || static_cast<u64>(first + place) < static_cast<u64>(run.window.size))
         columns[place] = maximum(lanes.load(input), columns[place]);
     }
   }
@@ -99,10 +99,10 @@ HWY_INLINE void max_block(const TapRun& run, const Output& output, i64 pixel, i6
 
 template <TapCombiner kCombiner, int kTaps = 0, int kStride = 0>
 void combine_run(const TapRun run, const Output output) {
-  const i64 reach = (kPixels - 1) * run.stride + (run.taps - 1) * run.dilation + 1;
+  const i64 reach = (kPixels - 1) * run.window.stride + (run.window.taps - 1) * run.window.dilation + 1;
   for (i64 pixel = 0; pixel < run.pixels; pixel += kPixels) {
-    const i64 first = run.first + pixel * run.stride;
-    const bool interior = first >= 0 && first + reach <= run.size && pixel + kPixels <= run.pixels;
+    const i64 first = run.window.first + pixel * run.window.stride;
+    const bool interior = first >= 0 && first + reach <= run.window.size && pixel + kPixels <= run.pixels;
     for_each_vector(run.channels, [&](i64 channel, auto lanes) HWY_ATTR KILN_ALWAYS_INLINE {
       if constexpr (kCombiner == TapCombiner::Max && kTaps > kStride) {
         interior ? max_block<kTaps, kStride, false>(run, output, pixel, channel, lanes)
@@ -133,12 +133,12 @@ HWY_INLINE void slide_filter(const TapRun& run, const Output& output, i64 channe
       weights[line][tap] = lanes.load(run.lines[line].weights + tap * run.weights_pitch + channel);
   }
 
-  i64 place = run.first;
+  i64 place = run.window.first;
   const auto advance = [&]() HWY_ATTR KILN_ALWAYS_INLINE {
     sums[2] = sums[1];
     sums[1] = sums[0];
     sums[0] = splat(0);
-    if (HWY_LIKELY(static_cast<u64>(place) < static_cast<u64>(run.size))) {
+    if (HWY_LIKELY(static_cast<u64>(place) < static_cast<u64>(run.window.size))) {
 #pragma GCC unroll 3
       for (int line = 0; line < kSide; ++line) {
         const Floats x = lanes.load(inputs[line] + place * run.input_pitch);
@@ -177,7 +177,7 @@ void slide_run(const TapRun run, const Output output) {
 void combine_taps(const TapRun& run, const Output& output) {
   using enum TapCombiner;
   const auto is = [&](i64 taps, i64 stride) {
-    return run.taps == taps && run.stride == stride && run.dilation == 1;
+    return run.window.taps == taps && run.window.stride == stride && run.window.dilation == 1;
   };
   if (run.combiner == Max && is(2, 2)) return combine_run<Max, 2, 2>(run, output);
   if (run.combiner == Max && is(3, 1)) return combine_run<Max, 3, 1>(run, output);

@@ -15,13 +15,18 @@ struct TapLine {
   const f32* weights;
 };
 
+/// Where the taps of neighbouring results fall along a line.
+struct TapWindow {
+  i64 taps, stride, dilation;
+  i64 first;  ///< the place of the first result's first tap
+  i64 size;   ///< of a line: places outside it are padding
+};
+
 /// Some neighbouring results on one line.
 struct TapRun {
   TapCombiner combiner;
   std::span<const TapLine> lines;
-  i64 taps, stride, dilation;
-  i64 first;                       ///< the place of the first result's first tap
-  i64 size;                        ///< of a line: places outside it are padding
+  TapWindow window;
   i64 input_pitch, weights_pitch;  ///< from one place or tap to the next
   i64 pixels, channels;
 };

@@ -42,11 +42,7 @@ void slide(const Sliding& sliding, const ChannelFilter& filter, Range pixels, co
       const simd::Output output = writer.output(rows, channels, tile.floats());
       simd::combine_taps({.combiner = filter.combiner,
                           .lines = {lines, lines_end},
-                          .taps = last.taps,
-                          .stride = last.stride,
-                          .dilation = last.dilation,
-                          .first = last.source(piece.begin, 0),
-                          .size = last.size,
+                          .window = last.window_from(piece.begin),
                           .input_pitch = last.input_stride,
                           .weights_pitch = filter.weights_pitch,
                           .pixels = piece.size(),
@@ -107,7 +103,7 @@ class PoolKernel : public HostKernel {
  public:
   PoolKernel(const Region& region, const Bindings& typical)
       : shape_(region),
-        combiner_(region.anchor->attrs.text("kind") == "max" ? TapCombiner::Max : TapCombiner::WeightedSum),
+        combiner_(tap_combiner_of(*region.anchor)),
         epilogue_(region.epilogue, pixels_by_channels(region), typical) {}
 
   Task bind(const Bindings& sizes) const override {
@@ -147,6 +143,11 @@ bool is_depthwise(const Node& conv) {
 bool is_small_pool(const Node& pool) {
   constexpr i64 kMostTaps = 256;
   return computes_in_f32(pool) && product(pool.attrs.dims("taps")).bounds().high <= kMostTaps;
+}
+
+TapCombiner tap_combiner_of(const Node& node) {
+  return node.is(ops::kPool) && node.attrs.text("kind") == "max" ? TapCombiner::Max
+                                                                 : TapCombiner::WeightedSum;
 }
 
 Choice depthwise_conv() { return choice_of<DepthwiseKernel>("conv depthwise"); }

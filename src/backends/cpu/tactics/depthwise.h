@@ -15,5 +15,7 @@ bool is_depthwise(const Node& conv);
 /// Whether it is in f32, with a window that may be summed tap by tap. A reduction is more accurate on large
 /// ones.
 bool is_small_pool(const Node& pool);
+/// Of a convolution or a pool.
+simd::TapCombiner tap_combiner_of(const Node& node);
 
 }  // namespace kiln::cpu

@@ -232,23 +232,19 @@ class StripWorker {
 
   static void compute(const Stage& stage, const View& view, Range columns, const simd::Output& output) {
     const Layer& layer = *stage.layer;
-    const SlidingAxis& across = stage.across;
-    const i64 first = across.source(columns.begin, 0);
+    simd::TapWindow window = stage.across.window_from(columns.begin);
     if (layer.kind == Kind::Dense) {
       simd::LeftMatrix patches = view.patches;
-      patches.data += first * view.pixel_pitch;
-      patches.pitch = across.stride * view.pixel_pitch;
+      patches.data += window.first * view.pixel_pitch;
+      patches.pitch = window.stride * view.pixel_pitch;
       return layer.panels.multiply(patches, columns.size(), static_cast<const f32*>(layer.weights.data()),
                                    output);
     }
+    window.size = std::max<i64>(view.end_column, 0);
     simd::combine_taps(
         {.combiner = layer.kind == Kind::MaxPool ? simd::TapCombiner::Max : simd::TapCombiner::WeightedSum,
          .lines = view.lines,
-         .taps = across.taps,
-         .stride = across.stride,
-         .dilation = across.dilation,
-         .first = first,
-         .size = std::max<i64>(view.end_column, 0),
+         .window = window,
          .input_pitch = view.pixel_pitch,
          .weights_pitch = layer.channels,
          .pixels = columns.size(),

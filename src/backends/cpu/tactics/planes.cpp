@@ -28,18 +28,14 @@ MatrixAxes lines_by_places(const Node& node) {
 
 /// What a layer does with its taps.
 struct PlaneFilters {
-  TapCombiner combiner = TapCombiner::WeightedSum;
+  TapCombiner combiner;
   std::optional<Strided> weights;  ///< none for a pool
   Dim groups = 1, filters_in_group = 1;
 
-  explicit PlaneFilters(const Region& region) {
+  explicit PlaneFilters(const Region& region) : combiner(tap_combiner_of(*region.anchor)) {
     const Node& node = *region.anchor;
     (keeps_channels_apart(node) ? groups : filters_in_group) = node.result().dim(1);
-    if (node.is(ops::kConv)) {
-      weights = array_of(region, 1);
-    } else if (node.attrs.text("kind") == "max") {
-      combiner = TapCombiner::Max;
-    }
+    if (node.is(ops::kConv)) weights = array_of(region, 1);
   }
 };
 
@@ -111,14 +107,9 @@ class PlanesTask {
   }
 
   void compute(std::span<const simd::TapLine> sources, Range places, f32* results) const {
-    const SlidingAxis& last = sliding_.axes.back();
     simd::slide_over_planes({.combiner = combiner_,
                              .lines = sources,
-                             .taps = last.taps,
-                             .stride = last.stride,
-                             .dilation = last.dilation,
-                             .first = last.source(places.begin, 0),
-                             .size = last.size,
+                             .window = sliding_.axes.back().window_from(places.begin),
                              .tap_pitch = filter_.strides.back(),
                              .filter_pitch = filter_.strides[0],
                              .pixels = places.size(),

@@ -5,6 +5,7 @@
 
 #include "backends/cpu/executor/loop_nest.h"
 #include "backends/cpu/kernel.h"
+#include "backends/cpu/simd/taps.h"
 #include "backends/cpu/threads.h"
 #include "ir/ops.h"
 
@@ -16,6 +17,9 @@ struct SlidingAxis {
 
   /// Where in the input a tap falls; outside 0..size-1 is padding.
   i64 source(i64 position, i64 tap) const { return position * stride + tap * dilation - before; }
+  simd::TapWindow window_from(i64 position) const {
+    return {taps, stride, dilation, source(position, 0), size};
+  }
   bool is_inside(i64 place) const { return place >= 0 && place < size; }
   /// Those of some positions at which a tap is inside.
   Range inside(Range among, i64 tap) const;
